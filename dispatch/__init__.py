@@ -1,0 +1,1 @@
+"""Which kernel serves a call, and running it. Internal: nothing here is a stable interface."""

@@ -1,0 +1,1 @@
+"""JIT-compiled deep-learning operators for NumPy."""
