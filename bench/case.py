@@ -34,7 +34,7 @@ class Peer:
     library: str  # a key of bench.peers.PACKAGES
     prepare: Callable[[], Call]  # untimed: copies and packs the weights, and returns the call to time
     note: str = ""  # tells apart two paths of one library
-    needs: str = ""  # an LLVM CPU feature without which the call crashes or computes nothing
+    needs: str = ""  # an LLVM CPU feature without which the call crashes or returns garbage
     read: Callable[[Any], Any] = lambda result: result  # to the layout of our result
     checked: bool = True  # off for a yardstick, such as a copy, that computes something else
     fallback: bool = False  # runs only if no other peer can

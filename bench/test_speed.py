@@ -33,10 +33,13 @@ def test(case_id, benchmark, request, table, class_sizes, effort, libraries, res
         request.addfinalizer(contest.close)
     call = timing.checked_call(contest)
     if benchmark.disabled:
+        benchmark(lambda: None)  # or it warns that it was not used
         return
     rivals, absent = timing.enlist(contest, effort, libraries)
     times = timing.take_turns(benchmark.pedantic, contest, call, rivals, effort)
     seconds = benchmark.stats["median"]
+    if any(bar.metric == "share" for bar in case.bars):
+        limit.cache_clear()  # the machine drifts, so a limit that a bar rests on is measured beside its case
     bars = [(bar, class_sizes[bar, case.dtype]) for bar in case.bars]
     results.append(Result(case.id, case.dtype, bars, seconds, times, absent, **roofline(contest, seconds)))
     benchmark.extra_info.update(results[-1].to_json())

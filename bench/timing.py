@@ -117,10 +117,11 @@ def enlist(contest: Contest, effort: Effort, libraries: Collection[str]) -> tupl
             continue
         try:
             present[peer.name] = screened(checked_call(contest, peer), effort)
-        except WrongResultError:
-            absent[peer.name] = "wrong result"
         except Exception as refusal:  # each library has its own error types
-            absent[peer.name] = f"{type(refusal).__name__}: {' '.join(str(refusal).split())[:160]}"
+            if peer.library == "zenjit":
+                raise
+            message = f"{type(refusal).__name__}: {' '.join(str(refusal).split())[:160]}"
+            absent[peer.name] = "wrong result" if isinstance(refusal, WrongResultError) else message
     return present, absent
 
 

@@ -181,6 +181,12 @@ def test_our_wrong_result_fails_the_case(contest, result):
         timing.checked_call(replace(contest, prepare=lambda: lambda: np.array(result)))
 
 
+def test_our_other_schedule_is_not_excused_like_a_peer(contest):
+    schedule = Peer("zenjit", lambda: lambda: np.zeros(3), "m_tile")
+    with pytest.raises(timing.WrongResultError):
+        timing.enlist(replace(contest, peers=[schedule]), timing.QUICK, {"zenjit"})
+
+
 def test_every_peer_runs_or_is_reported(contest):
     def refuse():
         raise RuntimeError("no such\n path")

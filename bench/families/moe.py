@@ -96,7 +96,9 @@ def rivals(x: np.ndarray, weights: list[np.ndarray], ids: list[np.ndarray], mix:
     def pytorch() -> Call:
         return loop(lambda weight: weight, peers.torch().nn.functional.linear)
 
-    return [Peer("ZenDNN", zendnn), Peer("oneDNN", onednn)] + [Peer("PyTorch", pytorch)] * (dtype == "bfloat16")
+    if dtype == "float32":
+        return [Peer("ZenDNN", zendnn), Peer("oneDNN", onednn)]
+    return [Peer("ZenDNN", zendnn, needs="avx512bf16"), Peer("oneDNN", onednn), Peer("PyTorch", pytorch)]
 
 
 def layer(case: Case) -> Contest:
