@@ -1,1 +1,42 @@
-"""The vector vocabulary."""
+"""The vector vocabulary that kernels are written in: the only place that knows LLVM IR or an instruction's name."""
+
+from .arithmetic import (
+    at_least,
+    at_most,
+    bits,
+    clamp,
+    convert,
+    copysign,
+    fma,
+    maximum,
+    minimum,
+    rint,
+    splat,
+    sqrt,
+    where,
+    zeros,
+)
+from .conversion import decode_minifloat
+from .dot import dot_bfloat16, dot_bytes, dot_small_bytes, dot_words, halves, pinned
+from .dtypes import FLOAT8, FLOATS, is_float, itemsize
+from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, tanh
+from .lanewise import (
+    any_lane,
+    first_lanes,
+    interleave,
+    join,
+    largest,
+    lookup,
+    reduce,
+    smallest,
+    split,
+    total,
+    totals,
+    transpose,
+)
+from .lowering import Closure, Kernel, Table, generator, kernel, routine
+from .memory import CACHE_LINE, address, advance, gather, load, load_as, pointer, prefetch, store, stream
+from .staging import branch, local, staged
+from .system import atomic_add, atomic_load, atomic_swap, call, call_c, fence, pause
+from .target import TIERS, Target
+from .values import Pointer, Value, constant, shuffle

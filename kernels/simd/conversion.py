@@ -1,0 +1,110 @@
+"""Conversions between element types, giving the bits of NumPy's `astype`."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from llvmlite import ir
+
+from .arithmetic import at_most, where
+from .dtypes import integer_like, is_float, is_signed, itemsize, llvm_type
+from .values import Value, as_half, builder, target
+
+
+class _Minifloat(NamedTuple):
+    exponent: int  # bits
+    mantissa: int  # bits
+    overflow: int  # the code that a magnitude past the largest takes
+    nan: int | None
+    has_infinity: bool
+
+    @property
+    def bias(self) -> int:
+        return 2 ** (self.exponent - 1) - 1
+
+
+_MINIFLOATS = {
+    "float16": _Minifloat(5, 10, 0x7C00, 0x7E00, True),
+    "float8_e5m2": _Minifloat(5, 2, 0x7C, 0x7E, True),
+    "float8_e4m3fn": _Minifloat(4, 3, 0x7F, 0x7F, False),
+    "float4_e2m1fn": _Minifloat(2, 1, 0x7, None, False),
+}
+
+
+def converted(value: Value, dtype: str) -> Value:
+    source = value.dtype
+    if is_float(source) and itemsize(source) < 4:
+        return _widened(value).to(dtype)
+    if is_float(dtype) and itemsize(dtype) < 4:
+        return _narrowed(_rounded_to_odd(value) if source == "float64" else value.to("float32"), dtype)
+    if dtype == "bool":
+        return value != 0
+    if is_float(source) and not is_float(dtype) and itemsize(dtype) < 4:
+        return value.to("int32").to(dtype)
+    if is_float(dtype) and not is_float(source) and itemsize(source) < 4:
+        return value.to("int32").to(dtype)
+    grows = source == "bool" or itemsize(dtype) > itemsize(source)
+    if is_float(source):
+        name = ("fpext" if grows else "fptrunc") if is_float(dtype) else "fptosi" if is_signed(dtype) else "fptoui"
+    elif is_float(dtype):
+        name = "sitofp" if is_signed(source) else "uitofp"
+    else:
+        name = ("sext" if is_signed(source) else "zext") if grows else "trunc"
+    return Value(getattr(builder(), name)(value.ir, llvm_type(dtype, value.lanes)), dtype, value.lanes)
+
+
+def _rounded_to_odd(value: Value) -> Value:
+    """To float32, keeping in the last bit whether anything was lost, so that a second rounding does no harm."""
+    near = value.to("float32")
+    back = near.to("float64")
+    toward_zero = near.view("int32") - (abs(back) > abs(value)).to("int32")
+    return (toward_zero | (back != value).to("int32")).view("float32")
+
+
+def _widened(value: Value) -> Value:
+    if value.dtype == "float16" and target().emits("f16c"):
+        return Value(builder().fpext(as_half(value), llvm_type("float32", value.lanes)), "float32", value.lanes)
+    if value.dtype == "float8_e5m2" and target().emits("f16c"):
+        return _widened((value.view("uint8").to("uint16") << 8).view("float16"))
+    code = value.view(integer_like(value.dtype, signed=False)).to("int32")
+    if value.dtype == "bfloat16":
+        return (code << 16).view("float32")
+    return decode_minifloat(code, value.dtype)
+
+
+def decode_minifloat(code: Value, dtype: str) -> Value:
+    """The float32 of the code in the low bits of each int32. Higher bits are ignored."""
+    form = _MINIFLOATS[dtype]
+    width = form.exponent + form.mantissa
+    magnitude = code & (2**width - 1)
+    normal = ((magnitude << (23 - form.mantissa)) + ((127 - form.bias) << 23)).view("float32")
+    subnormal = magnitude.to("float32") * 2.0 ** (1 - form.bias - form.mantissa)
+    result = where(magnitude < 2**form.mantissa, subnormal, normal)
+    if form.nan is not None:
+        special = where(magnitude == form.overflow, math.inf, math.nan) if form.has_infinity else math.nan
+        result = where(magnitude >= form.overflow, special, result)
+    return (result.view("int32") | ((code >> width) << 31)).view("float32")
+
+
+def _shifted_to_even(word: Value, shift: int) -> Value:
+    return (word + (2 ** (shift - 1) - 1) + ((word >> shift) & 1)) >> shift
+
+
+def _narrowed(value: Value, dtype: str) -> Value:
+    if dtype == "float16" and target().emits("f16c"):
+        half = ir.VectorType(ir.HalfType(), value.lanes) if value.lanes else ir.HalfType()
+        code = builder().bitcast(builder().fptrunc(value.ir, half), llvm_type(dtype, value.lanes))
+        return Value(code, dtype, value.lanes)
+    word = value.view("uint32")
+    if dtype == "bfloat16":  # not vcvtneps2bf16, which flushes subnormals
+        return where(value != value, 0x7FC0, _shifted_to_even(word, 16)).to("uint16").view(dtype)
+    form = _MINIFLOATS[dtype]
+    magnitude = abs(value)
+    normal = _shifted_to_even(magnitude.view("int32") - ((127 - form.bias) << 23), 23 - form.mantissa)
+    # Adding a float whose last place is the subnormal step leaves the rounded code in the low bits.
+    carrier = 24 - form.bias - form.mantissa
+    subnormal = (magnitude + 2.0**carrier).view("int32") - ((127 + carrier) << 23)
+    code = where(magnitude < 2.0 ** (1 - form.bias), subnormal, at_most(normal, form.overflow))
+    code = where(value != value, form.nan or 0, code) | ((word >> 31) << (form.exponent + form.mantissa)).view("int32")
+    return code.to(integer_like(dtype)).view(dtype)

@@ -1,0 +1,123 @@
+"""Operations across lanes: joining, splitting, reducing, transposing and looking up."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .arithmetic import at_least, at_most, where
+from .dtypes import is_float, itemsize, llvm_type
+from .staging import staged
+from .values import Value, as_value, constant, instruction, shuffle, target
+
+
+def join(parts: Sequence[Value]) -> Value:
+    """One vector from a power of two of equal ones."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
+    return shuffle(low, high, range(2 * low.lanes))
+
+
+def split(value: Value, lanes: int) -> list[Value]:
+    return [value[start : start + lanes] for start in range(0, value.lanes, lanes)]
+
+
+def interleave(parts: Sequence[Value]) -> Value:
+    """The first lane of each vector, then the second of each, and so on."""
+    lanes = parts[0].lanes
+    return join(parts)[[part * lanes + lane for lane in range(lanes) for part in range(len(parts))]]
+
+
+@staged
+def first_lanes(count: Any, lanes: int) -> Value:
+    """A mask of the lanes before `count`."""
+    return constant(range(lanes), "int32") < as_value(at_most(count, lanes), "int32", lanes)
+
+
+def reduce(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
+    """Fold a vector to a scalar, by halves."""
+    while value.lanes > 1:
+        value = combine(*split(value, value.lanes // 2))
+    return value[0]
+
+
+@staged
+def total(value: Value) -> Value:
+    return reduce(value, operator.add)
+
+
+@staged
+def largest(value: Value) -> Value:
+    """The largest lane of a vector without NaN."""
+    return reduce(value, at_least)
+
+
+@staged
+def smallest(value: Value) -> Value:
+    """The smallest lane of a vector without NaN."""
+    return reduce(value, at_most)
+
+
+@staged
+def any_lane(mask: Value) -> Value:
+    return Value(instruction(f"llvm.vector.reduce.or.v{mask.lanes}i1", llvm_type("bool"), mask.ir), "bool")
+
+
+@staged
+def totals(rows: Sequence[Value]) -> Value:
+    """The sum of each of a power of two of vectors, as one vector. Far cheaper than a `total` of each."""
+    joined = join(rows)
+    while joined.lanes > len(rows):
+        width = joined.lanes // len(rows)
+        halves = [[i for i in range(joined.lanes) if (i % width < width // 2) == low] for low in (True, False)]
+        joined = joined[halves[0]] + joined[halves[1]]
+    return joined
+
+
+@staged
+def transpose(rows: Sequence[Value]) -> list[Value]:
+    """Transpose a square tile, in the order that x86 does cheaply: within 128-bit blocks first, then across them."""
+    rows, size = list(rows), len(rows)
+    block = min(size, max(16 // itemsize(rows[0].dtype), 1))
+
+    def zipped(a: Value, b: Value, span: int, unit: int) -> tuple[Value, ...]:
+        picks = [
+            start + offset + source + i
+            for half in (0, span // 2)
+            for start in range(0, size, span)
+            for offset in range(half, half + span // 2, unit)
+            for source in (0, size)
+            for i in range(unit)
+        ]
+        return shuffle(a, b, picks[:size]), shuffle(a, b, picks[size:])
+
+    def rounds(group: list[Value], span: int, unit: int) -> list[Value]:
+        half = len(group) // 2
+        for _ in range(half.bit_length()):
+            group = [row for i in range(half) for row in zipped(group[i], group[i + half], span, unit)]
+        return group
+
+    for start in range(0, size, block):
+        rows[start : start + block] = rounds(rows[start : start + block], block, 1)
+    for start in range(block):
+        rows[start::block] = rounds(rows[start::block], size, block)
+    return rows
+
+
+def lookup(table: Sequence[float], dtype: str, index: Value) -> Value:
+    """`table[index]` for a constant table of 16 entries. `index` is as wide as `dtype` and below 16."""
+    tier, lanes = target(), target().lanes(dtype)
+    if itemsize(dtype) == 1 and tier.emits("avx2") and index.lanes % lanes == 0:
+        name = "llvm.x86.avx512.pshuf.b.512" if tier.emits("avx512bw") else "llvm.x86.avx2.pshuf.b"
+        lanes = 64 if tier.emits("avx512bw") else 32
+        entries = constant(list(table) * (lanes // 16), dtype)
+        return join([entries.like(instruction(name, entries.ir.type, entries.ir, i.ir)) for i in split(index, lanes)])
+    if dtype == "float32" and tier.emits("avx512f") and index.lanes % lanes == 0:
+        entries, name = constant(table, dtype), "llvm.x86.avx512.permvar.sf.512"
+        return join([entries.like(instruction(name, entries.ir.type, entries.ir, i.ir)) for i in split(index, lanes)])
+    choices = [constant(entry if is_float(dtype) else int(entry), dtype, index.lanes) for entry in table]
+    for bit in (1, 2, 4, 8):
+        choices = [where(index & bit != 0, b, a) for a, b in zip(choices[::2], choices[1::2], strict=True)]
+    return choices[0]

@@ -1,0 +1,61 @@
+"""Calls and atomics: what kernels need to reach one another, and the thread pool to reach its workers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+
+from .memory import address
+from .staging import staged
+from .values import I64, Pointer, Value, as_value, builder, instruction, target
+
+
+def _word(value: Any) -> Any:
+    return (address(value) if isinstance(value, Pointer) else as_value(value, "int64")).ir
+
+
+@staged
+def call_c(function: Any, *arguments: Any) -> Value:
+    """Call the C function at an address with integers and pointers."""
+    kind = ir.FunctionType(I64, [I64] * len(arguments))
+    callee = builder().inttoptr(_word(function), kind.as_pointer())
+    return Value(builder().call(callee, [_word(argument) for argument in arguments]), "int64")
+
+
+@staged
+def call(closure: Pointer, *arguments: Any) -> Value:
+    """Call another kernel, bound to its keyword arguments, with its positional ones."""
+    return call_c(closure[0], closure, *arguments)
+
+
+@staged
+def atomic_load(word: Pointer) -> Value:
+    return Value(builder().load_atomic(word.typed(I64), "seq_cst", 8), "int64")
+
+
+@staged
+def atomic_swap(word: Pointer, value: Any) -> Value:
+    return Value(builder().atomic_rmw("xchg", word.typed(I64), _word(value), "seq_cst"), "int64")
+
+
+@staged
+def atomic_add(word: Pointer, value: Any) -> Value:
+    """Add, and return what was there."""
+    return Value(builder().atomic_rmw("add", word.typed(I64), _word(value), "seq_cst"), "int64")
+
+
+@staged
+def fence() -> None:
+    """Make streamed stores visible to other threads."""
+    if target().x86:
+        instruction("llvm.x86.sse.sfence", ir.VoidType())
+    else:
+        builder().fence("seq_cst")
+
+
+@staged
+def pause() -> None:
+    """One turn of a spin loop."""
+    if target().x86:
+        instruction("llvm.x86.sse2.pause", ir.VoidType())

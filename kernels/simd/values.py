@@ -1,0 +1,262 @@
+"""Vectors, scalars and pointers as a staged function sees them: each operation emits its LLVM instruction."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from .dtypes import is_float, is_signed, itemsize, llvm_type
+from .target import TIERS, Target
+
+I32, I64 = ir.IntType(32), ir.IntType(64)
+ADDRESS = ir.IntType(8).as_pointer()
+
+
+class _Emitting(threading.local):
+    builder: Any = None
+    target: Target | None = None
+
+
+_now = _Emitting()
+default_target = TIERS["generic"]  # for users' own @njit functions; dispatch sets it to the best available
+
+
+def builder() -> Any:
+    if _now.builder is None:
+        raise TypeError("simd functions work only in compiled code: inside @numba.njit or @post.custom")
+    return _now.builder
+
+
+def target() -> Target:
+    """The tier that code is being generated for."""
+    return _now.target or default_target
+
+
+@contextmanager
+def emitting(into: Any, tier: Target | None = None) -> Iterator[None]:
+    before = _now.builder, _now.target
+    _now.builder, _now.target = into, tier or _now.target
+    try:
+        yield
+    finally:
+        _now.builder, _now.target = before
+
+
+def instruction(name: str, result: ir.Type, *arguments: Any) -> Any:
+    """Call an LLVM intrinsic."""
+    module = builder().module
+    function = module.globals.get(name) or ir.Function(
+        module, ir.FunctionType(result, [argument.type for argument in arguments]), name
+    )
+    return builder().call(function, arguments)
+
+
+def suffix(kind: ir.Type) -> str:
+    """How an overloaded intrinsic's name spells a type."""
+    return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
+
+
+def _operator(floats: str | None, signed: str | None, unsigned: str | None = None, *, swap: bool = False) -> Any:
+    def method(self: Value, other: Any) -> Value:
+        a, b = unify(other, self) if swap else unify(self, other)
+        name = floats if is_float(a.dtype) else signed if is_signed(a.dtype) else unsigned or signed
+        if name is None:
+            raise TypeError(f"this operator does not apply to {a.dtype} values")
+        return arithmetic(getattr(builder(), name), a, b)
+
+    return method
+
+
+def _comparison(symbol: str) -> Any:
+    def method(self: Value, other: Any) -> Value:
+        a, b = unify(self, other)
+        if is_float(a.dtype):
+            a, b = (v.to("float32") if itemsize(v.dtype) < 4 else v for v in (a, b))
+            compare = builder().fcmp_unordered if symbol == "!=" else builder().fcmp_ordered
+        else:
+            compare = builder().icmp_signed if is_signed(a.dtype) else builder().icmp_unsigned
+        return Value(compare(symbol, a.ir, b.ir), "bool", a.lanes)
+
+    return method
+
+
+class Value:
+    """A vector of `lanes` elements, or a scalar when `lanes` is 0. One wider than a register takes several."""
+
+    __array_ufunc__ = None  # NumPy scalars defer to the operators here
+
+    def __init__(self, value: Any, dtype: str, lanes: int = 0) -> None:
+        self.ir, self.dtype, self.lanes = value, dtype, lanes
+
+    def like(self, value: Any) -> Value:
+        return Value(value, self.dtype, self.lanes)
+
+    def to(self, dtype: str) -> Value:
+        """The same numbers in another type."""
+        from .conversion import converted
+
+        return self if dtype == self.dtype else converted(self, dtype)
+
+    def view(self, dtype: str) -> Value:
+        """The same bits as another type; a vector's lanes change to keep its size."""
+        lanes = self.lanes * itemsize(self.dtype) // itemsize(dtype)
+        return Value(builder().bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)
+
+    def __getitem__(self, which: int | slice | Sequence[int]) -> Value:
+        """One lane, or the vector of several."""
+        if isinstance(which, int):
+            return Value(builder().extract_element(self.ir, I32(which)), self.dtype)
+        return shuffle(self, self, range(self.lanes)[which] if isinstance(which, slice) else which)
+
+    __add__, __radd__ = _operator("fadd", "add"), _operator("fadd", "add", swap=True)
+    __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
+    __mul__, __rmul__ = _operator("fmul", "mul"), _operator("fmul", "mul", swap=True)
+    __truediv__, __rtruediv__ = _operator("fdiv", None), _operator("fdiv", None, swap=True)
+    # These two truncate, so they agree with Python's only on sizes and indices.
+    __floordiv__, __rfloordiv__ = _operator(None, "sdiv", "udiv"), _operator(None, "sdiv", "udiv", swap=True)
+    __mod__, __rmod__ = _operator(None, "srem", "urem"), _operator(None, "srem", "urem", swap=True)
+    __lshift__, __rlshift__ = _operator(None, "shl"), _operator(None, "shl", swap=True)
+    __rshift__, __rrshift__ = _operator(None, "ashr", "lshr"), _operator(None, "ashr", "lshr", swap=True)
+    __and__ = __rand__ = _operator(None, "and_")
+    __or__ = __ror__ = _operator(None, "or_")
+    __xor__ = __rxor__ = _operator(None, "xor")
+    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+
+    def __neg__(self) -> Value:
+        return arithmetic(builder().fneg, self) if is_float(self.dtype) else 0 - self
+
+    def __pos__(self) -> Value:
+        return self
+
+    def __invert__(self) -> Value:
+        return self ^ (1 if self.dtype == "bool" else -1)
+
+    def __abs__(self) -> Value:
+        if is_float(self.dtype):
+            return arithmetic(generic("fabs"), self)
+        return self.like(builder().select((self < 0).ir, (-self).ir, self.ir))
+
+    def __pow__(self, exponent: int) -> Value:
+        if isinstance(exponent, Value) or exponent != int(exponent):
+            raise TypeError("a vector's exponent must be a constant whole number; use sqrt, or exp and log")
+        if exponent < 2:
+            return (
+                self if exponent == 1 else constant(1, self.dtype, self.lanes) if exponent == 0 else 1 / self**-exponent
+            )
+        return (self * self) ** (exponent // 2) * self if exponent % 2 else (self * self) ** (exponent // 2)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a vector has no single truth value; choose with simd.where, and combine with & and |")
+
+
+class Pointer:
+    """The address of elements of one type. Adding to it counts elements. It may have any alignment."""
+
+    def __init__(self, value: Any, dtype: str) -> None:
+        self.ir, self.dtype = value, dtype
+
+    def __add__(self, count: Any) -> Pointer:
+        offset = as_value(count, "int64") * itemsize(self.dtype)
+        return Pointer(builder().gep(self.ir, [offset.ir]), self.dtype)
+
+    def __sub__(self, count: Any) -> Pointer:
+        return self + -count
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self + index).read(0)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        (self + index).write(as_value(value, self.dtype))
+
+    def view(self, dtype: str) -> Pointer:
+        return Pointer(self.ir, dtype)
+
+    def typed(self, kind: ir.Type) -> Any:
+        return builder().bitcast(self.ir, kind.as_pointer())
+
+    def read(self, lanes: int) -> Value:
+        return Value(builder().load(self.typed(llvm_type(self.dtype, lanes)), align=1), self.dtype, lanes)
+
+    def write(self, value: Value) -> Any:
+        return builder().store(value.ir, self.typed(value.ir.type), align=1)
+
+
+class _Splat(ir.Constant):
+    """LLVM's short form of a uniform vector. Spelling out 64 lanes would make most of the text it has to parse."""
+
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.type, self.constant = ir.VectorType(element.type, lanes), element
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
+def constant(number: Any, dtype: str, lanes: int = 0) -> Value:
+    """A number in every lane, or a sequence with one for each."""
+    if is_float(dtype) and itemsize(dtype) < 4:
+        return constant(number, "float32", lanes).to(dtype)
+    element = llvm_type(dtype)
+    kind: Callable[[Any], Any] = float if is_float(dtype) else int
+    if isinstance(number, Sequence):
+        return Value(ir.Constant(llvm_type(dtype, len(number)), [element(kind(n)) for n in number]), dtype, len(number))
+    if not lanes:
+        return Value(element(kind(number)), dtype)
+    return Value(_Splat(element(kind(number)), lanes), dtype, lanes)
+
+
+def as_value(value: Any, dtype: str, lanes: int = 0) -> Value:
+    """A number, scalar or vector in this type, repeated across the lanes if it is not yet a vector."""
+    if isinstance(value, int | float | np.number | np.bool_):
+        return constant(value, dtype, lanes)
+    if not isinstance(value, Value):
+        raise TypeError(f"expected a vector or a number, got {type(value).__name__}")
+    value = value.to(dtype)
+    if value.lanes or not lanes:
+        return value
+    single = builder().insert_element(ir.Constant(llvm_type(dtype, 1), ir.Undefined), value.ir, I32(0))
+    return Value(single, dtype, 1)[[0] * lanes]
+
+
+def unify(*values: Any) -> list[Value]:
+    """Operands in one type. A vector's wins; among scalars a float's, then the widest."""
+    known = [v for v in values if isinstance(v, Value)]
+    if not known:
+        return [constant(v, "float64" if any(isinstance(v, float) for v in values) else "int64") for v in values]
+    lead = max(known, key=lambda v: (v.lanes > 0, v.dtype != "bool", is_float(v.dtype), itemsize(v.dtype)))
+    for value in known:
+        if value.lanes and (value.lanes != lead.lanes or value.dtype not in (lead.dtype, "bool")):
+            raise TypeError(f"vectors differ: {value.lanes} x {value.dtype} and {lead.lanes} x {lead.dtype}")
+    floating = any(isinstance(v, float) or (isinstance(v, Value) and is_float(v.dtype)) for v in values)
+    dtype = lead.dtype if is_float(lead.dtype) or not floating else "float32" if lead.lanes else "float64"
+    return [as_value(value, dtype, lead.lanes) for value in values]
+
+
+def generic(name: str) -> Callable[..., Any]:
+    """LLVM's portable intrinsic of this name, for operands and result of one type."""
+    return lambda *operands: instruction(f"llvm.{name}.{suffix(operands[0].type)}", operands[0].type, *operands)
+
+
+def arithmetic(emit: Callable[..., Any], *operands: Value) -> Value:
+    """Apply an instruction. Narrow floats go through float32, but for float16 where the CPU computes in it."""
+    first = operands[0]
+    if not is_float(first.dtype) or itemsize(first.dtype) >= 4:
+        return first.like(emit(*(v.ir for v in operands)))
+    if first.dtype == "float16" and target().emits("avx512fp16"):
+        return first.like(builder().bitcast(emit(*map(as_half, operands)), first.ir.type))
+    return arithmetic(emit, *(v.to("float32") for v in operands)).to(first.dtype)
+
+
+def as_half(value: Value) -> Any:
+    return builder().bitcast(value.ir, ir.VectorType(ir.HalfType(), value.lanes) if value.lanes else ir.HalfType())
+
+
+def shuffle(a: Value, b: Value, picks: Sequence[int]) -> Value:
+    """Lanes picked from `a` followed by `b`."""
+    mask = ir.Constant(ir.VectorType(I32, len(picks)), [I32(pick) for pick in picks])
+    return Value(builder().shuffle_vector(a.ir, b.ir, mask), a.dtype, len(picks))
