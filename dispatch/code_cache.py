@@ -1,0 +1,127 @@
+"""Machine code for a kernel: from this process, else from disk, else compiled.
+
+An entry is an object file behind its SHA-256, named by a hash of all that went into it and written by renaming.
+So racing processes write equal files, and anything damaged, foreign or stale is only a miss.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numba
+import platformdirs
+from numba.core.compiler_lock import global_compiler_lock
+
+from ..kernels import simd
+from . import tracing
+
+_ENTRY = re.compile(r"\w+_[0-9a-f]{32}\.o(\.\w+\.tmp)?")
+_addresses: dict[simd.Kernel, int] = {}
+compile_listeners: list[Callable[[str], None]] = []  # told a kernel's name before it compiles
+
+
+def folder() -> Path:
+    chosen = os.environ.get("ZENJIT_CACHE_DIR")
+    return Path(os.path.expanduser(chosen)) if chosen else platformdirs.user_cache_path("zenjit")
+
+
+def entries() -> list[Path]:
+    """Our own files only: the folder may be one that the user keeps other things in."""
+    try:
+        return [path for path in folder().iterdir() if _ENTRY.fullmatch(path.name)]
+    except OSError:
+        return []
+
+
+@cache
+def _toolchain() -> bytes:
+    digest = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, sys.version, sys.platform)).encode())
+    for path in sorted(Path(simd.__file__).parent.parent.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def _symbol(kernel: simd.Kernel) -> str:
+    identity = repr((kernel.origin, kernel.name, kernel.target, kernel.target.triple)).encode()
+    return f"{kernel.name.partition('(')[0]}_{hashlib.sha256(_toolchain() + identity).hexdigest()[:32]}"
+
+
+def _checksum(symbol: str, code: bytes) -> bytes:
+    return hashlib.sha256(symbol.encode() + code).digest()
+
+
+def _read(symbol: str) -> bytes | None:
+    try:
+        stored = (folder() / f"{symbol}.o").read_bytes()
+    except OSError:
+        return None
+    return stored[32:] if stored[:32] == _checksum(symbol, stored[32:]) else None
+
+
+def _write(symbol: str, code: bytes) -> None:
+    with contextlib.suppress(OSError):  # a folder that cannot be written costs only a compile in the next process
+        folder().mkdir(parents=True, exist_ok=True)
+        descriptor, temporary = tempfile.mkstemp(".tmp", f"{symbol}.o.", folder())
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_checksum(symbol, code) + code)
+            os.chmod(temporary, 0o644)  # an image may be built by one user and run by another
+            os.replace(temporary, folder() / f"{symbol}.o")
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+
+
+def immortal(thing: Any) -> Any:
+    """Keep an object through interpreter shutdown, when pool threads may still be using it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+@cache
+def _engine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+    # llvmlite's memory manager keeps an object's code and constants within reach of each other.
+    return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True))
+
+
+def address(kernel: simd.Kernel) -> int:
+    """Where the kernel's code lies in this process."""
+    if kernel not in _addresses:
+        start = time.perf_counter()
+        with global_compiler_lock:
+            symbol = _symbol(kernel)
+            if not _engine().get_function_address(symbol):
+                code = _read(symbol)
+                if code is None:
+                    for listener in compile_listeners:
+                        listener(kernel.name)
+                    code = kernel.object_code(symbol)
+                    _write(symbol, code)
+                _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+            _engine().finalize_object()
+            _addresses[kernel] = _engine().get_function_address(symbol)
+        tracing.pending.compile_seconds += time.perf_counter() - start
+    return _addresses[kernel]
+
+
+if hasattr(os, "register_at_fork"):  # a child forked in the middle of a compile would wait for its lock forever
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )

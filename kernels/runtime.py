@@ -1,0 +1,157 @@
+"""The native side of a call: its key, its launch, and the threads that share its tasks.
+
+`signature` and `launch` become CPython functions, which read NumPy's array structure directly. That takes any dtype
+without a view, and costs a fraction of Numba's own dispatch.
+"""
+
+from __future__ import annotations
+
+from . import simd
+from .simd import Closure, Kernel, Pointer, Table, Target, generator, kernel, routine
+
+# Words of a PyArrayObject and of its descriptor; both layouts are part of NumPy's stable ABI.
+_HEAD = object.__basicsize__ // 8
+_OB_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = _HEAD - 1, *(_HEAD + i for i in (0, 1, 2, 3, 5, 6))
+_DESCR_KIND_AND_NUMBER = _HEAD + 1
+_WRITEABLE = 0x400
+
+# The pool is one table of words. What threads write lies on cache lines of its own, 128 bytes apart.
+NDARRAY, NONE, NEW_BYTES, NEW_INT, RELEASE_GIL, TAKE_GIL, SLEEP, WAKE, YIELD, WORKERS = range(10)
+BUSY, JOB, TEAM, DONE, SEATS = 16, 32, 33, 48, 64
+# Each thread has a seat: its share of the tasks is the LEFT ones before END. The caller's is the first.
+LEFT, END, ASLEEP, LOCK = range(4)
+SEAT = 16
+
+# A program is a table too: these words, then its phases and their closures, and after WORDS words its relocations.
+WORDS, PHASES, RELOCATIONS, HEADER = range(4)
+PROGRAM_BYTES = 1 << 16  # the start of a thread's arena, where the running program is copied
+SCRATCH_BYTES = 1 << 21  # follows it; each task may use this much
+
+_KEY_WORDS = 512
+_SPINS_PER_YIELD = 256  # about 5 us; yielding lets a thread that shares the core finish its task
+_SPINS_BEFORE_SLEEP = 200 * _SPINS_PER_YIELD  # about 1 ms, which bridges the Python between a model's layers
+
+
+@simd.staged
+def _data(array: int) -> Pointer:
+    return simd.pointer(simd.pointer(array, "int64")[_DATA], "int64")
+
+
+@generator
+def signature(target: Target) -> Kernel:
+    """`signature(pool, *arrays)`: bytes that hold each array's type and layout, or 0 if one is no plain ndarray."""
+
+    @kernel()
+    def describe(arguments: Table, count: int) -> int:
+        pool, key, size = _data(arguments[0]), simd.local("int64", _KEY_WORDS), 0
+        for i in range(1, count):
+            key[size] = -1
+            if arguments[i] != pool[NONE]:
+                array = simd.pointer(arguments[i], "int64")
+                if array[_OB_TYPE] != pool[NDARRAY]:
+                    return simd.call_c(pool[NEW_INT], 0)
+                ndim = simd.pointer(array + _NDIM, "int32")[0]
+                if size + 2 * ndim + 2 + count >= _KEY_WORDS:
+                    return simd.call_c(pool[NEW_INT], 0)
+                key[size] = ndim + (simd.pointer(array + _FLAGS, "int32")[0] & _WRITEABLE)
+                for axis in range(ndim):
+                    key[size + 1] = simd.pointer(array[_SHAPE], "int64")[axis]
+                    key[size + 2] = simd.pointer(array[_STRIDES], "int64")[axis]
+                    size += 2
+                size += 1
+                key[size] = simd.pointer(array[_DESCR], "int64")[_DESCR_KIND_AND_NUMBER]
+            size += 1
+        return simd.call_c(pool[NEW_BYTES], key, 8 * size)
+
+    return describe
+
+
+@routine
+def _work(pool: Table, me: int, scratch: Pointer) -> None:
+    """Run this thread's own share, whose data its cache may still hold, and then help with the others'."""
+    done, turn = 0, 0
+    while turn < max(pool[TEAM], 1):
+        seat = pool + SEATS + SEAT * ((me + turn) % max(pool[TEAM], 1))
+        left = simd.atomic_add(seat + LEFT, -1) if simd.atomic_load(seat + LEFT) > 0 else 0
+        if left > 0:  # the job cannot end before this task does, so its words are safe to read
+            simd.call(simd.pointer(pool[JOB], "int64"), seat[END] - left, scratch)
+            done += 1
+        else:
+            turn += 1
+    if done:
+        simd.atomic_add(pool + DONE, done)
+
+
+@routine
+def _spin(pool: Table, spins: int) -> int:
+    simd.pause()
+    if spins % _SPINS_PER_YIELD == _SPINS_PER_YIELD - 1:
+        simd.call_c(pool[YIELD])
+    return spins + 1
+
+
+@routine
+def _run(pool: Table, task: Closure, tasks: int, threads: int, scratch: Pointer) -> None:
+    team = min(threads, min(tasks, pool[WORKERS] + 1))
+    if team <= 1 or simd.atomic_swap(pool + BUSY, 1):  # a second caller works alone rather than wait
+        for index in range(tasks):
+            simd.call(task, index, scratch)
+        return
+    pool[JOB], pool[TEAM], pool[DONE] = simd.address(task), team, 0
+    for member in range(team):
+        seat = pool + SEATS + SEAT * member
+        seat[END] = tasks * (member + 1) // team
+        simd.atomic_swap(seat + LEFT, seat[END] - tasks * member // team)
+        if simd.atomic_load(seat + ASLEEP) and simd.atomic_swap(seat + ASLEEP, 0):
+            simd.call_c(pool[WAKE], seat[LOCK])
+    _work(pool, 0, scratch)
+    spins = 0
+    while simd.atomic_load(pool + DONE) < tasks:
+        spins = _spin(pool, spins)
+    simd.atomic_swap(pool + BUSY, 0)
+
+
+@generator
+def launch(target: Target) -> Kernel:
+    """`launch(pool, program, arena, workspace, *arrays)`: run the program's phases on the arrays, without the GIL."""
+
+    @kernel()
+    def run(arguments: Table, count: int) -> int:
+        pool, source, program = _data(arguments[0]), _data(arguments[1]), _data(arguments[2])
+        for i in range(source[WORDS]):
+            program[i] = source[i]
+        relocations = source + source[WORDS]
+        for i in range(program[RELOCATIONS]):  # a word that holds an offset into an argument becomes an address
+            program[relocations[2 * i]] += simd.address(_data(arguments[relocations[2 * i + 1]]))
+        state = simd.call_c(pool[RELEASE_GIL])
+        for i in range(program[PHASES]):
+            phase = program + HEADER + 3 * i
+            tasks = simd.pointer(phase[1], "int64")[0]
+            _run(pool, simd.pointer(phase[0], "int64"), tasks, phase[2], simd.pointer(program, "uint8") + PROGRAM_BYTES)
+        simd.call_c(pool[TAKE_GIL], state)
+        return simd.call_c(pool[NEW_INT], 0)
+
+    return run
+
+
+@generator
+def worker(target: Target) -> Kernel:
+    """The life of a pool thread."""
+
+    @kernel()
+    def serve(*, pool: Table, me: int, scratch: Pointer) -> None:
+        seat, spins = pool + SEATS + SEAT * me, 0
+        while pool[NDARRAY]:
+            if simd.atomic_load(seat + LEFT) > 0:
+                _work(pool, me, scratch)
+                spins = 0
+            elif spins < _SPINS_BEFORE_SLEEP:
+                spins = _spin(pool, spins)
+            else:
+                simd.atomic_swap(seat + ASLEEP, 1)
+                # Whoever clears ASLEEP decides: if a caller did, its wake-up must be taken.
+                if simd.atomic_load(seat + LEFT) <= 0 or not simd.atomic_swap(seat + ASLEEP, 0):
+                    simd.call_c(pool[SLEEP], seat[LOCK], 1)
+                spins = 0
+
+    return serve

@@ -1,0 +1,37 @@
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import zenjit as zj
+from tests.support import ALL_TIERS, SHAPED_TIERS
+
+# Tests keep their kernels apart from the user's. Entries are named by content, so runs can share them.
+os.environ.setdefault("ZENJIT_CACHE_DIR", str(Path(tempfile.gettempdir()) / f"zenjit-test-kernels-{os.getuid()}"))
+
+settings.register_profile(
+    "zenjit", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("zenjit")
+
+
+@pytest.fixture(params=ALL_TIERS)
+def isa(request):
+    """Runs the test on every tier this CPU has, and emulates the richest one if it lacks that."""
+    with zj.options(isa=ALL_TIERS[request.param]):
+        yield ALL_TIERS[request.param]
+
+
+@pytest.fixture(params=SHAPED_TIERS)
+def vector_width(request):
+    """Runs the test on one tier of each vector width, for kernels that use nothing else of a tier."""
+    with zj.options(isa=ALL_TIERS[request.param]):
+        yield ALL_TIERS[request.param]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)

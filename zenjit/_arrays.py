@@ -1,0 +1,95 @@
+"""Turning what callers pass into plain NumPy arrays and dtypes."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ._dlpack import from_dlpack
+from .dispatch.operands import is_addressable
+
+bfloat16 = ml_dtypes.bfloat16
+
+_SHORT_NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+# Types that torch cannot hand to NumPy, with an integer type of their width.
+_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+
+
+def dtype_name(dtype: Any, name: str = "dtype") -> str:
+    """NumPy's name for a dtype, a scalar type, a torch dtype, or a name."""
+    if type(dtype).__module__ == "torch":
+        dtype = str(dtype).removeprefix("torch.")
+    try:
+        return np.dtype(_SHORT_NAMES.get(dtype, dtype) if isinstance(dtype, str) else dtype).name
+    except (TypeError, ValueError, SyntaxError):
+        raise TypeError(f"{name} must be a NumPy dtype or a name such as 'float32', got {dtype!r}") from None
+
+
+def is_tensor(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _from_torch(tensor: Any, name: str) -> np.ndarray:
+    torch = sys.modules["torch"]
+    if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+        raise TypeError(f"{name} must be a dense CPU tensor, got {tensor.layout} {tensor.dtype} on {tensor.device}")
+    tensor, kind = tensor.detach().resolve_conj().resolve_neg(), dtype_name(tensor.dtype, f"the dtype of {name}")
+    return tensor.view(getattr(torch, _CARRIERS[kind])).numpy().view(kind) if kind in _CARRIERS else tensor.numpy()
+
+
+def view_of(value: Any, name: str) -> np.ndarray:
+    """A plain ndarray, over the same memory wherever the value has any."""
+    if type(value) is np.ndarray:
+        return value
+    if is_tensor(value):
+        return _from_torch(value, name)
+    if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+        raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        try:
+            return from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError) as error:
+            if not hasattr(value, "__array__"):
+                raise TypeError(f"{name} must be a CPU tensor of a type that NumPy has: {error}") from None
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a regular array: {error}") from None
+
+
+def as_array(value: Any, name: str) -> np.ndarray:
+    """An input as kernels can read it: a view where possible, else a copy."""
+    array = view_of(value, name)
+    if array.dtype.kind in "OSUTMm" or array.dtype.names or array.dtype.name.startswith("void"):
+        what = f"dtype {array.dtype}" if array.ndim or isinstance(value, np.ndarray) else type(value).__name__
+        raise TypeError(f"{name} must be an array of numbers, got {what}")
+    return array if is_addressable(array) else array.astype(array.dtype.newbyteorder("="), order="C")
+
+
+def as_destination(value: Any, name: str) -> np.ndarray:
+    """An array to write to, which has to be the caller's own memory."""
+    if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
+        raise TypeError(f"{name} must be a writable array or tensor, got {type(value).__name__}")
+    return view_of(value, name)
+
+
+def asarray(tensor: Any) -> np.ndarray:
+    """A NumPy view of a torch or other DLPack tensor on the CPU, bfloat16 and float8 included. Nothing is copied."""
+    return view_of(tensor, "tensor")
+
+
+def to_torch(array: Any) -> Any:
+    """A torch tensor over the array's memory, bfloat16 and float8 included. Nothing is copied."""
+    import torch
+
+    array = view_of(array, "array")
+    if not is_addressable(array) or any(stride < 0 for stride in array.strides):
+        raise ValueError(
+            f"array has strides {array.strides} and dtype {array.dtype.str}, which torch cannot view; pass a copy"
+        )
+    if array.dtype.name in _CARRIERS:
+        return torch.from_numpy(array.view(_CARRIERS[array.dtype.name])).view(getattr(torch, array.dtype.name))
+    return torch.from_numpy(array)

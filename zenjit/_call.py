@@ -1,0 +1,137 @@
+"""The path of every call: look up its plan, or check its arguments and make one; then run it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ._arrays import as_array, as_destination
+from .dispatch import pool, settings, tracing
+from .dispatch.plans import Plan
+
+_MAX_PLANS = 2048  # of a few KiB each: many models' worth of shapes
+_MAX_OVERLAP_WORK = 1000  # telling exactly whether two views overlap can take exponential time
+_plans: dict[Any, Plan] = {}
+_state, _memory, _listeners, _current, _empty = pool.state, pool.memory, tracing.listeners, settings.current, np.empty
+
+
+class Operator:
+    """An operator's name, the names of its arrays for errors, and `planner(plan, *static, *operands)`.
+
+    Arrays beyond the named ones take the last name.
+    """
+
+    def __init__(self, name: str, arrays: str, planner: Callable[..., None]) -> None:
+        self.name, self.arrays, self.planner = name, arrays.split(), planner
+
+
+def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) -> Any:
+    """Run an operator. `static` holds its arguments other than arrays; an array may be None, or anything array-like.
+
+    The planner runs once for each set of options, static arguments, types, shapes and strides.
+    """
+    now = _current()
+    try:
+        plan = _plans[operator, now, static, pool.signature(_state, out, *arrays)]
+    except (KeyError, TypeError):  # new, not plain arrays, or a static argument that cannot be a key
+        return _call_slowly(operator, now, static, out, arrays)
+    if out is not None or _listeners or not plan.simple:
+        return _run(plan, out, arrays)
+    result = _empty(*plan.results[0])
+    pool.launch(_state, plan.program, *_memory.buffers, *arrays, result)
+    return result
+
+
+def _call_slowly(operator: Operator, now: settings.Settings, static: Any, out: Any, arrays: Any) -> Any:
+    names = operator.arrays
+    arrays = [None if a is None else as_array(a, names[min(i, len(names) - 1)]) for i, a in enumerate(arrays)]
+    destination = None if out is None else as_destination(out, "out")
+    key = operator, now, static, pool.signature(_state, destination, *arrays)
+    try:
+        plan, keep = _plans.get(key), bool(key[-1])
+    except TypeError:
+        plan, keep = None, False
+    if plan is None:
+        plan = Plan(now, arrays, destination)
+        plan.op = operator.name
+        operator.planner(plan, *static, *plan.operands)
+        plan.assemble()
+        if keep:
+            if len(_plans) >= _MAX_PLANS:
+                for oldest in list(_plans)[: _MAX_PLANS // 4]:
+                    _plans.pop(oldest, None)
+            _plans[key] = plan
+    result = _run(plan, destination, arrays)
+    return result if out is None else out
+
+
+def overlap(a: np.ndarray, b: np.ndarray) -> bool:
+    try:
+        return bool(np.shares_memory(a, b, _MAX_OVERLAP_WORK))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
+    watched = (_listeners or plan.settings.verbose) and not tracing.pending.packing
+    if watched:
+        if tracing.pending.explaining:
+            tracing.pending.explaining(plan)
+        start, compiled = time.perf_counter(), tracing.pending.compile_seconds
+    if out is None or not plan.writes_out:
+        results = [_empty(*result) for result in plan.results]
+    else:
+        results = [out]
+        for i, array in enumerate(arrays):
+            if array is not None and not (array is out and i in plan.in_place) and overlap(array, out):
+                results = [_with_strides_of(out)]
+                break
+        for result in plan.results[1:]:
+            results.append(_empty(*result))
+    arena, workspace = _memory.buffers
+    if plan.workspace_bytes > pool.WORKSPACE_BYTES:
+        workspace = pool.aligned_empty(plan.workspace_bytes)
+    pool.launch(_state, plan.program, arena, workspace, *arrays, *results)
+    if out is not None and results[0] is not out:
+        out[...] = results[0]
+        results[0] = out
+    if watched:
+        _report(plan, time.perf_counter() - start - (tracing.pending.compile_seconds - compiled))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _with_strides_of(out: np.ndarray) -> np.ndarray:
+    """Fresh memory that the plan made for `out` can write instead."""
+    low, high = np.lib.array_utils.byte_bounds(out)
+    return np.ndarray(out.shape, out.dtype, _empty(high - low, np.uint8), out.ctypes.data - low, out.strides)
+
+
+def _report(plan: Plan, seconds: float) -> None:
+    spent = tracing.pending
+    shapes, dtypes = zip(*plan.shown, *((shape, dtype.name) for shape, dtype in plan.results[:1]), strict=True)
+    hit = not spent.compile_seconds and not spent.pack_seconds
+    record = tracing.Record(
+        plan.op,
+        shapes,
+        dtypes,
+        plan.name,
+        plan.target.name,
+        plan.threads,
+        hit,
+        seconds,
+        spent.compile_seconds,
+        spent.pack_seconds,
+        plan.flops,
+        plan.dims,
+    )
+    spent.compile_seconds = spent.pack_seconds = 0.0
+    for listener in [*_listeners, *([tracing.verbose_listener] if plan.settings.verbose else [])]:
+        listener(record)
+
+
+if hasattr(os, "register_at_fork"):  # planning again is what starts the child's own workers
+    os.register_at_fork(after_in_child=_plans.clear)

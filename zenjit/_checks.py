@@ -1,0 +1,83 @@
+"""Argument checks and result types that planning functions share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+from ._arrays import dtype_name
+from .dispatch.operands import Operand
+from .dispatch.plans import Plan
+from .kernels.simd import FLOAT8, FLOATS
+
+INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
+
+
+def required(operand: Operand | None, name: str) -> Operand:
+    if operand is None:
+        raise TypeError(f"{name} must be an array, got None")
+    return operand
+
+
+def numbers(operand: Operand | None, name: str) -> Operand:
+    """An operand that a float operator can read: any float type, or integers."""
+    operand = required(operand, name)
+    if operand.dtype == "bool":
+        return Operand(operand.slot, "uint8", operand.shape, operand.strides, operand.offset, operand.writeable)
+    if operand.dtype not in FLOATS + FLOAT8 + INTEGERS:
+        raise TypeError(f"{name} has dtype {operand.dtype}; it must be {', '.join(FLOATS)}, float8 or an integer type")
+    return operand
+
+
+def float_type(operand: Operand) -> str:
+    """The result type that a first operand implies."""
+    return operand.dtype if operand.dtype in FLOATS else "float32" if operand.dtype in FLOAT8 else "float64"
+
+
+def result_type(plan: Plan, dtype: Any, default: str, allowed: Sequence[str] = FLOATS) -> str:
+    """`dtype=` or `out.dtype`, which must agree, else the default."""
+    asked = None if dtype is None else dtype_name(dtype)
+    if plan.out and asked not in (None, plan.out.dtype):
+        raise TypeError(f"dtype is {asked} but out has dtype {plan.out.dtype}; they must agree")
+    chosen = plan.out.dtype if plan.out else asked or default
+    if chosen not in allowed:
+        raise TypeError(
+            f"{'out has dtype' if plan.out else 'dtype is'} {chosen}; it must be one of {', '.join(allowed)}"
+        )
+    return chosen
+
+
+def compute_type(result: str) -> str:
+    return "float64" if result == "float64" else "float32"
+
+
+def integer(value: Any, name: str, least: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(value)
+
+
+def axis_index(axis: Any, ndim: int, name: str = "axis") -> int:
+    if not -ndim <= integer(axis, name) < ndim:
+        fits = f"from {-ndim} to {ndim - 1}" if ndim else "an axis, and a scalar has none"
+        raise ValueError(f"{name} is {axis}, but the array has {ndim} axes; it must be {fits}")
+    return int(axis) % ndim
+
+
+def real(value: Any, name: str, least: float = -math.inf) -> float:
+    """A number that is not NaN."""
+    if not isinstance(value, Real) and not (getattr(value, "shape", None) == () and "complex" not in str(value.dtype)):
+        raise TypeError(f"{name} must be a real number, got {value!r}")
+    if not float(value) >= least:
+        raise ValueError(f"{name} must be {'a number' if least == -math.inf else f'at least {least:g}'}, got {value}")
+    return float(value)
+
+
+def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value

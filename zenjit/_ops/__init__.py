@@ -1,0 +1,1 @@
+"""The operators: each checks its arguments in a planning function, and runs through `_call.call`."""

@@ -1,0 +1,51 @@
+"""Operators that treat each element alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import _chains, _checks
+from .._call import Operator, call
+from ..dispatch import elementwise
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Plan
+from ..kernels.simd import FLOAT8, FLOATS
+
+__all__ = ["apply", "cast"]
+
+
+def _plan_apply(plan: Plan, steps: _chains.Steps, dtype: Any, x: Operand, *operands: Operand) -> None:
+    x = _checks.numbers(x, "x")
+    out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.float_type(x)))
+    chain = _chains.chain(x.shape, steps, operands)
+    plan.allow_in_place(x, *operands)
+    plan.describe(
+        elementwise.apply(plan, x, out, _checks.compute_type(out.dtype), chain), "one pass for the whole chain"
+    )
+
+
+def _plan_cast(plan: Plan, dtype: Any, x: Operand) -> None:
+    x = _checks.numbers(x, "x")
+    if dtype is None:
+        raise TypeError(f"dtype must be one of {', '.join(FLOATS + FLOAT8)}, got None")
+    out = plan.result(x.shape, _checks.result_type(plan, dtype, "", FLOATS + FLOAT8))
+    plan.allow_in_place(x)
+    compute = _checks.compute_type(_checks.float_type(x))
+    plan.describe(elementwise.apply(plan, x, out, compute), "one pass")
+
+
+_APPLY = Operator("apply", "x post_ops", _plan_apply)
+_CAST = Operator("cast", "x", _plan_cast)
+
+
+def apply(x: Any, post_ops: Any, *, dtype: Any = None, out: Any = None) -> np.ndarray:
+    """Run a chain of post-ops on `x`, of any shape, in one pass."""
+    steps, arrays = _chains.resolve(post_ops)
+    return call(_APPLY, (steps, dtype), out, x, *arrays)
+
+
+def cast(x: Any, dtype: Any, *, out: Any = None) -> np.ndarray:
+    """Convert among the float types and float8, giving the bits of `x.astype(dtype)`, and any NaN for a NaN."""
+    return call(_CAST, (dtype,), out, x)
