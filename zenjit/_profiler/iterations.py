@@ -69,10 +69,10 @@ def _detect(log: Log, executed: np.ndarray) -> list[int]:
     if any(log.weights):  # layers of equal shape differ in their weights
         _, weights = np.unique(np.asarray(log.weights)[executed], return_inverse=True)
         best = _periodic(np.unique(weights << 32 | exact, return_inverse=True)[1], loose)
-    for attempt in (lambda: _periodic(exact, loose), lambda: _periodic(loose, loose, 2), lambda: _uneven(loose)):
+    for attempt in (lambda: _periodic(exact, loose), lambda: _periodic(loose, loose, 2)):
         if _span(best) * _CLEARLY_MORE < len(ids) and _span(cuts := attempt()) > _span(best) * _CLEARLY_MORE:
             best = cuts
-    return best
+    return best if 2 * _span(best) >= len(ids) else _uneven(loose) or best
 
 
 def _span(cuts: list[int]) -> int:

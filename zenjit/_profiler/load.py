@@ -31,6 +31,7 @@ _READERS: dict[str, Callable[[], LineReader]] = {
     " context create - ": ZendnnReader,
 }
 _MARKER = re.compile("|".join(map(re.escape, _READERS)))
+_NEAR = 64  # a marker within this many characters has no whole record before it
 _HEAD = 2**16  # characters in which a trace shows itself
 
 
@@ -76,15 +77,17 @@ def _read_lines(lines: Iterable[str]) -> list[Log]:
     made = {make: make() for make in dict.fromkeys(_READERS.values())}
     readers = {marker: made[make] for marker, make in _READERS.items()}
     table: TableReader | None = None
-    search = _MARKER.search
+    marker, reader = next(iter(readers.items()))
     for number, line in enumerate(lines, 1):
-        if found := search(line):
-            reader = readers[marker := found[0]]
-            if line.find(marker, found.end()) > 0:
+        at = line.find(marker)  # most lines have the marker of the one before, and this is faster than the pattern
+        if not 0 <= at < _NEAR and (found := _MARKER.search(line)):
+            at, marker, reader = found.start(), found[0], readers[found[0]]
+        if at >= 0:
+            if at >= _NEAR or line.find(marker, at + 1) > 0:
                 _feed_each(readers, line, number)
                 continue
             try:
-                reader.feed(line, found.start(), number)
+                reader.feed(line, at, number)
             except DAMAGE:
                 reader.log.skip(f"line {number}", line)
         elif TableReader.starts_at(line):
@@ -100,7 +103,7 @@ def _read_lines(lines: Iterable[str]) -> list[Log]:
 
 
 def _feed_each(readers: dict[str, LineReader], line: str, number: int) -> None:
-    """For a line on which two threads or processes wrote at once."""
+    """For a line that may hold several records, from threads or processes that wrote at once."""
     markers = list(_MARKER.finditer(line))
     # A ZenDNN record starts at its prefix, which the marker follows.
     cuts = [

@@ -1,6 +1,7 @@
 """A log in memory: the distinct calls once each, and three numbers per record."""
 
 from array import array
+from functools import lru_cache
 from typing import NamedTuple
 
 from .problems import Problem
@@ -106,9 +107,13 @@ class Log:
         if index is None:
             if not 0 <= call.flops < MAX_SIZE**2:
                 raise ValueError("impossible operation count")
-            index = self._index[call] = len(self.calls)
-            text = "".join((call.op, call.shape, call.kernel, call.isa, *call.types, *call.post_ops))
-            self.calls.append(call if printable(text) == text else _made_printable(call))
+            op, kernel, isa, types, post_ops = _names(call.op, call.kernel, call.isa, call.types, call.post_ops)
+            call = call._replace(
+                op=op, shape=printable(call.shape), kernel=kernel, isa=isa, types=types, post_ops=post_ops
+            )
+            index = self._index.setdefault(call, len(self.calls))
+            if index == len(self.calls):
+                self.calls.append(call)
         return index
 
     def add(self, index: int, ms: float, line: int) -> None:
@@ -122,25 +127,25 @@ class Log:
             self.skipped_examples.append(f"{where}: {printable(text.strip())}")
 
 
-def _made_printable(call: Call) -> Call:
-    return call._replace(
-        op=printable(call.op),
-        shape=printable(call.shape),
-        kernel=printable(call.kernel),
-        isa=printable(call.isa),
-        types=tuple(map(printable, call.types)),
-        post_ops=tuple(map(printable, call.post_ops)),
+@lru_cache(256)  # so that calls which differ only in shape share these objects
+def _names(
+    op: str, kernel: str, isa: str, types: tuple[str, ...], post_ops: tuple[str, ...]
+) -> tuple[str, str, str, tuple[str, ...], tuple[str, ...]]:
+    return (
+        printable(op),
+        printable(kernel),
+        printable(isa),
+        tuple(map(printable, types)),
+        tuple(map(printable, post_ops)),
     )
 
 
 class LineReader:
     """Reads one format, a line at a time. A line is taken apart only the first time its text, less the time, occurs."""
 
-    _REMEMBERED = 20_000  # bounds memory when few lines repeat
-
     def __init__(self, backend: str, form: str) -> None:
         self.log = Log(backend, form)
-        self._seen: dict[str, int] = {}
+        self._seen: dict[int, int] = {}  # by the text's 64-bit hash: the texts would take five times the memory
 
     def feed(self, line: str, at: int, number: int) -> None:
         """Takes a line whose marker starts at `at`. If it is unreadable, adds nothing and raises `DAMAGE`."""
@@ -150,11 +155,7 @@ class LineReader:
         raise NotImplementedError
 
     def index_of(self, text: str) -> int:
-        index = self._seen.get(text)
+        index = self._seen.get(key := hash(text))
         if index is None:
-            index = self.log.intern(self.parse(text))
-            if len(self._seen) >= self._REMEMBERED:
-                self._seen.clear()
-            if len(text) < 2000:
-                self._seen[text] = index
+            index = self._seen[key] = self.log.intern(self.parse(text))
         return index

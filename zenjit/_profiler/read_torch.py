@@ -1,6 +1,7 @@
 """The PyTorch profiler's Chrome trace and its printed table."""
 
 import json
+import marshal
 import re
 from array import array
 from collections.abc import Iterable
@@ -18,7 +19,7 @@ _ROUNDING_NS = 2  # of a start and a duration, each written to the nanosecond
 
 def read_trace(pieces: Iterable[str]) -> Log:
     log = Log("pytorch", TRACE)
-    seen: dict[str, int] = {}
+    seen: dict[int, int] = {}
     threads: dict[tuple[object, object], int] = {}
     thread_of, starts = array("i"), array("d")
     for number, event in enumerate(json_events.events(pieces), 1):
@@ -31,10 +32,8 @@ def read_trace(pieces: Iterable[str]) -> Log:
                 args.get("Input type"),
                 args.get("Concrete Inputs"),
             )
-            key = f"{name}{inputs}"
+            key = hash(marshal.dumps((name, inputs), 2))  # lists have no hash, and this is the fastest way to one
             if (index := seen.get(key)) is None:
-                if len(seen) > 20_000:  # bounds memory when few events repeat
-                    seen.clear()
                 index = seen[key] = log.intern(torch_call(name, *inputs, composites=True))
             start, ms = float(event["ts"]), milliseconds(float(event["dur"]) / 1e3)
             if not abs(start) < 1e17:

@@ -11,7 +11,6 @@ Pairs = dict[str, str]
 
 _TIME = re.compile(r"time[=:] ?([-+.\deE]+) ?(ms|us|s)")
 _MS_PER = {"ms": 1.0, "us": 1e-3, "s": 1e3}
-_STAMP = re.compile(r"\[(\d+\.\d+)\]:? ?$")
 _ADDRESS = re.compile(r"weight_address[=:](?:0x)?([0-9a-fA-F]{0,15})")
 _PAIR = re.compile(r"(?<!\w)(\w+)=(\[[^\[\]]*\]|[^,]*)")
 _GROUP_PAIR = re.compile(r"(?<!\w)(\w+)(?:\[0\])?=([\w>+]*)")
@@ -150,16 +149,18 @@ def _without_group_sizes(text: str) -> str:
 
 def _stamp(line: str, at: int) -> float:
     """When the call ended, in seconds; NaN if the prefix is gone."""
-    found = _STAMP.search(line, max(0, at - 32), at)
-    return float(found[1]) if found else float("nan")
+    try:
+        return float(line[line.rfind("[", 0, at) + 1 : at].rstrip("]: "))
+    except ValueError:
+        return float("nan")
 
 
 class ZendnnReader(LineReader):
     def __init__(self) -> None:
         super().__init__("zendnn", "ZenDNN 5.2/6")
-        # For each record of the latest unbroken run of products: when it ended, and whether it is a model's layer.
+        # For each record of the latest unbroken run of products: when it ended, and whether its weight is constant.
         self._ends = array("d")
-        self._layers = bytearray()
+        self._constant = bytearray()
 
     def feed(self, line: str, at: int, number: int) -> None:
         if line[at] == " ":  # the operator's name stands before the marker
@@ -173,7 +174,7 @@ class ZendnnReader(LineReader):
         ms = milliseconds(float(time[1]) * _MS_PER[time[2]])
         text, weight = line[at : time.start()], 0
         constant = "is_weights_const=true" in text
-        if address := _ADDRESS.search(text):
+        if address := _ADDRESS.match(text, text.rfind("weight_address")):
             text = text[: address.start()] + text[address.end() :]
             weight = int(address[1] or "0", 16) if constant else 0
         elif text.startswith("[GRP"):
@@ -182,11 +183,11 @@ class ZendnnReader(LineReader):
         op = self.log.calls[index].op
         if op == "matmul":
             self._ends.append(_stamp(line, at))
-            self._layers.append(constant and "plugin_op=" in text and "plugin_op=," not in text)
+            self._constant.append(constant)
         else:
             if op == "attention":
                 self._drop_enclosed(dict(_PAIR.findall(text)), _stamp(line, at) - ms / 1e3, number)
-            del self._ends[:], self._layers[:]
+            del self._ends[:], self._constant[:]
         self.log.add(index, ms, number)
         self.log.weights.append(weight)
 
@@ -197,7 +198,7 @@ class ZendnnReader(LineReader):
         """Removes the products that an attention call logged from inside, just before its own record.
 
         No one sign is safe: the clock is read some time after a call ends, and a model's own product can have a
-        tile's shape. So it takes two out of three.
+        tile's shape or a changing weight. So it takes two out of three.
         """
         log = self.log
         dim, queries = size(attention.get("head_dim", 0)), size(attention.get("seq_len", 0))
@@ -209,7 +210,7 @@ class ZendnnReader(LineReader):
                 and tile.m <= queries
                 and ((tile.k == dim and tile.n <= keys) or (tile.n == dim and tile.k <= keys))
             )
-            if fits + (self._ends.pop() > start) + (not self._layers.pop()) < 2:
+            if fits + (self._ends.pop() > start) + (not self._constant.pop()) < 2:
                 break
             log.enclosed.extend((log.lines.pop(), number))
             del log.ids[-1], log.ms[-1], log.weights[-1]

@@ -1,6 +1,7 @@
 """One run of `zenjit profile`: check the arguments, read, report, export."""
 
 import argparse
+import gc
 import importlib.util
 import io
 import os
@@ -35,6 +36,9 @@ def run_session(args: argparse.Namespace) -> None:
     )
     reports = []
     with ExitStack() as stack:
+        if gc.isenabled() and not args.replay:  # nothing here makes cycles, and passes over many calls are slow
+            gc.disable()
+            stack.callback(gc.enable)
         for path, label, backend, iterations, iteration, seconds, peaks in settings:
             with _blaming("standard input" if path == "-" else path):
                 log_file = stack.enter_context(open_source(path, twice="slice" in targets))
@@ -52,7 +56,7 @@ def run_session(args: argparse.Namespace) -> None:
     if "-" in targets.values():
         print("\n".join(f"{report.label}: {note}" for report in reports for note in report.notes), file=sys.stderr)
     else:
-        print_reports(reports, args.top)
+        print_reports(reports, args.top or sys.maxsize)
 
 
 def _check(args: argparse.Namespace, targets: dict[str, str]) -> None:

@@ -19,6 +19,7 @@ class Table(NamedTuple):
     title: str
     columns: list[Column]
     rows: list[list[Cell]]
+    hidden: int = 0  # rows past the limit asked for
 
 
 _COLUMNS = {  # by the attribute of Row
@@ -50,32 +51,32 @@ CREATION_FIELDS = ["op", "shape", "dtype", "phase", "calls", "cache_hits", "tota
 REPLAY_FIELDS = ["replay_ms", "replay_speedup"]
 
 
-def _table(title: str, rows: Sequence[Row], fields: list[str]) -> Table:
+def _table(title: str, rows: Sequence[Row], fields: list[str], limit: int) -> Table:
     """Without the columns that no row fills."""
-    cells = {name: [getattr(row, name) for row in rows] for name in fields}
+    cells = {name: [getattr(row, name) for row in rows[:limit]] for name in fields}
     filled = [name for name in fields if any(cell not in (None, "") for cell in cells[name])]
     lines = [list(line) for line in zip(*(cells[name] for name in filled), strict=True)]
-    return Table(title, [_COLUMNS[name] for name in filled], lines)
+    return Table(title, [_COLUMNS[name] for name in filled], lines, len(rows) - len(lines))
 
 
-def report_tables(report: Report) -> list[Table]:
+def report_tables(report: Report, limit: int) -> list[Table]:
     replayed = [row for row in report.shapes if row.replay_ms is not None]
     tables = [
-        _table("By operator", report.operators, OPERATOR_FIELDS),
-        _table("By shape", report.shapes, SHAPE_FIELDS),
-        _table("Creation", report.creation, CREATION_FIELDS),
-        _table("Replay", replayed, ["op", "shape", "dtype", "calls", "total_ms", *REPLAY_FIELDS]),
+        _table("By operator", report.operators, OPERATOR_FIELDS, limit),
+        _table("By shape", report.shapes, SHAPE_FIELDS, limit),
+        _table("Creation", report.creation, CREATION_FIELDS, limit),
+        _table("Replay", replayed, ["op", "shape", "dtype", "calls", "total_ms", *REPLAY_FIELDS], limit),
     ]
     return [table for table in tables if table.rows]
 
 
-def comparison_table(reports: list[Report], matches: list[Match]) -> Table:
+def comparison_table(reports: list[Report], matches: list[Match], limit: int) -> Table:
     columns = [_COLUMNS["op"], _COLUMNS["shape"]]
     columns += [Column(f"{report.label} ms", "ms") for report in reports]
     columns += [Column(f"{report.label} speed-up", "speedup") for report in reports[1:]]
     columns += [Column(f"{report.label} calls", "count", 1) for report in reports]
-    rows: list[list[Cell]] = [[m.op, m.shape, *m.mean_ms, *m.speedups[1:], *m.calls] for m in matches]
-    return Table("Comparison", columns, rows)
+    rows: list[list[Cell]] = [[m.op, m.shape, *m.mean_ms, *m.speedups[1:], *m.calls] for m in matches[:limit]]
+    return Table("Comparison", columns, rows, len(matches) - len(rows))
 
 
 def comparison_notes(reports: list[Report], matches: list[Match]) -> list[str]:

@@ -29,12 +29,12 @@ def _format(cell: Cell, kind: str) -> str:
 class _Fitted:
     """A table that drops its least important columns until it fits, so that no figure is cut."""
 
-    def __init__(self, table: Table, top: int) -> None:
-        self._table, self._top = table, top or len(table.rows)
+    def __init__(self, table: Table) -> None:
+        self._table = table
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
-        title, columns, rows = self._table
-        cells = [[_format(row[i], column.kind) for row in rows[: self._top]] for i, column in enumerate(columns)]
+        title, columns, rows, hidden = self._table
+        cells = [[_format(row[i], column.kind) for row in rows] for i, column in enumerate(columns)]
         # A title wraps at its spaces.
         widths = [max(map(cell_len, column.title.split() + cells[i])) for i, column in enumerate(columns)]
         shown = list(range(len(columns)))
@@ -53,14 +53,13 @@ class _Fitted:
             grid.add_row(*map(Text, row))  # as Text, since a name from a log is not markup
         yield Text(f"\n{title}", style="bold")
         yield grid
-        if len(rows) > self._top:
-            yield Text(f"... and {len(rows) - self._top:,} more", style="dim")
+        if hidden:
+            yield Text(f"... and {hidden:,} more", style="dim")
 
 
 def report_parts(report: Report, top: int = TOP) -> Iterator[RenderableType]:
     yield from map(Text, [headline(report), *report.notes])
-    for table in report_tables(report):
-        yield _Fitted(table, top)
+    yield from map(_Fitted, report_tables(report, top))
 
 
 def print_reports(reports: list[Report], top: int) -> None:
@@ -73,5 +72,5 @@ def print_reports(reports: list[Report], top: int) -> None:
             console.print(part)
     if len(reports) > 1:
         matches = match(reports)
-        console.print(_Fitted(comparison_table(reports, matches), top))
+        console.print(_Fitted(comparison_table(reports, matches, top)))
         console.print(Text("\n".join(comparison_notes(reports, matches))))

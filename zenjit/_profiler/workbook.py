@@ -6,7 +6,7 @@ import xlsxwriter
 
 from .compare import match
 from .report import Report
-from .tables import Column, Table, comparison_notes, comparison_table, headline, report_tables
+from .tables import Cell, Column, Table, comparison_notes, comparison_table, headline, report_tables
 
 _FORMATS = {
     "text": "@",
@@ -25,17 +25,23 @@ _BAR_COLUMNS = {"By operator": ["Total ms"], "By shape": ["Total ms"], "Replay":
 class _Workbook:
     def __init__(self, out: IO[bytes]) -> None:
         self.book = xlsxwriter.Workbook(out)
-        self._formats = {kind: self.book.add_format({"num_format": form}) for kind, form in _FORMATS.items()}
-        self._head = self.book.add_format({"bold": True, "font_color": "white", "bg_color": _COLOURS[0]})
+        self._formats, self._heads = {}, {}
+        for kind, form in _FORMATS.items():
+            # On the right, the indent keeps a title clear of the filter's button, and the figures under it.
+            place = {"align": "left", "indent": 1} if kind == "text" else {"align": "right", "indent": 2}
+            self._formats[kind] = self.book.add_format({**place, "num_format": form})
+            self._heads[kind] = self.book.add_format(
+                {**place, "bold": True, "font_color": "white", "bg_color": _COLOURS[0]}
+            )
 
     def sheet(self, name: str, table: Table, notes: list[str]) -> Any:
         """A sheet with the table at its top and the notes below."""
         sheet = self.book.add_worksheet(name)
-        rows = table.rows[:_MAX_ROWS]
-        if len(rows) < len(table.rows):
-            notes = [f"The first {len(rows):,} of {len(table.rows):,} rows.", *notes]
+        rows = table.rows
+        if table.hidden:
+            notes = [f"... and {table.hidden:,} more", *notes]
         for x, column in enumerate(table.columns):
-            sheet.write_string(0, x, column.title, self._head)
+            sheet.write_string(0, x, column.title, self._heads[column.kind])
             widest = len(column.title) + 2  # and the filter's button
             for y, row in enumerate(rows, 1):
                 if isinstance(cell := row[x], str):
@@ -43,7 +49,7 @@ class _Workbook:
                     widest = max(widest, len(cell))
                 elif cell is not None:
                     sheet.write_number(y, x, cell, self._formats[column.kind])
-            sheet.set_column(x, x, min(max(widest + 2, 10), 64))
+            sheet.set_column(x, x, min(max(widest + 4, 14), 64))
         for y, note in enumerate(notes, len(rows) + 2):
             sheet.write_string(y, 0, note)
         sheet.freeze_panes(1, 0)
@@ -81,7 +87,7 @@ def _labelled(table: Table) -> Table:
     if len(table.columns) < 2 or table.columns[1].title != "Shape":
         return table
     rows = [[f"{row[0]} {row[1]}".strip(), *row] for row in table.rows]
-    return Table(table.title, [Column("Call", "text"), *table.columns], rows)
+    return Table(table.title, [Column("Call", "text"), *table.columns], rows, table.hidden)
 
 
 def _summary(reports: list[Report]) -> Table:
@@ -102,16 +108,17 @@ def write_xlsx(reports: list[Report], out: IO[bytes]) -> None:
     charts = []
     if len(reports) > 1:
         matches = match(reports)
-        table = _labelled(comparison_table(reports, matches))
+        table = _labelled(comparison_table(reports, matches, _MAX_ROWS))
         sheet = workbook.sheet("Comparison", table, comparison_notes(reports, matches))
         if shared := sum(found.calls.count(None) < len(reports) - 1 for found in matches):
             series = [f"{report.label} ms" for report in reports]
             charts.append(workbook.chart(sheet, table, "Shared shapes", series, "ms per call", min(shared, _BARS)))
     for index, report in enumerate(reports, 1):
-        tables = [_labelled(table) for table in report_tables(report)]
+        tables = [_labelled(table) for table in report_tables(report, _MAX_ROWS)]
         if report.iteration_ms:
             columns = [Column("Iteration", "count"), Column("Total ms", "ms")]
-            tables.append(Table("Iterations", columns, [[i, ms] for i, ms in enumerate(report.iteration_ms, 1)]))
+            times: list[list[Cell]] = [[i, ms] for i, ms in enumerate(report.iteration_ms[:_MAX_ROWS], 1)]
+            tables.append(Table("Iterations", columns, times, len(report.iteration_ms) - len(times)))
         for table in tables:
             # Numbered, not named: a label may be too long for a sheet's name, or hold what Excel forbids there.
             name = f"{table.title} {index}" if len(reports) > 1 else table.title
@@ -124,5 +131,5 @@ def write_xlsx(reports: list[Report], out: IO[bytes]) -> None:
         row += chart.height // 20 + 2  # a row is 20 pixels high
         breaks.append(row - 1)
     summary.set_portrait()
-    summary.set_h_pagebreaks(breaks[1::2])
+    summary.set_h_pagebreaks(breaks[2::3])
     workbook.book.close()
