@@ -25,6 +25,7 @@ ENCODINGS = {
     "gzipped utf-16": lambda text: gzip.compress(text.encode("utf-16")),
 }
 DECORATIONS = {
+    "pasted from a web page": lambda line: line.replace("  ", "\xa0 ").encode(),
     "colour": lambda line: f"\x1b[1;32m{line[:40]}\x1b[0m{line[40:]}\x1b[0m".encode(),
     "timestamp": lambda line: f"2025-01-02T03:04:05.678Z [rank0]: {line}".encode(),
     "own output": lambda line: b'{"loss": 0.5} caf\xe9 \x00\n 50%|##  | 1/2\r' + line.encode(),

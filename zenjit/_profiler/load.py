@@ -9,6 +9,7 @@ from .model import DAMAGE, LineReader, Log, ProfileError
 from .read_positional import OldZendnnReader, OnednnReader
 from .read_torch import TableReader, read_trace
 from .read_zendnn import ZendnnReader
+from .read_zenjit import ZenjitReader
 
 HOW_TO_LOG = """To produce a log:
   zenjit    ZENJIT_VERBOSE=1 python model.py 2> run.log
@@ -19,6 +20,7 @@ HOW_TO_LOG = """To produce a log:
             p.export_chrome_trace("run.json")"""
 
 _READERS: dict[str, Callable[[], LineReader]] = {
+    "zenjit_verbose": ZenjitReader,
     "onednn_verbose": OnednnReader,
     "dnnl_verbose": OnednnReader,
     "mkldnn_verbose": OnednnReader,
@@ -90,7 +92,7 @@ def _read_lines(lines: Iterable[str]) -> list[Log]:
                 reader.feed(line, at, number)
             except DAMAGE:
                 reader.log.skip(f"line {number}", line)
-        elif TableReader.starts_at(line):
+        elif TableReader.starts_at(line := line.replace("\xa0", " ")):  # as in a table copied from a web page
             again, table = table is not None, TableReader(line, number)
             table.log.notes += ["The file holds several tables; this is the last."] if again else []
         elif "[PROF" in line:

@@ -17,8 +17,9 @@ from rich.progress import Progress
 
 from . import exports
 from .load import load
-from .model import Call, ProfileError, printable, short_type
-from .report import Peak, Report, make_report
+from .model import ProfileError, printable
+from .peaks import given_peak, measured_peak
+from .report import Report, make_report
 from .source import Source, open_source
 from .text import print_reports
 
@@ -44,7 +45,7 @@ def run_session(args: argparse.Namespace) -> None:
                 log_file = stack.enter_context(open_source(path, twice="slice" in targets))
                 with _progress(f"Reading {label}", log_file.nbytes) as advance:
                     log = load(log_file, backend, advance)
-                peak = _given_peak(peaks or {})
+                peak = measured_peak if log.backend == "zenjit" and not peaks else given_peak(peaks or {})
                 reports.append(
                     make_report(log, label, iterations=iterations, iteration=iteration, seconds=seconds, peak=peak)
                 )
@@ -100,15 +101,6 @@ def _labels(paths: list[str], given: list[str]) -> list[str]:
     defaults = [name if names.count(name) == 1 else path for name, path in zip(names, paths, strict=True)]
     labels = [printable(label) for label in given + defaults[len(given) :]]
     return [label if labels.count(label) == 1 else f"{label} ({i})" for i, label in enumerate(labels, 1)]
-
-
-def _given_peak(peaks: dict[str, float]) -> Peak:
-    by_type = {short_type(name).replace("u8", "s8"): value for name, value in peaks.items()}
-
-    def peak(call: Call) -> float | None:
-        return by_type.get(call.types[0].replace("u8", "s8") if call.types else "", by_type.get(""))
-
-    return peak
 
 
 @contextmanager

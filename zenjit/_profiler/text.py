@@ -10,15 +10,20 @@ from rich.text import Text
 
 from .compare import match
 from .report import Report
-from .tables import Cell, Table, comparison_notes, comparison_table, headline, report_tables
+from .tables import Cell, Column, Table, comparison_notes, comparison_table, headline, report_tables
 
-TOP = 20  # rows shown of a table unless the user says otherwise
-UNLIMITED_WIDTH = 10_000  # for output to a file, where no column has to go
+_UNLIMITED_WIDTH = 10_000  # for output to a file, where no column has to go
 _PATTERNS = {"count": "{:,.10g}", "rate": "{:,.1f}", "percent": "{:.1f}", "speedup": "{:,.2f}x"}
 _GAP = 2  # between columns
 
 
-def _format(cell: Cell, kind: str) -> str:
+def output_width() -> int:
+    console = Console(force_jupyter=False)
+    return console.width if console.is_terminal else _UNLIMITED_WIDTH
+
+
+def format_cell(cell: Cell, column: Column) -> str:
+    kind = column.kind
     if cell is None or isinstance(cell, str):
         return cell or "-"
     if kind == "ms":
@@ -34,7 +39,7 @@ class _Fitted:
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         title, columns, rows, hidden = self._table
-        cells = [[_format(row[i], column.kind) for row in rows] for i, column in enumerate(columns)]
+        cells = [[format_cell(row[i], column) for row in rows] for i, column in enumerate(columns)]
         # A title wraps at its spaces.
         widths = [max(map(cell_len, column.title.split() + cells[i])) for i, column in enumerate(columns)]
         shown = list(range(len(columns)))
@@ -57,15 +62,13 @@ class _Fitted:
             yield Text(f"... and {hidden:,} more", style="dim")
 
 
-def report_parts(report: Report, top: int = TOP) -> Iterator[RenderableType]:
+def report_parts(report: Report, top: int) -> Iterator[RenderableType]:
     yield from map(Text, [headline(report), *report.notes])
     yield from map(_Fitted, report_tables(report, top))
 
 
 def print_reports(reports: list[Report], top: int) -> None:
-    console = Console()
-    if not console.is_terminal:
-        console.width = UNLIMITED_WIDTH
+    console = Console(width=output_width())
     for index, report in enumerate(reports):
         console.print(Text("\n" * bool(index) + f"{report.label} ({report.log.form})", style="bold cyan"))
         for part in report_parts(report, top):
