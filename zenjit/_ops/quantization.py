@@ -1,1 +1,198 @@
-__all__: list[str] = []
+"""Quantizing floats to codes, and back."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import _checks, _granularity
+from .._arrays import as_array
+from .._call import Operator, call
+from .._quantized import QuantizedArray
+from ..dispatch import quantization
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Bound, Plan
+from ..dispatch.quantization import Layout, Quantized
+from ..dispatch.settings import flag
+from ..kernels.codes import LIMITS, storage_type
+from ..kernels.ranges import Rule
+from ..kernels.simd import is_float
+
+__all__ = ["QuantizedArray", "dequantize", "quant_params", "quantize"]
+
+_wrap = QuantizedArray._wrap
+
+
+@dataclass(frozen=True, eq=False)
+class _Recipe:
+    """The checked arguments of a dynamic quantization. Plans are keyed by its identity, which is quick to hash."""
+
+    layout: Layout
+    grid: tuple[int, ...]
+    rule: Rule
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _recipe(
+    shape: tuple[int, ...], dtype: Any, axis: Any, block_size: Any, symmetric: Any, include_zero: Any, scale_dtype: Any
+) -> _Recipe:
+    code = _granularity.code_type(dtype)
+    signed = LIMITS[code][0] < 0
+    symmetric = signed if symmetric is None else flag("symmetric", symmetric)
+    if symmetric and not signed:
+        raise ValueError(f"symmetric is True, but {code} codes have no sign; use {code[1:]}, or leave symmetric out")
+    if not symmetric and is_float(code):
+        raise ValueError(f"symmetric is False, but {code} codes take no zero point; leave symmetric out")
+    scale_type = _granularity.type_among(scale_dtype, "scale_dtype", _granularity.SCALE_TYPES)
+    block, grid = _granularity.blocks(shape, axis, block_size)
+    rule = Rule(code, symmetric, flag("include_zero", include_zero) and not symmetric, scale_type)
+    return _Recipe(Layout(code, shape, block, len(shape) - 1), grid, rule)
+
+
+def _remembered(function: Any, *arguments: Any) -> Any:
+    try:
+        return function(*arguments)
+    except TypeError:  # perhaps only an argument that cannot be a key, such as a list
+        pass
+    return function.__wrapped__(*arguments)
+
+
+def _describe(plan: Plan, main: Bound | None, layout: Layout) -> None:
+    if main:
+        half = "half=True" in main.kernel.name
+        plan.describe(main, "FP16 arithmetic where the scale fits" if half else "exact arithmetic", layout.block)
+
+
+def _plan_dynamic(plan: Plan, recipe: _Recipe, encoding: bool, x: Operand) -> None:
+    x, layout, rule = _checks.numbers(x, "x"), recipe.layout, recipe.rule
+    codes = plan.result(layout.stored_shape, storage_type(layout.code)) if encoding else None
+    scale = plan.result(recipe.grid, rule.scale)
+    zero_point = None if rule.symmetric else plan.result(recipe.grid, "int32")
+    _describe(plan, quantization.quantize(plan, x, Quantized(layout, codes, scale, zero_point), rule), layout)
+
+
+def _plan_static(plan: Plan, layout: Layout, x: Operand, scale: Operand, zero_point: Operand | None) -> None:
+    x, codes = _checks.numbers(x, "x"), plan.result(layout.stored_shape, storage_type(layout.code))
+    _describe(plan, quantization.quantize(plan, x, Quantized(layout, codes, scale, zero_point), None), layout)
+
+
+def _plan_dequantize(plan: Plan, layout: Layout, dtype: Any, *arrays: Any) -> None:
+    out = plan.result(layout.shape, _checks.result_type(plan, dtype, "float32"))
+    plan.shown = [(layout.shape, layout.code)]
+    _describe(plan, quantization.dequantize(plan, Quantized(layout, *arrays), out), layout)
+
+
+_DYNAMIC = Operator("quantize", "x", _plan_dynamic)
+_STATIC = Operator("quantize", "x scale zero_point", _plan_static)
+_PARAMS = Operator("quant_params", "x", _plan_dynamic)
+_DEQUANTIZE = Operator("dequantize", "q", _plan_dequantize)
+
+
+def _of_nothing(recipe: _Recipe, scale: np.ndarray, zero_point: np.ndarray | None) -> None:
+    """The blocks of an empty array count as blocks of zeros."""
+    scale.fill(1)
+    if zero_point is not None:
+        zero_point.fill(LIMITS[recipe.rule.code][0])
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _given(
+    shape: tuple[int, ...],
+    dtype: Any,
+    axis: Any,
+    block_size: Any,
+    symmetric: Any,
+    include_zero: Any,
+    scale_dtype: Any,
+    scale: Any,
+    zero_point: Any,
+) -> tuple[Layout, np.ndarray, np.ndarray | None]:
+    """The checked arguments of a static quantization."""
+    code = _granularity.code_type(dtype)
+    if flag("include_zero", include_zero):
+        raise ValueError("include_zero applies to a computed scale, but scale is given; leave one of them out")
+    scale_type = _granularity.type_among(scale_dtype, "scale_dtype", _granularity.SCALE_TYPES)
+    stored = _granularity.floats(scale, "scale", scale_type)
+    if not stored.all():
+        raise ValueError(f"scale must not be zero in {scale_type}, got {np.asarray(scale)[stored == 0].flat[0]}")
+    if axis is None and block_size is None:
+        block_size = _granularity.implied_block_size(shape, stored.shape)
+    block, grid = _granularity.blocks(shape, axis, block_size)
+    stored = _granularity.scales(stored, shape, grid)
+    zero_point = _granularity.zero_points(zero_point, code, stored.shape)
+    if symmetric is not None:
+        _recipe(shape, code, None, None, flag("symmetric", symmetric), False, scale_type)  # refuses what the type lacks
+        if symmetric and zero_point is not None and zero_point.any():
+            raise ValueError("symmetric is True, but zero_point is not 0; leave one of them out")
+        if not symmetric and zero_point is None:
+            raise ValueError("symmetric is False and scale is given, so zero_point must be given too")
+    return Layout(code, shape, block, len(shape) - 1), stored, zero_point
+
+
+def quantize(
+    x: Any,
+    dtype: Any = "int8",
+    *,
+    axis: int | None = None,
+    block_size: Any = None,
+    symmetric: bool | None = None,
+    include_zero: bool = False,
+    scale: Any = None,
+    zero_point: Any = None,
+    scale_dtype: Any = "float32",
+) -> QuantizedArray:
+    """Quantize `x` to `clip(rint(x / scale) + zero_point)`, with parameters from `quant_params` unless they are given.
+
+    `dtype` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. `block_size` is the shape
+    that shares a scale, with -1 for a whole axis and 1 for missing leading axes; `axis` instead gives each index of that
+    axis a scale. With neither, there is one scale, or those of the given `scale` as it broadcasts.
+    """
+    if type(x) is not np.ndarray:
+        x = as_array(x, "x")
+    if scale is not None:
+        numbers = isinstance(scale, float | np.generic) and isinstance(zero_point, int | np.generic | None)
+        arguments = x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype, scale, zero_point
+        layout, scale, zero_point = _remembered(_given, *arguments) if numbers else _given.__wrapped__(*arguments)
+        return _wrap(layout, (call(_STATIC, (layout,), None, x, scale, zero_point), scale, zero_point, None, None))
+    if zero_point is not None:
+        raise ValueError("zero_point is given without scale; give both, or neither to have them computed")
+    recipe = _remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    arrays = call(_DYNAMIC, (recipe, True), None, x)
+    arrays += (None, None, None) if len(arrays) == 2 else (None, None)
+    if not x.size:
+        _of_nothing(recipe, *arrays[1:3])
+    return _wrap(recipe.layout, arrays)
+
+
+def quant_params(
+    x: Any,
+    dtype: Any = "int8",
+    *,
+    axis: int | None = None,
+    block_size: Any = None,
+    symmetric: bool | None = None,
+    include_zero: bool = False,
+    scale_dtype: Any = "float32",
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The `(scale, zero_point)` that `quantize` would compute from each block's finite values.
+
+    Symmetric, the default for signed and float codes, has no zero point. Asymmetric spreads the codes from the block's
+    least value to its greatest, a range that `include_zero` widens to hold 0.
+    """
+    x = as_array(x, "x")
+    recipe = _remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    found = call(_PARAMS, (recipe, False), None, x)
+    scale, zero_point = (found, None) if recipe.rule.symmetric else found
+    if not x.size:
+        _of_nothing(recipe, scale, zero_point)
+    return scale, zero_point
+
+
+def dequantize(q: QuantizedArray, dtype: Any = None, *, out: Any = None) -> np.ndarray:
+    """The values `(codes - zero_point) * scale + offset` of `q`, as float32 or another float type."""
+    if not isinstance(q, QuantizedArray):
+        raise TypeError(f"q must be a QuantizedArray, got {type(q).__name__}")
+    return call(_DEQUANTIZE, (q._layout, dtype), out, *q._arrays)

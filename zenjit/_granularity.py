@@ -1,0 +1,141 @@
+"""Checking what describes a quantized array: its code type, its blocks, and the parameters of each block."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._arrays import as_array, dtype_name
+from .dispatch.plans import ceil_div
+from .kernels.codes import LIMITS
+from .kernels.simd import is_float
+
+Shape = tuple[int, ...]
+
+SCALE_TYPES = ("float32", "float16", "bfloat16")
+ZERO_POINT_TYPES = ("int8", "uint8", "int16", "int32")
+MAX_ZERO_POINT = 2**23  # so that its difference from any code is exact in float32
+
+
+def type_among(dtype: Any, name: str, choices: Sequence[str]) -> str:
+    spelled = "None" if dtype is None else dtype_name(dtype, name)
+    if spelled not in choices:
+        raise TypeError(f"{name} must be one of {', '.join(choices)}, got {spelled}")
+    return spelled
+
+
+def code_type(dtype: Any, name: str = "dtype") -> str:
+    return type_among(dtype, name, list(LIMITS))
+
+
+def blocks(shape: Shape, axis: Any, block_size: Any) -> tuple[Shape, Shape]:
+    """The block at full rank, and the shape of the scales. A whole axis has one scale, even if it is empty."""
+    if axis is not None and block_size is not None:
+        raise ValueError(f"axis is {axis!r} and block_size is {block_size!r}; give only one of them")
+    sizes = [-1] * len(shape)
+    if axis is not None:
+        sizes[_checks.axis_index(axis, len(shape))] = 1
+    elif block_size is not None:
+        several = isinstance(block_size, tuple | list) or (isinstance(block_size, np.ndarray) and block_size.ndim)
+        sizes = [_checks.integer(size, "block_size") for size in (block_size if several else [block_size])]
+        if len(sizes) > len(shape):
+            raise ValueError(f"block_size is {block_size!r}, which has more axes than the array's shape {shape}")
+        if any(size < 1 and size != -1 for size in sizes):
+            raise ValueError(f"block_size is {block_size!r}; each size must be positive, or -1 for a whole axis")
+        sizes = [1] * (len(shape) - len(sizes)) + sizes
+    block = tuple(max(n, 1) if size == -1 else size for n, size in zip(shape, sizes, strict=True))
+    return block, tuple(1 if size == -1 else ceil_div(n, size) for n, size in zip(shape, sizes, strict=True))
+
+
+def implied_block_size(shape: Shape, scale: Shape) -> Shape:
+    """The `block_size` of a scale that broadcasts against the array."""
+    extra = len(shape) - len(scale)
+    full = (1,) * extra + scale
+    if extra < 0 and set(scale[:-extra]) == {1}:
+        full = scale[-extra:]
+    if len(full) != len(shape) or any(have not in (1, n) for have, n in zip(full, shape, strict=True)):
+        raise ValueError(f"scale has shape {scale}, which does not broadcast to {shape}; for groups, give block_size")
+    return tuple(-1 if have == 1 else 1 for have in full)
+
+
+def _real(value: Any, name: str) -> np.ndarray:
+    array = as_array(value, name)
+    if array.dtype.kind in "bc":
+        raise TypeError(f"{name} must hold real numbers, got dtype {array.dtype}")
+    return array
+
+
+def _on_grid(array: np.ndarray, name: str, grid: Shape, *, shared: bool) -> np.ndarray:
+    """The array in the grid's shape. Axes of size 1 may be left out; if `shared`, it may also broadcast."""
+    if array.ndim != len(grid) and [n for n in array.shape if n != 1] == [n for n in grid if n != 1]:
+        return array.reshape(grid)
+    if array.shape == grid:
+        return array
+    if (
+        shared
+        and array.ndim <= len(grid)
+        and all(a in (1, b) for a, b in zip(array.shape[::-1], grid[::-1], strict=False))
+    ):
+        return np.broadcast_to(array, grid).copy()
+    raise ValueError(f"{name} has shape {array.shape}, but the blocks need one value each, in shape {grid}")
+
+
+def floats(value: Any, name: str, dtype: str | None = None) -> np.ndarray:
+    """A finite copy of a scale or an offset, by default in its own type if that is one of `SCALE_TYPES`."""
+    array = _real(value, name)
+    dtype = dtype or (array.dtype.name if array.dtype.name in SCALE_TYPES else "float32")
+    with np.errstate(over="ignore", invalid="ignore"):
+        stored = array.astype(dtype, order="C")
+        finite = np.isfinite(stored)
+    if not finite.all():
+        raise ValueError(f"{name} must be finite in {dtype}, got {array[~finite].flat[0]}")
+    return stored
+
+
+def scales(scale: np.ndarray, shape: Shape, grid: Shape) -> np.ndarray:
+    """`scale` in the grid's shape. Along an empty axis it may have no entry or one."""
+    if scale.ndim == len(grid):
+        grid = tuple(min(have, 1) if n == 0 else want for n, have, want in zip(shape, scale.shape, grid, strict=True))
+    return _on_grid(scale, "scale", grid, shared=False)
+
+
+def offsets(value: Any, grid: Shape) -> np.ndarray | None:
+    return None if value is None else _on_grid(floats(value, "offset"), "offset", grid, shared=True)
+
+
+def zero_points(value: Any, code: str, grid: Shape, *, fractions: bool = False) -> np.ndarray | None:
+    """A copy in the grid's shape: in one of `ZERO_POINT_TYPES`, or float32 if some have a fraction."""
+    if value is None:
+        return None
+    array = _real(value, "zero_point")
+    dtype = {"int4": "int8", "uint4": "uint8"}.get(array.dtype.name, array.dtype.name)
+    if dtype not in ZERO_POINT_TYPES[:-1]:
+        array = array.astype(np.float64)
+        if not (fits := abs(array) <= MAX_ZERO_POINT).all():
+            raise ValueError(f"zero_point must lie within +-{MAX_ZERO_POINT}, got {array[~fits].flat[0]}")
+        whole = array == np.rint(array)
+        if not fractions and not whole.all():
+            raise ValueError(f"zero_point must be a whole number, got {array[~whole].flat[0]}")
+        dtype = "int32" if whole.all() else "float32"
+    array = _on_grid(array.astype(dtype, order="C"), "zero_point", grid, shared=True)
+    if is_float(code) and array.any():
+        raise ValueError(f"zero_point must be None or 0 for {code} codes, got {array[array != 0].flat[0]}")
+    return None if is_float(code) else array
+
+
+def group_indices(value: Any, name: str, columns: int, groups: int) -> np.ndarray:
+    """An int32 copy, checked to name a group for each column."""
+    array = as_array(value, name)
+    if array.dtype.kind not in "iu" and array.size:
+        raise TypeError(f"{name} must hold integers, got dtype {array.dtype}")
+    if array.shape != (columns,):
+        raise ValueError(
+            f"{name} has shape {array.shape}; it must be ({columns},), a group for each index of the last axis"
+        )
+    array = array.copy()
+    if (outside := (array < 0) | (array >= min(groups, 2**31))).any():
+        raise ValueError(f"{name} holds {array[outside][0]}, but the scales have {groups} groups, numbered from 0")
+    return array.astype(np.int32)

@@ -1,0 +1,325 @@
+"""`QuantizedArray`: codes, and the parameters that give them their values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _granularity
+from ._arrays import as_array
+from .dispatch.plans import ceil_div
+from .dispatch.quantization import Layout
+from .kernels.codes import FOUR_BIT, LIMITS
+
+_CODE_NAMES = {np.dtype(name): name for name in LIMITS}  # `dtype.name` takes microseconds
+_PARAMETERS = ("scale", "zero_point", "offset")
+_new = object.__new__
+
+
+def pack_nibbles(codes: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The low four bits of each byte, two to a byte along the axis, low nibble first."""
+    if not codes.ndim:
+        return np.array(codes.view(np.uint8) & 15)
+    codes = codes.view(np.uint8).swapaxes(axis, -1)
+    pairs = np.bitwise_and(codes[..., ::2], 15, order="C")
+    pairs[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
+    return pairs.swapaxes(axis, -1)
+
+
+def unpack_nibbles(pairs: np.ndarray, count: int, axis: int = -1) -> np.ndarray:
+    """The first `count` nibbles along the axis, one to a uint8."""
+    pairs = pairs.swapaxes(axis, -1)
+    codes = np.empty((*pairs.shape[:-1], count), np.uint8)
+    codes[..., ::2] = pairs[..., : ceil_div(count, 2)] & 15
+    codes[..., 1::2] = pairs[..., : count // 2] >> 4
+    return codes.swapaxes(axis, -1)
+
+
+def _frozen(array: Any) -> Any:
+    """A view that cannot be made writable, since the memory's owner is not."""
+    if array is None:
+        return None
+    array.setflags(write=False)
+    if isinstance(array.base, np.ndarray):
+        array.base.setflags(write=False)
+    return array.view()
+
+
+class QuantizedArray:
+    """An immutable array whose values are `(codes - zero_point) * scale + offset`.
+
+    `codes` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. Each block of `block_size`
+    shares one scale, zero point and offset; without `block_size`, the block follows from how `scale` broadcasts.
+    `group_index` gives the group of each index of the last axis, for groups that are not consecutive.
+    """
+
+    # `_arrays` is the stored codes, scale, zero point, offset and group index; see `dispatch.quantization.Quantized`.
+    # `_packs` belongs to the matrix products. `_views` remembers transposes, so that their packs are reused.
+    __slots__ = ("__weakref__", "_arrays", "_layout", "_packs", "_views")
+    _arrays: tuple[Any, ...]
+    _layout: Layout
+    _packs: dict[Any, Any]
+    _views: dict[Any, QuantizedArray] | None
+
+    def __new__(
+        cls,
+        codes: Any,
+        scale: Any,
+        zero_point: Any = None,
+        block_size: Any = None,
+        *,
+        offset: Any = None,
+        group_index: Any = None,
+    ) -> QuantizedArray:
+        codes = as_array(codes, "codes")
+        code = _granularity.code_type(codes.dtype, "the dtype of codes")
+        stored = pack_nibbles(codes) if code in FOUR_BIT else codes.copy()
+        return cls._checked(code, codes.shape, stored, scale, zero_point, block_size, offset, group_index)
+
+    @classmethod
+    def _checked(
+        cls,
+        code: str,
+        shape: tuple[int, ...],
+        stored: np.ndarray,
+        scale: Any,
+        zero_point: Any = None,
+        block_size: Any = None,
+        offset: Any = None,
+        group_index: Any = None,
+    ) -> QuantizedArray:
+        """Check and copy the parameters. `stored` is taken as it is: the codes, in pairs if they are four bits wide."""
+        scale = _granularity.floats(scale, "scale")
+        if group_index is not None and not shape:
+            raise ValueError("group_index needs an axis to run along, but codes is a scalar")
+        if block_size is None and group_index is not None and scale.ndim:
+            leading = _granularity.implied_block_size(shape[:-1], scale.shape[:-1])
+            block, grid = _granularity.blocks(shape, None, (*leading, ceil_div(shape[-1], scale.shape[-1] or 1) or 1))
+        else:
+            size = _granularity.implied_block_size(shape, scale.shape) if block_size is None else block_size
+            block, grid = _granularity.blocks(shape, None, size)
+        if group_index is not None:  # the index alone says how large each group is
+            grid = (
+                (*grid[:-1], scale.shape[-1])
+                if scale.ndim == len(shape) or (block_size is None and scale.ndim)
+                else grid
+            )
+            group_index = _granularity.group_indices(group_index, "group_index", shape[-1], grid[-1])
+        scale = _granularity.scales(scale, shape, grid)
+        zero_point = _granularity.zero_points(zero_point, code, scale.shape, fractions=True)
+        layout = Layout(code, shape, block, len(shape) - 1)
+        assert stored.shape == layout.stored_shape
+        return cls._wrap(layout, (stored, scale, zero_point, _granularity.offsets(offset, scale.shape), group_index))
+
+    @classmethod
+    def _wrap(cls, layout: Layout, arrays: tuple[Any, ...]) -> QuantizedArray:
+        """The array with this `_layout` and these `_arrays`, unchecked."""
+        self = _new(cls)
+        self._layout, self._arrays, self._packs, self._views = layout, arrays, {}, None
+        return self
+
+    @classmethod
+    def _trusted(
+        cls,
+        codes: np.ndarray,
+        scale: np.ndarray,
+        zero_point: np.ndarray | None = None,
+        block_size: tuple[int, ...] | None = None,
+        code_type: str | None = None,
+    ) -> QuantizedArray:
+        """Wrap arrays that nobody will change, with no check and no copy.
+
+        `scale` is float32 and `zero_point` int32. Without `block_size` they hold one value, in any shape; with it (at
+        full rank, all positive) they have the grid's shape. Give `code_type` for four-bit codes that come one to a
+        byte, as from `_byte_codes`: those are packed.
+        """
+        shape, code = codes.shape, code_type or _CODE_NAMES[codes.dtype]
+        if block_size is None:
+            block_size = shape if codes.size else tuple(max(n, 1) for n in shape)
+            if scale.ndim != len(shape):
+                scale = scale.reshape((1,) * len(shape))
+            if zero_point is not None and zero_point.ndim != len(shape):
+                zero_point = zero_point.reshape(scale.shape)
+        if code in FOUR_BIT:
+            codes = pack_nibbles(codes)
+        layout = tuple.__new__(Layout, (code, shape, block_size, len(shape) - 1))
+        return cls._wrap(layout, (codes, scale, zero_point, None, None))
+
+    def _byte_codes(self) -> np.ndarray:
+        """The codes, one per element, not to be written: int4 as int8, uint4 as uint8, float4 as its bits in uint8."""
+        code, stored = self._layout.code, self._arrays[0]
+        if code not in FOUR_BIT:
+            return stored
+        codes = self._nibbles()
+        if code == "int4":
+            codes <<= 4
+            codes = codes.view(np.int8)
+            codes >>= 4
+        return codes
+
+    def _nibbles(self) -> np.ndarray:
+        (_, shape, _, axis), stored = self._layout, self._arrays[0]
+        return unpack_nibbles(stored, shape[axis], axis) if shape else stored.copy()
+
+    @property
+    def codes(self) -> np.ndarray:
+        """One code per element, in the code type. Four-bit codes are unpacked on each use."""
+        code = self._layout.code
+        return _frozen(self._nibbles().view(code) if code in FOUR_BIT else self._arrays[0])
+
+    @property
+    def scale(self) -> np.ndarray:
+        return _frozen(self._arrays[1])
+
+    @property
+    def zero_point(self) -> np.ndarray | None:
+        return _frozen(self._arrays[2])
+
+    @property
+    def offset(self) -> np.ndarray | None:
+        return _frozen(self._arrays[3])
+
+    @property
+    def group_index(self) -> np.ndarray | None:
+        """The group of each index of the last axis. In a transpose, it stays with the axis that was last."""
+        return _frozen(self._arrays[4])
+
+    @property
+    def block_size(self) -> tuple[int, ...]:
+        return self._layout.block
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._layout.shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The code type."""
+        return np.dtype(self._layout.code)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the codes and parameters take."""
+        return sum(array.nbytes for array in self._arrays if array is not None)
+
+    def _transposed(self, axes: tuple[int, ...]) -> QuantizedArray:
+        views = self._views = self._views or {}
+        if axes not in views:
+            moved = (None if array is None else array.transpose(axes) for array in self._arrays[:-1])
+            views[axes] = self._wrap(self._layout.transpose(*axes), (*moved, self._arrays[-1]))
+        return views[axes]
+
+    @property
+    def T(self) -> QuantizedArray:
+        """A view with the axes reversed."""
+        ndim = len(self._layout.shape)
+        return self if ndim < 2 else self._transposed((1, 0) if ndim == 2 else tuple(reversed(range(ndim))))
+
+    @property
+    def mT(self) -> QuantizedArray:
+        """A view with the last two axes swapped."""
+        ndim = len(self._layout.shape)
+        if ndim < 2:
+            raise ValueError(f"mT needs at least 2 axes, but the array has shape {self.shape}")
+        return self._transposed((*range(ndim - 2), ndim - 1, ndim - 2))
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("a QuantizedArray with no axes has no length")
+        return self._layout.shape[0]
+
+    def __iter__(self) -> Iterator[QuantizedArray]:
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, key: Any) -> QuantizedArray:
+        """Index the first axis with an integer, a slice, or a list of integers or booleans."""
+        from ._rearranging import take
+
+        return take(self, key)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        from ._ops.quantization import dequantize
+
+        if copy is False:
+            raise ValueError("a QuantizedArray cannot become an ndarray without a copy")
+        values = dequantize(self, "float64" if dtype is not None and dtype == np.float64 else None)
+        return values if dtype is None else values.astype(dtype, copy=False)
+
+    def __matmul__(self, other: Any) -> Any:
+        return _matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _matmul(other, self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        out = keywords.get("out", ())
+        if any(isinstance(array, QuantizedArray) for array in (*out, *(inputs[:1] if method == "at" else ()))):
+            raise TypeError("a QuantizedArray is immutable, so it cannot take a result")
+        if ufunc is np.matmul and method == "__call__" and keywords.keys() <= {"out", "dtype"}:
+            return _matmul(*inputs, dtype=keywords.get("dtype"), out=out[0] if out else None)
+        return getattr(ufunc, method)(*_dequantized(inputs), **_dequantized(keywords))
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        from ._rearranging import joined
+
+        if function in (np.shape, np.ndim, np.size):
+            return function(
+                np.broadcast_to(0, self.shape), *arguments[1:], **{k: v for k, v in keywords.items() if k != "a"}
+            )
+        if function in (np.stack, np.concatenate):
+            result = joined(function is np.stack, *arguments, **keywords)
+            if result is not None:
+                return result
+        if keywords.get("out") is self or (function in _WRITERS and arguments and arguments[0] is self):
+            raise TypeError("a QuantizedArray is immutable, so it cannot take a result")
+        return function(*_dequantized(arguments), **_dequantized(keywords))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (tuple(self._layout), self._arrays)
+
+    def __repr__(self) -> str:
+        code, shape, block, _ = self._layout
+        fields = [f"shape={shape}", f"dtype={code}"]
+        if self._arrays[1].size != 1:
+            fields.append(f"block_size={block}")
+        for name, array in zip((*_PARAMETERS, "group_index"), self._arrays[1:], strict=True):
+            if array is not None:
+                fields.append(
+                    f"{name}={array.flat[0]!s}" if array.size == 1 else f"{name}={array.dtype}{list(array.shape)}"
+                )
+        return f"QuantizedArray({', '.join(fields)})"
+
+
+_WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal)
+
+
+def _unpickled(layout: tuple[Any, ...], arrays: Sequence[Any]) -> QuantizedArray:
+    return QuantizedArray._wrap(Layout(*layout), tuple(arrays))
+
+
+def _matmul(a: Any, b: Any, **keywords: Any) -> Any:
+    from ._ops.products import matmul
+
+    return matmul(a, b, **keywords)
+
+
+def _dequantized(item: Any) -> Any:
+    """Arguments for NumPy, with values in place of each quantized array."""
+    if isinstance(item, QuantizedArray):
+        return item.__array__()
+    if isinstance(item, dict):
+        return {key: _dequantized(value) for key, value in item.items()}
+    if isinstance(item, Sequence) and not isinstance(item, str | bytes | range):
+        return (tuple if isinstance(item, tuple) else list)(map(_dequantized, item))
+    return item
