@@ -11,7 +11,7 @@ from .recording import MARKER
 Shapes = list[list[int]]  # of the operands, then the result
 
 _TIMES = re.compile(r",compile=([^,]*)ms,pack=([^,]*)ms,(?:[^,]*,)*?time=([^,m]*)ms")
-_NORMS = {"layer_norm": 1, "rms_norm": 1, "fused_add_rms_norm": 2, "fused_layer_norm_add": 2}  # where the weight is
+_ROW_OPERATORS = {"softmax", "batch_norm", "layer_norm", "rms_norm", "fused_add_rms_norm", "fused_layer_norm_add"}
 
 
 def _convolution(shapes: Shapes, dims: dict[str, int]) -> Convolution:
@@ -40,11 +40,11 @@ def _problem(op: str, shapes: Shapes, dims: dict[str, int], flops: int) -> Probl
     if op in ("fused_moe", "gated_mlp"):
         one_row = Experts(prod(shapes[1][:-2]), 1, x[-1], shapes[1][-2], shapes[-1][-1])
         return one_row._replace(rows=flops // one_row.flops)
-    if op in _NORMS:
-        return Rows.of(x, len(shapes[_NORMS[op]]) if len(shapes) > _NORMS[op] + 1 else 1)
-    if op == "batch_norm":
-        return Rows(prod(x) // prod(shapes[1]), prod(shapes[1]))
-    return Rows.of(x) if op == "softmax" else None
+    if op in _ROW_OPERATORS:
+        # The second shape is a weight's, if there is one; a residual or the result has the rank of x.
+        width = dims.get("width", prod(shapes[1]) if len(shapes[1]) < len(x) else x[-1])
+        return Rows(prod(x) // width, width)
+    return None
 
 
 class ZenjitReader(LineReader):
@@ -87,7 +87,7 @@ class ZenjitReader(LineReader):
             "matmul" if op == "linear" and not self._own_names else op,
             shape,
             (*types[: 2 if has_weight else 1], types[-1]),
-            pairs["kernel"],
+            pairs["kernel"].partition("(")[0],  # the parameters would fill the table
             flops,
             problem,
             isa=pairs["isa"],
