@@ -9,10 +9,8 @@ import numpy as np
 from . import simd
 from .rows import Rows, row_at
 from .simd import Kernel, Pointer, Target, Value, generator, kernel
-from .simd.loops import loop
 from .sweeps import Read, Sweep
 
-_BLOCK = 4096  # elements summed in vectors before the sum moves to float64, so that long rows lose no accuracy
 _PIVOTS = 4  # each is the last one's mean; a constant row needs the most, three after rescaling
 _HALF_FACTORS = 2.0**-9, 2.0**15  # between these, two float16 numbers hold a factor to 16 bits
 
@@ -65,23 +63,14 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
     @simd.staged
     def sums(row: Pointer, size: Value, prescale: Value | None, pivot: Value | None) -> list[Value]:
         """The sum, which is 0 unless the norm is centered, and the sum of squares."""
-
-        def add(x: Value, total: Value, squares: Value) -> list[Value]:
-            return [total + x if centered else total, simd.fma(x, x, squares)]
-
-        def block(start: Value, *before: Value) -> list[Value]:
-            count = simd.at_most(size - start, _BLOCK)
-            found = summing.fold(count, lambda read: shifted(read(row + start), prescale, pivot), add, 0, 2)
-            return [total + simd.total(lanes) for total, lanes in zip(before, found, strict=True)]
-
-        total, squares = loop(0, size, _BLOCK, block, [simd.constant(0, "float64")] * 2)
-        return [total if centered else simd.constant(0, "float64"), squares]
+        found = summing.sums(size, lambda read: shifted(read(row), prescale, pivot), *((1, 2) if centered else (2,)))
+        return found if centered else [simd.constant(0, "float64"), *found]
 
     @simd.staged
     def prescale_for(row: Pointer, size: Value, eps: Value) -> Value:
         """The power of two that brings the largest magnitude near 1."""
-        (peaks,) = summing.fold(size, lambda read: abs(read(row)), lambda x, peak: [simd.at_least(peak, x)], 0)
-        peak = simd.clamp(simd.at_least(simd.sqrt(eps), simd.largest(peaks)), smallest, 1 / smallest)
+        peak = summing.largest(size, lambda read: abs(read(row)))
+        peak = simd.clamp(simd.at_least(simd.sqrt(eps), peak), smallest, 1 / smallest)
         return ((2 * 1023 - (simd.bits(peak) >> 52)) << 52).view("float64")
 
     @simd.staged

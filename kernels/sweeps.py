@@ -6,6 +6,7 @@ A row's last vector overlaps the one before it instead of being partial, since A
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,10 @@ from . import simd
 from .simd import Pointer, Value
 from .simd.loops import loop
 
-Read = Callable[[Pointer], Value]  # given the start of a row, the vector at the pass's current place in it
+Formula = Callable[["Read"], Value]
+
+# Elements summed in vectors before the sum widens: floats lose no accuracy, and the squares of bytes fit in int32.
+_BLOCK = 4096
 
 
 class Sweep(NamedTuple):
@@ -48,35 +52,62 @@ class Sweep(NamedTuple):
             value = simd.shuffle((even >> 16).view("bfloat16"), odd.view("bfloat16"), picks)
         simd.store(destination, value, count)
 
-    def fill(
-        self, out: Pointer, size: Value, formula: Callable[[Read], Value], upcoming: Sequence[Pointer] = ()
-    ) -> None:
+    def fill(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
         """Store `formula(read)` all along `out`, which may be a row that it reads. `upcoming` rows are prefetched."""
 
         def step(j: Value) -> None:
             for row in upcoming:
                 for offset in range(0, self.width * simd.itemsize(row.dtype), simd.CACHE_LINE):
                     simd.prefetch(simd.advance(row + j, offset))
-            self.store(out + j, formula(lambda row: self.load(row + j)))
+            self.store(out + j, formula(Read(self, j)))
 
         back = simd.at_least(size - self.width, 0)
-        last = formula(lambda row: self.load(row + back, size))  # before any of it is overwritten
+        last = formula(Read(self, back, size))  # before any of it is overwritten
         loop(0, back, self.width, step)
         self.store(out + back, last, size)
 
-    def fold(
+    def _fold(
         self,
+        start: Any,
         size: Value,
-        term: Callable[[Read], Value],
+        term: Formula,
         combine: Callable[..., Sequence[Value]],
         neutral: float,
-        results: int = 1,
+        count: int,
     ) -> Sequence[Value]:
-        """Run `totals = combine(term(read), *totals)` along a row, lane by lane, from totals that are `neutral`."""
+        """Run `totals = combine(term(read), *totals)` lane by lane, from `count` totals that are `neutral`."""
         back = simd.at_least(size - self.width, 0)
-        start = [simd.splat(neutral, self.dtype, self.width)] * results
-        totals = loop(0, back, self.width, lambda j, *now: combine(term(lambda row: self.load(row + j)), *now), start)
-        order = sorted(range(self.width), key=lambda lane: self.paired and lane % 2)
-        lane = simd.constant(order, "int32")
+        totals = [simd.splat(neutral, self.dtype, self.width)] * count
+        totals = loop(0, back, self.width, lambda j, *now: combine(term(Read(self, start + j)), *now), totals)
+        lane = simd.constant(sorted(range(self.width), key=lambda lane: self.paired and lane % 2), "int32")
         fresh = (lane >= (-back & (self.width - 1))) & (lane < size - back)
-        return combine(simd.where(fresh, term(lambda row: self.load(row + back, size)), neutral), *totals)
+        return combine(simd.where(fresh, term(Read(self, start + back, size)), neutral), *totals)
+
+    def largest(self, size: Value, term: Formula, least: float = -math.inf) -> Value:
+        """The largest term of a row, passing over NaN."""
+        return simd.largest(self._fold(0, size, term, lambda x, peak: [simd.at_least(peak, x)], least, 1)[0])
+
+    def sums(self, size: Value, term: Formula, *powers: int) -> list[Value]:
+        """For each power, 1 or 2, the sum of that power of a row's terms, as a float64 or an int64."""
+        wide = "float64" if simd.is_float(self.dtype) else "int64"
+
+        def add(x: Value, *totals: Value) -> list[Value]:
+            square = (lambda total: simd.fma(x, x, total)) if wide == "float64" else (lambda total: x * x + total)
+            return [total + x if power == 1 else square(total) for power, total in zip(powers, totals, strict=True)]
+
+        def block(start: Value, *before: Value) -> list[Value]:
+            found = self._fold(start, simd.at_most(size - start, _BLOCK), term, add, 0, len(powers))
+            return [total + simd.total(lanes) for total, lanes in zip(before, found, strict=True)]
+
+        return loop(0, size, _BLOCK, block, [simd.constant(0, wide)] * len(powers))
+
+
+class Read(NamedTuple):
+    """A pass's current place. Given the start of a row, it returns the vector that lies there."""
+
+    sweep: Sweep
+    offset: Value
+    available: Value | None = None
+
+    def __call__(self, row: Pointer) -> Value:
+        return self.sweep.load(row + self.offset, self.available)

@@ -1,1 +1,152 @@
-__all__: list[str] = []
+"""Operators from per-tensor quantized arrays to the same, so that a quantized graph stays in integers.
+
+Each lands within one code of dequantizing, computing and quantizing in float64.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _checks, _granularity
+from ._call import Operator, call
+from ._ops.norms import parameter
+from ._quantized import QuantizedArray
+from .dispatch import integer as _integer
+from .dispatch.operands import Operand
+from .dispatch.plans import Plan
+from .kernels.codes import LIMITS
+from .kernels.integer import FLOAT32_REACH
+
+__all__ = ["add", "layer_norm", "softmax"]
+
+# Each integer code type, with the type that holds one code per element.
+_HOLDERS = {"int8": "int8", "uint8": "uint8", "int16": "int16", "int4": "int8", "uint4": "uint8"}
+
+
+def _opened(q: Any, name: str) -> tuple[np.ndarray, float, float]:
+    """The codes, and the scale and intercept that give their values."""
+    if not isinstance(q, QuantizedArray):
+        raise TypeError(f"{name} must be a per-tensor QuantizedArray, got {type(q).__name__}; see zenjit.quantize")
+    if q._layout.code not in _HOLDERS:
+        raise TypeError(f"{name} has {q._layout.code} codes; they must be one of {', '.join(_HOLDERS)}")
+    _, scales, zero_point, offset, _ = q._arrays
+    if scales.size > 1:
+        raise ValueError(f"{name} has scales of shape {scales.shape}; it must be quantized per tensor")
+    if not scales.size:
+        return q._byte_codes(), 1.0, 0.0
+    scale = scales.item()
+    intercept = 0.0 if offset is None else offset.item()
+    return q._byte_codes(), scale, intercept if zero_point is None else intercept - zero_point.item() * scale
+
+
+class _Encoding(NamedTuple):
+    """How a result is quantized."""
+
+    code: str
+    scale: np.ndarray
+    zero_point: np.ndarray
+
+    def wrap(self, codes: np.ndarray) -> QuantizedArray:
+        return QuantizedArray._trusted(codes, self.scale, self.zero_point, code_type=self.code)
+
+
+def _checked_encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
+    code = _granularity.type_among(dtype, "dtype", list(_HOLDERS))
+    stored = _granularity.floats(scale, "scale", "float32")
+    if stored.size != 1:
+        raise ValueError(
+            f"scale has shape {stored.shape}; the result is quantized per tensor, so it must be one number"
+        )
+    if not stored.item():
+        raise ValueError(f"scale must not be zero in float32, got {scale}")
+    zero: Any = _granularity.zero_points(0 if zero_point is None else zero_point, code, ())
+    return _Encoding(code, stored.reshape(()), zero.astype(np.int32))
+
+
+_remembered_encoding = lru_cache(maxsize=1024, typed=True)(_checked_encoding)
+
+
+def _encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
+    """Checking takes longer than a small call, so plain numbers are checked once."""
+    plain = isinstance(scale, (float, int, np.number)) and isinstance(zero_point, (int, np.number))
+    return (_remembered_encoding if plain and isinstance(dtype, (str, type, np.dtype)) else _checked_encoding)(
+        scale, zero_point, dtype
+    )
+
+
+def _plan_add(plan: Plan, code: str, compute: str, a: Operand, b: Operand, numbers: Operand) -> None:
+    try:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+    except ValueError:
+        raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, which do not broadcast together") from None
+    out = plan.result(shape, _HOLDERS[code])
+    plan.shown.pop()
+    _integer.add(plan, a.broadcast_to(shape, "a"), b.broadcast_to(shape, "b"), numbers, out, code, compute)
+
+
+def _row_shape(x: Operand) -> tuple[int, ...]:
+    if not x.ndim:
+        raise ValueError("x is a scalar; it must have an axis to work along")
+    return x.shape[-1:]
+
+
+def _plan_layer_norm(
+    plan: Plan, code: str, eps: Any, x: Operand, weight: Operand | None, bias: Operand | None, numbers: Operand
+) -> None:
+    shape, eps = _row_shape(x), _checks.real(eps, "eps", 0)
+    weight, bias = (o and parameter(o, name, shape) for o, name in ((weight, "weight"), (bias, "bias")))
+    plan.shown.pop()
+    _integer.layer_norm(plan, x, weight, bias, numbers, plan.result(x.shape, _HOLDERS[code]), code, eps)
+
+
+def _plan_softmax(plan: Plan, code: str, x: Operand, numbers: Operand) -> None:
+    _row_shape(x)
+    plan.shown.pop()
+    _integer.softmax(plan, x, numbers, plan.result(x.shape, code))
+
+
+_ADD = Operator("integer.add", "a b", _plan_add)
+_LAYER_NORM = Operator("integer.layer_norm", "x weight bias", _plan_layer_norm)
+_SOFTMAX = Operator("integer.softmax", "x", _plan_softmax)
+_PROBABILITIES = {code: _checked_encoding(1 / (LIMITS[code][1] + 1), 0, code) for code in ("uint8", "int16")}
+
+
+def add(
+    a: QuantizedArray, b: QuantizedArray, *, scale: Any, zero_point: Any = 0, dtype: Any = "int8"
+) -> QuantizedArray:
+    """`a + b`, which broadcast together, quantized with this scale and zero point."""
+    (a_codes, a_scale, a_intercept), (b_codes, b_scale, b_intercept) = _opened(a, "a"), _opened(b, "b")
+    result = _encoding(scale, zero_point, dtype)
+    step = result.scale.item()
+    numbers = a_scale / step, b_scale / step, (a_intercept + b_intercept) / step + result.zero_point.item()
+    reach = abs(numbers[0]) * 256**a_codes.itemsize + abs(numbers[1]) * 256**b_codes.itemsize + abs(numbers[2])
+    compute = "float32" if reach < FLOAT32_REACH else "float64"
+    return result.wrap(call(_ADD, (result.code, compute), None, a_codes, b_codes, np.array(numbers)))
+
+
+def layer_norm(
+    x: QuantizedArray,
+    weight: Any = None,
+    bias: Any = None,
+    *,
+    eps: float = 1e-5,
+    scale: Any,
+    zero_point: Any = 0,
+    dtype: Any = "int8",
+) -> QuantizedArray:
+    """LayerNorm over the last axis, quantized with this scale and zero point. Its statistics come from exact sums."""
+    codes, x_scale, _ = _opened(x, "x")
+    result = _encoding(scale, zero_point, dtype)
+    numbers = np.array((x_scale, result.scale.item(), result.zero_point.item()))
+    return result.wrap(call(_LAYER_NORM, (result.code, eps), None, codes, weight, bias, numbers))
+
+
+def softmax(x: QuantizedArray, *, dtype: Any = "uint8") -> QuantizedArray:
+    """Softmax over the last axis: uint8 codes of scale 1/256, or int16 codes of scale 1/32768."""
+    codes, x_scale, _ = _opened(x, "x")
+    known = type(dtype) is str and dtype in _PROBABILITIES
+    result = _PROBABILITIES[dtype if known else _granularity.type_among(dtype, "dtype", list(_PROBABILITIES))]
+    return result.wrap(call(_SOFTMAX, (result.code,), None, codes, np.array((x_scale,))))

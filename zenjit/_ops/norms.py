@@ -20,7 +20,8 @@ __all__ = ["batch_norm", "fused_add_rms_norm", "fused_layer_norm_add", "layer_no
 _ndarray = np.ndarray
 
 
-def _parameter(operand: Operand | None, name: str, shape: tuple[int, ...]) -> Operand:
+def parameter(operand: Operand | None, name: str, shape: tuple[int, ...]) -> Operand:
+    """A weight, bias or statistic, broadcast to the axes that it runs along."""
     operand = _checks.numbers(operand, name)
     extra = operand.ndim - len(shape)
     if extra > 0 and operand.shape[:extra] == (1,) * extra and operand.shape[extra:] == shape:
@@ -28,8 +29,8 @@ def _parameter(operand: Operand | None, name: str, shape: tuple[int, ...]) -> Op
     return operand.broadcast_to(shape, name)
 
 
-def _compute_type(source: Operand, out: Operand) -> str:
-    """Narrowing float64 data first would lose its differences from the mean."""
+def compute_type(source: Operand, out: Operand) -> str:
+    """Narrowing float64 data first would lose the differences between its values."""
     return "float64" if "float64" in (_checks.float_type(source), out.dtype) else "float32"
 
 
@@ -46,14 +47,14 @@ def _plan_rows(
 ) -> None:
     x = source = _checks.numbers(x, "x")
     axis, eps = _checks.axis_index(axis, x.ndim), _checks.real(eps, "eps", 0)
-    weight, bias = (o and _parameter(o, name, x.shape[axis:]) for o, name in ((weight, "weight"), (bias, "bias")))
+    weight, bias = (o and parameter(o, name, x.shape[axis:]) for o, name in ((weight, "weight"), (bias, "bias")))
     if residual and centered:
         residual = _checks.numbers(residual, "residual").broadcast_to(x.shape, "residual")
     elif residual:
         source = _checked_accumulator(residual, x)
     out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.float_type(x)), axis)
     plan.allow_in_place(x, residual)
-    compute = _compute_type(source, out)
+    compute = compute_type(source, out)
     norms.row_norm(plan, x, residual, weight, bias, out, centered=centered, axis=axis, eps=eps, compute=compute)
 
 
@@ -83,13 +84,13 @@ def _plan_batch_norm(
     x = _checks.numbers(x, "x")
     axis, eps = _checks.axis_index(axis, x.ndim), _checks.real(eps, "eps", 0)
     channels = (x.shape[axis],)
-    mean, var = _parameter(mean, "mean", channels), _parameter(var, "var", channels)
-    weight, bias = (o and _parameter(o, name, channels) for o, name in ((weight, "weight"), (bias, "bias")))
+    mean, var = parameter(mean, "mean", channels), parameter(var, "var", channels)
+    weight, bias = (o and parameter(o, name, channels) for o, name in ((weight, "weight"), (bias, "bias")))
     out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.float_type(x)))
     chain = _chains.chain(x.shape, steps, operands)
     plan.allow_in_place(x, *operands)
     norms.batch_norm(
-        plan, x, mean, var, weight, bias, out, axis=axis, eps=eps, compute=_compute_type(x, out), chain=chain
+        plan, x, mean, var, weight, bias, out, axis=axis, eps=eps, compute=compute_type(x, out), chain=chain
     )
 
 
@@ -204,6 +205,6 @@ def batch_norm(
     dtype: Any = None,
     out: Any = None,
 ) -> np.ndarray:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, then `post_ops`. Each parameter has one value per index of `axis`."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, then `post_ops`. Parameters run along the channel `axis`."""
     steps, arrays = _chains.resolve(post_ops)
     return call(_BATCH_NORM, (eps, axis, steps, dtype), out, x, mean, var, weight, bias, *arrays)

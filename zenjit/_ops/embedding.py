@@ -1,0 +1,171 @@
+"""Lookups in a plain, quantized or packed table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import _checks
+from .._arrays import as_array, as_destination, dtype_name
+from .._call import Operator, call
+from .._quantized import QuantizedArray
+from ..dispatch import embedding as lookups
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Plan
+from ..dispatch.quantization import Layout, Quantized
+from ..kernels.simd import FLOATS
+
+_FEW = 64  # Python's min and max beat NumPy's up to about here
+_ndarray = np.ndarray
+
+
+def _table(layout: Layout | None, arrays: tuple[Any, ...]) -> tuple[Operand | Quantized, str]:
+    """The table, and the result type that it implies."""
+    if layout:
+        return Quantized(layout, *arrays), "float32"
+    table = _checks.numbers(arrays[0], "table")
+    return table, _checks.float_type(table)
+
+
+def _plan_embedding(plan: Plan, layout: Layout | None, dtype: Any, ids: Operand, *arrays: Any) -> None:
+    table, default = _table(layout, arrays)
+    out = plan.result((*ids.shape, lookups.shape_of(table)[1]), _checks.result_type(plan, dtype, default))
+    lookups.embedding(plan, table, ids, out)
+
+
+def _plan_bags(
+    plan: Plan,
+    layout: Layout | None,
+    mode: Any,
+    dtype: Any,
+    indices: Operand,
+    offsets: Operand | None,
+    weights: Operand | None,
+    *arrays: Any,
+) -> None:
+    table, default = _table(layout, arrays)
+    _checks.one_of(mode, "mode", ("sum", "mean", "max"))
+    if indices.ndim != (1 if offsets else 2):
+        given = "with" if offsets else "without"
+        raise ValueError(f"indices has shape {indices.shape} {given} offsets; it must have 1 axis with them, 2 without")
+    if weights:
+        weights = _checks.numbers(weights, "weights")
+        if mode != "sum":
+            raise ValueError(f"weights need mode 'sum', got mode {mode!r}")
+        if weights.shape != indices.shape:
+            raise ValueError(f"weights has shape {weights.shape}; it must have the shape of indices, {indices.shape}")
+    shape = (offsets or indices).shape[0], lookups.shape_of(table)[1]
+    out = plan.result(shape, _checks.result_type(plan, dtype, default))
+    lookups.embedding_bag(plan, table, indices, offsets, weights, out, mode, _checks.compute_type(out.dtype))
+
+
+_EMBEDDING = Operator("embedding", "ids table", _plan_embedding)
+_EMBEDDING_BAG = Operator("embedding_bag", "indices offsets weights table", _plan_bags)
+
+
+def _integers(value: Any, name: str) -> np.ndarray:
+    array = value if type(value) is _ndarray else as_array(value, name)
+    if array.dtype.kind in "iu":
+        return array
+    if array.size or hasattr(value, "dtype"):
+        raise TypeError(f"{name} has dtype {array.dtype}; it must be an integer type")
+    return array.astype(np.int64)  # NumPy takes an empty list for floats
+
+
+def _checked_ids(ids: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Ids that are all rows of a table of this shape."""
+    if len(shape) != 2:
+        raise ValueError(f"table has shape {shape}; it must have 2 axes, [rows, dim]")
+    ids = _integers(ids, name)
+    size = ids.size
+    if size == 1:
+        low = high = ids.item()
+    elif size > _FEW:
+        low, high = int(ids.min()), int(ids.max())
+    elif size:
+        values = ids.ravel().tolist()
+        low, high = min(values), max(values)
+    else:
+        return ids
+    if low < 0 or high >= shape[0]:
+        fits = f"each must be from 0 to {shape[0] - 1}" if shape[0] else "none fits"
+        raise ValueError(f"{name} holds {low if low < 0 else high}, but table has {shape[0]} rows; {fits}")
+    return ids
+
+
+def _checked_offsets(offsets: Any, count: int) -> np.ndarray:
+    offsets = _integers(offsets, "offsets")
+    if offsets.ndim != 1:
+        raise ValueError(f"offsets has shape {offsets.shape}; it must have 1 axis")
+    if offsets.size:
+        if offsets[0]:
+            raise ValueError(f"offsets starts at {offsets[0]}; it must start at 0")
+        if np.count_nonzero(falling := offsets[1:] < offsets[:-1]):
+            at = falling.argmax()
+            raise ValueError(f"offsets falls from {offsets[at]} to {offsets[at + 1]}; it must not decrease")
+        if int(offsets[-1]) > count:
+            raise ValueError(f"offsets ends at {offsets[-1]}; it must be at most the length of indices, {count}")
+    return offsets
+
+
+def _is_packed(table: Any) -> bool:
+    return hasattr(table, "_take_rows")
+
+
+def _as_table(table: Any) -> Any:
+    if not _is_packed(table):
+        return table if isinstance(table, QuantizedArray) else as_array(table, "table")
+    if table.op != "linear":
+        raise ValueError(f"table was packed for op {table.op!r}; a lookup needs prepack(table, 'linear')")
+    return table
+
+
+def _unpacked(table: Any, ids: np.ndarray, dtype: Any, out: Any, *, exact: bool) -> tuple[np.ndarray, np.ndarray, Any]:
+    """The rows that `ids` name as a plain table, their ids in it, and the `dtype` that keeps the result's type."""
+    if dtype is None and out is None:
+        dtype = table.dtype if table.dtype.name in FLOATS else "float32"
+    result = dtype_name(as_destination(out, "out").dtype if dtype is None else dtype)
+    flat = ids.astype(np.int64).ravel()
+    wanted, places = np.unique(flat, return_inverse=True) if flat.size > _FEW else (flat, np.arange(flat.size))
+    rows = table._take_rows(wanted, result if result in FLOATS and not exact else _checks.compute_type(result))
+    return rows, places.reshape(ids.shape), dtype
+
+
+def embedding(table: Any, ids: Any, *, dtype: Any = None, out: Any = None) -> np.ndarray:
+    """`table[ids]` for a plain, quantized or packed `[rows, dim]` table. Only those rows are read or decoded."""
+    if type(table) is not _ndarray:
+        table = _as_table(table)
+    ids = _checked_ids(ids, "ids", table.shape)
+    if type(table) is not _ndarray:
+        if not _is_packed(table):
+            return call(_EMBEDDING, (table._layout, dtype), out, ids, *table._arrays)
+        table, ids, dtype = _unpacked(table, ids, dtype, out, exact=False)
+    return call(_EMBEDDING, (None, dtype), out, ids, table)
+
+
+def embedding_bag(
+    table: Any,
+    indices: Any,
+    offsets: Any = None,
+    *,
+    mode: str = "sum",
+    weights: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+) -> np.ndarray:
+    """The "sum", "mean" or "max" of each bag of rows, as `[bags, dim]`. An empty bag gives zeros.
+
+    Bag `i` is `indices[offsets[i]:offsets[i + 1]]`, and the last runs to the end. Without `offsets`, each row of a
+    2-D `indices` is a bag. `weights` has the shape of `indices`, and scales the rows of a sum.
+    """
+    if type(table) is not _ndarray:
+        table = _as_table(table)
+    indices = _checked_ids(indices, "indices", table.shape)
+    if offsets is not None:
+        offsets = _checked_offsets(offsets, indices.size)
+    if type(table) is not _ndarray:
+        if not _is_packed(table):
+            return call(_EMBEDDING_BAG, (table._layout, mode, dtype), out, indices, offsets, weights, *table._arrays)
+        table, indices, dtype = _unpacked(table, indices, dtype, out, exact=True)
+    return call(_EMBEDDING_BAG, (None, mode, dtype), out, indices, offsets, weights, table)
