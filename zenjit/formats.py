@@ -1,1 +1,228 @@
-__all__: list[str] = []
+"""Quantized weights from other libraries' checkpoints.
+
+Each function returns the `[..., N, K]` `QuantizedArray` that `linear` takes, with the checkpoint's exact values.
+"""
+
+from __future__ import annotations
+
+import math
+import mmap
+from typing import Any
+
+import numpy as np
+
+from . import _checks, _granularity
+from ._arrays import as_array
+from ._quantized import QuantizedArray, pack_nibbles, unpack_nibbles
+from .dispatch.plans import ceil_div
+
+__all__ = ["from_awq", "from_compressed_tensors", "from_gguf", "from_gptq", "from_matmul_nbits", "from_mxfp4"]
+
+_LESS_EIGHT = 0x88  # flipping a nibble's top bit turns `value + 8` into two's complement
+_AWQ_NIBBLE = [0, 4, 1, 5, 2, 6, 3, 7]  # where in a word each of its eight outputs lies
+_GGUF_HEADS = {"Q4_0": 2, "Q4_1": 4, "Q8_0": 2, "MXFP4": 1}  # bytes of parameters before a block's codes
+_BLOCK = 32  # of GGUF and of MXFP4
+
+
+def _typed(value: Any, name: str, dtypes: tuple[str, ...], ndim: int = 0) -> np.ndarray:
+    array = as_array(value, name)
+    if array.dtype.name not in dtypes:
+        raise TypeError(f"{name} has dtype {array.dtype}; it must be {' or '.join(dtypes)}")
+    if array.ndim < ndim:
+        raise ValueError(f"{name} has shape {array.shape}; it must have {ndim} or more axes")
+    return array
+
+
+def _words(value: Any, name: str) -> np.ndarray:
+    return _typed(value, name, ("int32", "uint32"), 2)
+
+
+def _bytes_of(words: np.ndarray) -> np.ndarray:
+    """A copy with four bytes for each word, which is how a `QuantizedArray` pairs its nibbles."""
+    return words.astype("<u4", order="C").view(np.uint8)
+
+
+def _nibbles_of(words: np.ndarray, count: int) -> np.ndarray:
+    return unpack_nibbles(_bytes_of(words), count)
+
+
+def _expect(array: np.ndarray, name: str, shape: tuple[int, ...], reason: str) -> np.ndarray:
+    if array.shape != shape:
+        raise ValueError(f"{name} has shape {array.shape}, but {reason} needs {shape}")
+    return array
+
+
+def _shape(shape: Any, least_axes: int) -> tuple[int, ...]:
+    sizes = shape if isinstance(shape, tuple | list) else as_array(shape, "shape").reshape(-1)
+    if len(sizes) < least_axes:
+        raise ValueError(f"shape is {shape!r}; it must be the weight's, [..., N, K]")
+    return tuple(_checks.integer(size, "each size in shape", 0) for size in sizes)
+
+
+def _trimmed(pairs: np.ndarray, k: int) -> np.ndarray:
+    """Fresh rows of pairs, without whatever padded them past `k` codes."""
+    pairs = np.ascontiguousarray(pairs[..., : ceil_div(k, 2)])
+    if k % 2:
+        pairs[..., -1] &= 15
+    return pairs
+
+
+def _groups(k: int, groups: int, group_size: Any, g_idx: Any) -> tuple[int, np.ndarray | None]:
+    """The size of a group, and the group index if the groups are not consecutive."""
+    index = None if g_idx is None else _granularity.group_indices(g_idx, "g_idx", k, groups)
+    if group_size is not None:
+        size = k if _checks.integer(group_size, "group_size") == -1 else _checks.integer(group_size, "group_size", 1)
+        if ceil_div(k, size or 1) != groups:
+            raise ValueError(f"group_size is {group_size}, but the scales have {groups} groups for {k} inputs")
+    elif index is not None:
+        size = int(np.bincount(index).max(initial=1))
+    else:
+        size = ceil_div(k, groups or 1)
+        usual = 1 << (size - 1).bit_length()  # a power of two, which may leave a short last group
+        if size * groups != k or (groups > 1 and usual != size and ceil_div(k, usual) == groups):
+            raise ValueError(f"{groups} groups of {k} inputs do not show the size of a group; give group_size or g_idx")
+    size = size or 1
+    consecutive = index is None or (ceil_div(k, size) == groups and np.array_equal(index, np.arange(k) // size))
+    return size, None if consecutive else index
+
+
+def _scales_by_group(scales: Any, stack: list[int], n: int) -> np.ndarray:
+    """GPTQ's and AWQ's `[..., groups, N]`, as `[..., N, groups]`."""
+    scales = _granularity.floats(scales, "scales")
+    if scales.ndim < 2:
+        raise ValueError(f"scales has shape {scales.shape}; it must be [groups, N]")
+    return _expect(scales, "scales", (*stack, scales.shape[-2], n), f"qweight, with {n} outputs,").mT
+
+
+def from_gptq(
+    qweight: Any, qzeros: Any, scales: Any, g_idx: Any = None, *, group_size: int | None = None, version: int = 1
+) -> QuantizedArray:
+    """A 4-bit GPTQ layer: int32 `qweight` `[K/8, N]` and `qzeros` `[groups, N/8]`, and `scales` `[groups, N]`.
+
+    `version` is 1 for the "gptq" checkpoint format, which stores each zero point less one, and 2 for "gptq_v2".
+    """
+    if _checks.integer(version, "version") not in (1, 2):
+        raise ValueError(f"version must be 1 or 2, got {version}")
+    qweight = _words(qweight, "qweight")
+    *stack, words, n = qweight.shape
+    scale, k = _scales_by_group(scales, stack, n), 8 * words
+    groups = scale.shape[-1]
+    qzeros = _expect(_words(qzeros, "qzeros"), "qzeros", (*stack, groups, ceil_div(n, 8)), "a 4-bit layer of this size")
+    zero_point = (_nibbles_of(qzeros, n).mT + np.uint8(version == 1)) & 15
+    size, index = _groups(k, groups, group_size, g_idx)
+    return QuantizedArray._checked("uint4", (*stack, n, k), _bytes_of(qweight.mT), scale, zero_point, size, None, index)
+
+
+def from_awq(qweight: Any, qzeros: Any, scales: Any) -> QuantizedArray:
+    """A 4-bit AWQ (GEMM) layer: int32 `qweight` `[K, N/8]` and `qzeros` `[groups, N/8]`, and `scales` `[groups, N]`."""
+
+    def by_output(words: np.ndarray) -> np.ndarray:
+        return _nibbles_of(words, n).reshape(*words.shape, 8)[..., _AWQ_NIBBLE].reshape(*words.shape[:-1], n).mT
+
+    qweight = _words(qweight, "qweight")
+    *stack, k, words = qweight.shape
+    n = 8 * words
+    scale = _scales_by_group(scales, stack, n)
+    groups = scale.shape[-1]
+    if not groups or k % groups:
+        raise ValueError(f"scales has {groups} groups, which do not divide qweight's {k} inputs")
+    qzeros = _expect(_words(qzeros, "qzeros"), "qzeros", (*stack, groups, words), "a 4-bit layer of this size")
+    pairs = pack_nibbles(by_output(qweight))
+    return QuantizedArray._checked("uint4", (*stack, n, k), pairs, scale, by_output(qzeros), k // groups or 1)
+
+
+def _powers_of_two(exponents: np.ndarray, name: str) -> np.ndarray:
+    """`2 ** (e - 127)`, which bfloat16 holds exactly; for 0 it is subnormal."""
+    if (exponents == 255).any():
+        raise ValueError(f"{name} holds the exponent 255, which stands for NaN; it must be 0 to 254")
+    return np.maximum(exponents.astype(np.uint16) << 7, 0x40).view("bfloat16")
+
+
+def from_gguf(data: Any, kind: str, shape: Any) -> QuantizedArray:
+    """A GGUF tensor from its raw bytes. `kind` is "Q4_0", "Q4_1", "Q8_0" or "MXFP4"; `shape` is in NumPy's order."""
+    kind, shape = _checks.one_of(getattr(kind, "name", kind), "kind", list(_GGUF_HEADS)), _shape(shape, 1)
+    if isinstance(data, bytes | bytearray | mmap.mmap):
+        data = np.frombuffer(data, np.uint8)
+    data = _typed(data, "data", ("uint8", "int8")).view(np.uint8)
+    if shape[-1] % _BLOCK:
+        raise ValueError(f"shape is {shape}; its last size must be a multiple of {_BLOCK} (GGUF lists sizes in reverse)")
+    head, grid = _GGUF_HEADS[kind], (*shape[:-1], shape[-1] // _BLOCK)
+    width = head + (_BLOCK if kind == "Q8_0" else _BLOCK // 2)
+    if data.size != math.prod(grid) * width:
+        raise ValueError(f"data has {data.size} bytes, but {kind} of shape {shape} takes {math.prod(grid) * width}")
+    if data.ndim == len(shape) > 1 and data.shape[-1] != width:
+        _expect(data, "data", (*grid[:-1], grid[-1] * width), f"{kind} of shape {shape}, in NumPy's order,")
+    blocks = data.reshape(*grid, width)
+    heads, codes = blocks[..., :head].copy(), blocks[..., head:]
+    if kind == "MXFP4":
+        scale, offset = _powers_of_two(heads[..., 0], "data"), None
+    else:
+        halves = _granularity.floats(heads.view("<f2"), "each scale in data")
+        scale, offset = halves[..., 0], halves[..., 1] if kind == "Q4_1" else None
+    if kind == "Q8_0":
+        return QuantizedArray._checked("int8", shape, codes.copy().view(np.int8).reshape(shape), scale, None, _BLOCK)
+    # Byte j of a block holds codes j and j + 16.
+    pairs = pack_nibbles(np.concatenate([codes, codes >> 4], axis=-1).reshape(shape))
+    if kind == "Q4_0":
+        pairs ^= _LESS_EIGHT
+    code = {"Q4_0": "int4", "Q4_1": "uint4", "MXFP4": "float4_e2m1fn"}[kind]
+    return QuantizedArray._checked(code, shape, pairs, scale, None, _BLOCK, offset)
+
+
+def _maybe_flat(array: np.ndarray, name: str, shape: tuple[int, int], reason: str) -> np.ndarray:
+    return array.reshape(shape) if array.shape == (math.prod(shape),) else _expect(array, name, shape, reason)
+
+
+def from_matmul_nbits(b: Any, scales: Any, zero_points: Any = None, *, k: int, block_size: int) -> QuantizedArray:
+    """The inputs of ONNX Runtime's 4-bit `MatMulNBits`: uint8 `b` `[N, blocks, block_size/2]`, `scales` `[N, blocks]`.
+
+    `zero_points` is packed uint8, floats like `scales`, or None for 8. It and `scales` may be flat.
+    """
+    k, size = _checks.integer(k, "k", 1), _checks.integer(block_size, "block_size")
+    if size < 16 or size & (size - 1):
+        raise ValueError(f"block_size must be a power of two from 16, got {size}")
+    b = _typed(b, "b", ("uint8",), 2)
+    n, blocks, reason = len(b), ceil_div(k, size), f"a 4-bit weight with k={k} and block_size={size}"
+    if b.shape != (n, blocks * size // 2):
+        _expect(b, "b", (n, blocks, size // 2), reason)
+    scale = _maybe_flat(_granularity.floats(scales, "scales"), "scales", (n, blocks), reason)
+    pairs = b.reshape(n, blocks * size // 2)
+    if zero_points is None:
+        return QuantizedArray._checked("int4", (n, k), _trimmed(pairs ^ _LESS_EIGHT, k), scale, None, size)
+    zero_point = _typed(zero_points, "zero_points", ("uint8", *_granularity.SCALE_TYPES, "float64"))
+    if zero_point.dtype == np.uint8:
+        zero_point = unpack_nibbles(_maybe_flat(zero_point, "zero_points", (n, ceil_div(blocks, 2)), reason), blocks)
+    else:
+        zero_point = _maybe_flat(_granularity.floats(zero_point, "zero_points"), "zero_points", (n, blocks), reason)
+    return QuantizedArray._checked("uint4", (n, k), _trimmed(pairs.copy(), k), scale, zero_point, size)
+
+
+def from_compressed_tensors(
+    packed: Any, scale: Any, shape: Any, zero_point: Any = None, g_idx: Any = None, *, group_size: int | None = None
+) -> QuantizedArray:
+    """A 4-bit "pack-quantized" layer: its `weight_packed`, `weight_scale`, `weight_shape` and so on."""
+    *stack, n, k = shape = _shape(shape, 2)
+    reason = f"a 4-bit weight of shape {shape}"
+    packed = _expect(_words(packed, "packed"), "packed", (*stack, n, ceil_div(k, 8)), reason)
+    scale = _granularity.floats(scale, "scale")
+    if scale.size == 1:  # per tensor
+        scale = np.full((*stack, n, 1), scale.flat[0])
+    groups = _expect(scale, "scale", (*stack, n, scale.shape[-1]), reason).shape[-1]
+    if zero_point is not None:
+        words = _expect(_words(zero_point, "zero_point"), "zero_point", (*stack, ceil_div(n, 8), groups), reason)
+        zero_point = _nibbles_of(words.mT, n).mT.view(np.int8) - 8
+    if g_idx is not None and (as_array(g_idx, "g_idx") == -1).all():  # how the library marks an unused index
+        g_idx = None
+    size, index = _groups(k, groups, group_size, g_idx)
+    pairs = _trimmed(_bytes_of(packed) ^ _LESS_EIGHT, k)
+    return QuantizedArray._checked("int4", shape, pairs, scale, zero_point, size, None, index)
+
+
+def from_mxfp4(blocks: Any, scales: Any) -> QuantizedArray:
+    """gpt-oss weights: uint8 `blocks` `[..., N, K/32, 16]` and their uint8 exponents `scales` `[..., N, K/32]`."""
+    blocks = _typed(blocks, "blocks", ("uint8",), 2)
+    *leading, groups, _ = _expect(blocks, "blocks", (*blocks.shape[:-1], _BLOCK // 2), "MXFP4").shape
+    scales = _typed(scales, "scales", ("uint8", "float8_e8m0fnu")).view(np.uint8)
+    scale = _powers_of_two(_expect(scales, "scales", blocks.shape[:-1], f"blocks of shape {blocks.shape}"), "scales")
+    pairs = blocks.copy().reshape(*leading, groups * _BLOCK // 2)
+    return QuantizedArray._checked("float4_e2m1fn", (*leading, groups * _BLOCK), pairs, scale, None, _BLOCK)
