@@ -7,7 +7,7 @@ The planner gets them back together as `Quantized(layout, *operands)`.
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ..kernels import blocks, ranges, simd
 from ..kernels.codes import FOUR_BIT
@@ -20,7 +20,8 @@ ARRAYS = 5  # in `q._arrays`
 
 _PIECE_ELEMENTS = 1 << 12  # 16 KiB of float32, which is still in L1 when it is read again to be encoded
 _TASK_ELEMENTS = 1 << 14  # about 3 us: long enough to hide the cost of taking a task
-_MIN_TILE_COLUMNS = 512  # shorter stretches of a row defeat the prefetcher and do not repay a call
+_MIN_TILE_COLUMNS = 2048  # shorter stretches of a row defeat the prefetcher
+_MIN_VALUES_PER_RANGE = 64  # with fewer, merging the pieces' ranges costs as much as measuring them
 _PIECES_PER_THREAD = 8  # lets the others make up for a thread that is late
 _NANOSECONDS_PER_ELEMENT = 0.12
 
@@ -90,7 +91,8 @@ def _merged(q: Quantized, floats: Operand) -> tuple[Quantized, Operand]:
             o and o.reshape((*o.shape[:axis], o.shape[axis] * o.shape[inner], *o.shape[inner + 1 :])) for o in given
         ]
         if all(not old or (new and new.is_contiguous(-1)) for old, new in zip(given, arrays, strict=True)):
-            floats, block = arrays[0], (*block[:axis], block[axis] * block[inner], *block[inner + 1 :])
+            floats = cast(Operand, arrays[0])
+            block = (*block[:axis], block[axis] * block[inner], *block[inner + 1 :])
             q = _with_arrays(q, Layout(code, floats.shape, block, last - 1), arrays[1:])
     return q, floats
 
@@ -141,6 +143,7 @@ class _Walk:
         self.down = self.across = 1
         if self.threads > 1:
             parts = min(_PIECES_PER_THREAD * self.threads // self.tiles, self.height * self.width // _PIECE_ELEMENTS)
+            parts = min(parts, self.members * self.block // _MIN_VALUES_PER_RANGE)
             self.height = ceil_div(self.members, max(parts, 1))
             self.down = ceil_div(self.members, self.height)
             if self.chunk == 1 and parts >= 2 * self.down:
@@ -175,9 +178,9 @@ class _Walk:
 
 
 def quantize(plan: Plan, x: Operand, q: Quantized, rule: ranges.Rule | None) -> Bound | None:
-    """Add phases that fill `q`'s parameters by the rule, if there is one, and its codes, if it has any. Returns the main kernel.
+    """Add phases that fill `q`'s parameters by the rule, if there is one, and its codes, if it has any.
 
-    What is filled must have contiguous rows.
+    What is filled must have contiguous rows. Returns the main kernel.
     """
     if not x.size:
         return None

@@ -91,11 +91,11 @@ def each_piece(target: Target) -> Kernel:
             end, last = min(start + width, min((group + chunk) * block, columns)), min(first + height, members)
             found = ranges + piece * ranges_bytes if simd.address(ranges) else scratch
             if simd.address(measure):
-                simd.call(measure, scratch, 0, found, 1)
+                simd.call(measure, scratch, 0, found)
                 for member in range(first, last):
                     row = _member(axes, grid_row, member)
                     if row >= 0:
-                        simd.call(measure, row_address(floats, row) + start * itemsize, end - start, found, 0)
+                        simd.call(measure, row_address(floats, row) + start * itemsize, end - start, found)
             if simd.address(solve):
                 simd.call(solve, found, grid_row, group, min(chunk, groups - group))
             if simd.address(convert):

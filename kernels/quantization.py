@@ -1,20 +1,30 @@
 """Turning floats into codes and back, a stretch of a row at a time.
 
-No step is fused or approximated, so every ISA gives the same bits. The FP16 variants are the one exception.
+Every ISA gives the bits of the plain formulas in `encode` and `decode`. The FP16 variants are the one exception.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from . import simd
-from .codes import LIMITS, load_codes, storage_type, store_codes
+from .codes import FOUR_BIT, LIMITS, load_codes, storage_type, store_codes
 from .rows import Rows, row_at
-from .simd import Kernel, Pointer, Target, Value, generator, kernel, routine
+from .simd import Kernel, Pointer, Target, Value, generator, kernel
+from .simd.loops import loop
+from .simd.saturation import saturated_bytes, truncated
 
 WIDE = 32  # elements in a step: the commonest group, and one AVX2 register of byte codes
 NARROW = 8  # for what is left of a block: one word of four-bit codes
+
+_AHEAD = 1 << 14  # bytes: the next piece of a dynamic quantization arrives while this one is encoded
+
+# An estimate of x / scale + zero_point has 16 bits of fraction. With a zero point within 256, and where the code does
+# not saturate, it lies within 8 of their units of the float32 quotient: three roundings at 2^25, and a truncation.
+_ONE, _DOUBT = 1 << 16, 16
 
 # In float16, 1536 + n has the bits 0x6600 + n for any whole n within 512, so rounding and converting are one addition.
 _HALF_CARRIER, _HALF_CARRIER_BITS = 1536.0, 0x6600
@@ -38,6 +48,27 @@ def decode(code: Value, scale: Any, zero_point: Any = None, offset: Any = None) 
     value = code if zero_point is None else code - zero_point
     value = value if scale is None else value * scale
     return value if offset is None else value + offset
+
+
+def _estimator(scale: Value, zero_point: Value | None) -> list[Value]:
+    """The factor and the addend of the estimate. Where its error has no bound, they make it NaN."""
+    bounded = (abs(scale) > 2.0**-100) & (abs(scale) < 2.0**100)
+    addend = simd.constant(_ONE // 2 + _DOUBT, "float32")
+    if zero_point is not None:
+        bounded, addend = bounded & (abs(zero_point) <= 256), zero_point * _ONE + addend
+    return [simd.where(bounded, _ONE / scale, math.nan), addend]
+
+
+def _encode_quickly(x: Value, estimator: list[Value], code_type: str, exactly: Callable[[], Value]) -> Value:
+    """Byte codes by a multiplication, at a third of a division's cost, unless some lane is too near a tie to tell.
+
+    NaN and huge values truncate to a number with no fraction, so they count as ties.
+    """
+    estimate = truncated(simd.fma(x, *estimator))
+    least = functools.reduce(simd.at_most, simd.split(estimate.view("uint16"), 16))
+    in_doubt = simd.any_lane(least.view("int32") & (_ONE - 2 * _DOUBT) == 0)
+    codes = simd.branch(in_doubt, lambda: exactly().to("int32"), lambda: estimate >> 16, likely=False)
+    return simd.clamp(saturated_bytes(codes, "uint8" if code_type.startswith("u") else "int8"), *LIMITS[code_type])
 
 
 def _fits_half(scale: Value, zero_point: Value | None) -> Value:
@@ -73,27 +104,15 @@ class RowSpec(NamedTuple):
     half: bool = False  # FP16 arithmetic, where the parameters fit
 
 
-def _sweep(step: Callable[..., None]) -> Callable[..., None]:
-    """A routine that runs `step(state, column, lanes, count)` from one column to another."""
+def sweep(start: Value, end: Value, step: Callable[..., Any], carried: Sequence[Value] = (), unit: int = 1) -> Any:
+    """`carried = step(column, lanes, count, *carried)` over the columns. Steps start on multiples of `unit`.
 
-    @simd.staged
-    def wide(state: Any, column: int) -> None:
-        step(state, column, WIDE, None)
-
-    @simd.staged
-    def narrow(state: Any, column: int, count: int) -> None:
-        step(state, column, NARROW, count)
-
-    @routine
-    def sweep(state: Any, column: int, end: int) -> None:
-        while column + WIDE <= end:
-            wide(state, column)
-            column += WIDE
-        while column < end:
-            narrow(state, column, end - column)
-            column += NARROW
-
-    return sweep
+    The last wide step goes over some columns again rather than need a mask, so `step` must not mind repeats.
+    """
+    last = (end - WIDE) & -unit
+    rest = simd.where(start <= last, last + WIDE, start)
+    carried = loop(start, rest, WIDE, lambda j, *now: step(simd.at_most(j, last), WIDE, None, *now), carried)
+    return loop(rest, end, NARROW, lambda j, *now: step(j, NARROW, end - j, *now), carried)
 
 
 @generator
@@ -101,6 +120,7 @@ def convert_row(target: Target, spec: RowSpec) -> Kernel:
     """Encode or decode the columns from `start` to `end` of a row. `group` is the block that holds `start`."""
     compute = "float64" if spec.floats == "float64" and not spec.encoding else "float32"
     in_runs = spec.lookup == "run"
+    estimating = spec.encoding and in_runs and target.emits("avx2") and spec.code in ("int8", "uint8", "int4", "uint4")
 
     def fetch(parameter: Any, index: Pointer, block: Value, column: Value, lanes: int, count: Any) -> Value | None:
         if parameter is None or in_runs:
@@ -113,38 +133,48 @@ def convert_row(target: Target, spec: RowSpec) -> Kernel:
             groups = (simd.constant(range(lanes), "int64") + column) // block
         return simd.gather(parameter, groups, count).to(compute)
 
-    @_sweep
-    def sweep(state: Any, column: Value, lanes: int, count: Any) -> None:
-        floats, codes, index, block, parameters = state
-        scale, zero_point, offset = (fetch(p, index, block, column, lanes, count) for p in parameters)
-        if spec.encoding:
-            x = simd.load_as(compute, floats + column, lanes, count)
-            store_codes(codes, spec.code, column, encode(x, scale, zero_point, spec.code), count)
-        else:
-            code = load_codes(codes, spec.code, column, lanes, count).to(compute)
-            simd.store(floats + column, decode(code, scale, zero_point, offset), count)
+    def exact(arrays: Any, parameters: Any, start: Value, end: Value) -> None:
+        floats, codes, index, block = arrays
+        estimator = _estimator(*parameters[:2]) if estimating else None
 
-    @_sweep
-    def sweep_half(state: Any, column: Value, lanes: int, count: Any) -> None:
-        floats, codes, _, _, (scale, zero_point, _) = state
+        def step(column: Value, lanes: int, count: Any) -> None:
+            scale, zero_point, offset = (fetch(p, index, block, column, lanes, count) for p in parameters)
+            if not spec.encoding:
+                code = load_codes(codes, spec.code, column, lanes, count).to(compute)
+                simd.store(floats + column, decode(code, scale, zero_point, offset), count)
+                return
+            x = simd.load_as(compute, floats + column, lanes, count)
+            exactly = functools.partial(encode, x, scale, zero_point, spec.code)
+            found = _encode_quickly(x, estimator, spec.code, exactly) if estimator and lanes == WIDE else exactly()
+            store_codes(codes, spec.code, column, found, count)
+            for line in range(0, lanes * simd.itemsize(spec.floats), simd.CACHE_LINE):
+                simd.prefetch(simd.advance(floats + column, _AHEAD + line), 2)
+
+        sweep(start, end, step, unit=2 if spec.code in FOUR_BIT else 1)
+
+    def in_halves(arrays: Any, parameters: Any, start: Value, end: Value) -> None:
+        (floats, codes, *_), (scale, zero_point, _) = arrays, parameters
         source, destination = (floats, codes) if spec.encoding else (codes, floats)
-        x = simd.load(source + column, lanes, count)
-        y = _encode_half(x, scale, zero_point, spec.code) if spec.encoding else _decode_half(x, scale, zero_point)
-        simd.store(destination + column, y, count)
+
+        def step(column: Value, lanes: int, count: Any) -> None:
+            x = simd.load(source + column, lanes, count)
+            y = _encode_half(x, scale, zero_point, spec.code) if spec.encoding else _decode_half(x, scale, zero_point)
+            simd.store(destination + column, y, count)
+
+        sweep(start, end, step)
 
     @simd.staged
     def locate(tables: list[Rows], grid_row: int) -> list[Pointer | None]:
-        return [dtype and row_at(t, grid_row, dtype) for t, dtype in zip(tables, spec.parameters, strict=True)]
+        return [row_at(t, grid_row, dtype) if dtype else None for t, dtype in zip(tables, spec.parameters, strict=True)]
 
     @simd.staged
-    def stretch(arrays: Any, parameters: Any, group: int, start: int, end: int) -> None:
+    def stretch(arrays: Any, parameters: Any, group: Value, start: Value, end: Value) -> None:
         if in_runs:
             parameters = [p and p[group].to(compute) for p in parameters]
-        state = [*arrays, parameters]
         simd.branch(
             spec.half and _fits_half(*parameters[:2]),
-            lambda: sweep_half(state, start, end),
-            lambda: sweep(state, start, end),
+            lambda: in_halves(arrays, parameters, start, end),
+            lambda: exact(arrays, parameters, start, end),
         )
 
     stored = storage_type(spec.code)

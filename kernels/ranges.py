@@ -5,6 +5,7 @@ A set of ranges is `pitch` lows followed by `pitch` highs. `pitch` is a multiple
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -12,9 +13,10 @@ import ml_dtypes
 
 from . import simd
 from .codes import LIMITS
-from .quantization import NARROW, WIDE
+from .quantization import NARROW, sweep
 from .rows import Rows, row_at
 from .simd import Kernel, Pointer, Target, Value, generator, kernel
+from .simd.loops import loop
 
 _MAX_ZERO_POINT = 2.0**22  # beyond it, float32 cannot place x / scale within a quarter of a code
 _SOLVED = 4  # blocks at a time: one AVX2 register of float64
@@ -36,61 +38,71 @@ def range_type(source: str) -> str:
 
 @generator
 def measure(target: Target, source: str, each: bool) -> Kernel:
-    """Widen the ranges by `count` values in blocks of `block`; with `each`, blocks of one. `fresh` starts them anew."""
+    """Widen the ranges by `count` values in blocks of `block`; with `each`, blocks of one. A count of 0 clears them."""
     compute = range_type(source)
-    # Two registers each of lows and highs hide the latency of a comparison.
-    lanes = max(min(2 * target.lanes(compute), WIDE), NARROW)
+    lanes = max(2 * target.lanes(compute), NARROW)  # two registers of each bound hide a comparison's latency
 
-    def finite(x: Pointer, lanes: int, count: Any) -> Value:
-        values = simd.load_as(compute, x, lanes, count, math.nan)
-        return values - values + values  # an infinity becomes NaN, which the comparisons pass over
-
-    @simd.staged
     def nothing(lanes: int) -> list[Value]:
         return [simd.splat(bound, compute, lanes) for bound in (math.inf, -math.inf)]
 
-    @simd.staged
-    def widened(bounds: list[Value], x: Pointer, width: int, count: Any) -> list[Value]:
-        low, high = bounds
-        for part in simd.split(finite(x, width, count), low.lanes):
-            low, high = simd.at_most(low, part), simd.at_least(high, part)
-        return [low, high]
+    def widened(low: Value, high: Value, values: Value) -> list[Value]:
+        """Comparisons pass over NaN."""
+        parts = simd.split(
+            values if values.lanes >= low.lanes else simd.join([values] * (low.lanes // NARROW)), low.lanes
+        )
+        return [functools.reduce(simd.at_most, parts, low), functools.reduce(simd.at_least, parts, high)]
+
+    def finite(values: Value) -> Value:
+        return values - values + values  # an infinity becomes NaN
 
     @simd.staged
-    def narrowed(bounds: list[Value]) -> list[Value]:
-        low, high = bounds
-        while low.lanes > NARROW:
-            low, high = simd.at_most(*simd.split(low, low.lanes // 2)), simd.at_least(*simd.split(high, low.lanes // 2))
-        return [low, high]
+    def clear(lows: Pointer, highs: Pointer) -> None:
+        for destination, bound in zip((lows, highs), nothing(NARROW), strict=True):
+            simd.store(destination, bound)
+
+    @simd.staged
+    def widen_each(x: Pointer, count: Value, lows: Pointer, highs: Pointer) -> None:
+        def step(j: Value, width: int, left: Any) -> None:
+            values = finite(simd.load_as(compute, x + j, width, left, math.nan))
+            simd.store(lows + j, simd.at_most(simd.load(lows + j, width), values))
+            simd.store(highs + j, simd.at_least(simd.load(highs + j, width), values))
+
+        sweep(simd.constant(0, "int64"), count, step)
+
+    @simd.staged
+    def bounds(x: Pointer, start: Value, end: Value) -> list[Value]:
+        """The least and the greatest finite value. Only a block that proves to hold an infinity pays to screen them."""
+
+        def step(j: Value, width: int, count: Any, low: Value, high: Value) -> list[Value]:
+            return widened(low, high, simd.load_as(compute, x + j, width, count, math.nan))
+
+        def screened(j: Value, low: Value, high: Value) -> list[Value]:
+            return widened(low, high, finite(simd.load_as(compute, x + j, NARROW, end - j, math.nan)))
+
+        def folded(low: Value, high: Value) -> list[Value]:
+            return [simd.smallest(low), simd.largest(high)]
+
+        low, high = folded(*sweep(start, end, step, nothing(lanes)))
+        return simd.branch(
+            high - low < math.inf,
+            lambda: [low, high],
+            lambda: folded(*loop(start, end, NARROW, screened, nothing(NARROW))),
+        )
 
     @kernel(x=source, ranges=compute)
-    def widen(x: Pointer, count: int, ranges: Pointer, fresh: int, *, block: int, pitch: int) -> None:
+    def widen(x: Pointer, count: int, ranges: Pointer, *, block: int, pitch: int) -> None:
         lows, highs = ranges, ranges + pitch
-        if fresh:
+        if count == 0:
             for j in range(0, pitch, NARROW):
-                low, high = nothing(NARROW)
-                simd.store(lows + j, low)
-                simd.store(highs + j, high)
-        if each:
-            for j in range(0, count, NARROW):
-                known = simd.load(lows + j, NARROW), simd.load(highs + j, NARROW)
-                low, high = widened(known, x + j, NARROW, count - j)
-                simd.store(lows + j, low)
-                simd.store(highs + j, high)
-            return
-        group, column = 0, 0
-        while column < count:
-            end, many = min(column + block, count), nothing(lanes)
-            while column + WIDE <= end:
-                many = widened(many, x + column, WIDE, None)
-                column += WIDE
-            few = narrowed(many)
-            while column < end:
-                few = widened(few, x + column, NARROW, end - column)
-                column += NARROW
-            lows[group] = min(lows[group], simd.smallest(few[0]))
-            highs[group] = max(highs[group], simd.largest(few[1]))
-            group, column = group + 1, end
+                clear(lows + j, highs + j)
+        elif each:
+            widen_each(x, count, lows, highs)
+        else:
+            group = 0
+            while group * block < count:
+                low, high = bounds(x, group * block, min((group + 1) * block, count))
+                lows[group], highs[group] = min(lows[group], low), max(highs[group], high)
+                group += 1
 
     return widen
 

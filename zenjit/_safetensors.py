@@ -26,7 +26,12 @@ TYPES = {
 _READABLE = TYPES | {"F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz", "F4": "float4_e2m1fn"}
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _MAX_AXES = 64  # NumPy's
-_FOREIGN = {b"GGUF": "a GGUF file", b"PK\3\4": "a zip archive", b"\x93NUMPY": "a .npy file", b"version ": "a Git LFS pointer"}
+_FOREIGN = {
+    b"GGUF": "a GGUF file",
+    b"PK\3\4": "a zip archive",
+    b"\x93NUMPY": "a .npy file",
+    b"version ": "a Git LFS pointer",
+}
 
 
 def write(path: str, tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> None:

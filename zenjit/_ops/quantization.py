@@ -24,6 +24,7 @@ from ..kernels.simd import is_float
 __all__ = ["QuantizedArray", "dequantize", "quant_params", "quantize"]
 
 _wrap = QuantizedArray._wrap
+_NUMBERS = (float, int, type(None), np.generic)
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,13 +148,13 @@ def quantize(
     """Quantize `x` to `clip(rint(x / scale) + zero_point)`, with parameters from `quant_params` unless they are given.
 
     `dtype` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. `block_size` is the shape
-    that shares a scale, with -1 for a whole axis and 1 for missing leading axes; `axis` instead gives each index of that
-    axis a scale. With neither, there is one scale, or those of the given `scale` as it broadcasts.
+    that shares a scale, with -1 for a whole axis and 1 for missing leading axes; `axis` instead gives each index of
+    that axis a scale. With neither, there is one scale, or those of the given `scale` as it broadcasts.
     """
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
     if scale is not None:
-        numbers = isinstance(scale, float | np.generic) and isinstance(zero_point, int | np.generic | None)
+        numbers = isinstance(scale, _NUMBERS) and isinstance(zero_point, _NUMBERS)
         arguments = x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype, scale, zero_point
         layout, scale, zero_point = _remembered(_given, *arguments) if numbers else _given.__wrapped__(*arguments)
         return _wrap(layout, (call(_STATIC, (layout,), None, x, scale, zero_point), scale, zero_point, None, None))
@@ -182,7 +183,8 @@ def quant_params(
     Symmetric, the default for signed and float codes, has no zero point. Asymmetric spreads the codes from the block's
     least value to its greatest, a range that `include_zero` widens to hold 0.
     """
-    x = as_array(x, "x")
+    if type(x) is not np.ndarray:
+        x = as_array(x, "x")
     recipe = _remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
     found = call(_PARAMS, (recipe, False), None, x)
     scale, zero_point = (found, None) if recipe.rule.symmetric else found
