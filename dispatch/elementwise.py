@@ -26,6 +26,9 @@ class Chain(NamedTuple):
         return Chain(self.steps + other.steps, self.operands + other.operands)
 
 
+NO_STEPS = Chain()
+
+
 def _varies(operand: Operand) -> bool:
     return operand.ndim > 0 and operand.strides[-1] != 0
 
@@ -36,7 +39,7 @@ def _unbroadcast(operand: Operand) -> Operand:
     )
 
 
-def epilogue(plan: Plan, source: str, compute: str, out: Operand, chain: Chain = Chain()) -> Bound:
+def epilogue(plan: Plan, source: str, compute: str, out: Operand, chain: Chain = NO_STEPS) -> Bound:
     """The closure `finish(block, stride, row, rows, column, columns)`; rows count through all but `out`'s last axis."""
     assert out.is_contiguous(-1) and all(operand.shape == out.shape for operand in chain.operands)
     operands = [
@@ -47,7 +50,7 @@ def epilogue(plan: Plan, source: str, compute: str, out: Operand, chain: Chain =
     return Bound(kernels.epilogue(plan.target, spec), out=out.rows(), operands=[o.rows() for o in operands])
 
 
-def apply(plan: Plan, x: Operand, out: Operand, compute: str, chain: Chain = Chain()) -> Bound:
+def apply(plan: Plan, x: Operand, out: Operand, compute: str, chain: Chain = NO_STEPS) -> Bound:
     """Add a phase that stores the chain of `x` in `out`. Returns the epilogue."""
     arrays = [contiguous(plan, x), out, *chain.operands]
     for axis in range(max(x.ndim, 1)):  # the longest rows that every array allows
@@ -111,7 +114,7 @@ def reshaped(plan: Plan, x: Operand, shape: Sequence[int]) -> Operand:
     return x.reshape(shape) or copied(plan, x).view(shape)
 
 
-def converted(plan: Plan, x: Operand, dtype: str, chain: Chain = Chain()) -> Operand:
+def converted(plan: Plan, x: Operand, dtype: str, chain: Chain = NO_STEPS) -> Operand:
     """`x` in this float type with contiguous rows; a C-ordered copy unless it is so already."""
     if x.dtype == dtype and not chain.steps:
         return contiguous(plan, x)

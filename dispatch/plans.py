@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -37,6 +37,9 @@ class Bound:
         self.kernel = kernel
         self.words = [float(arguments[n]) if n in kernel.floats else arguments[n] for n in kernel.keywords]
 
+    def __getitem__(self, name: str) -> Any:
+        return self.words[self.kernel.keywords.index(name)]
+
 
 class Phase(NamedTuple):
     task: Bound  # called with (index, scratch)
@@ -56,6 +59,9 @@ class Plan:
         self.results: list[tuple[tuple[int, ...], np.dtype]] = []
         self.phases: list[Phase] = []
         self.workspace_bytes = 0
+        self.wrap: Callable[[np.ndarray, Sequence[Any]], Any] | None = (
+            None  # makes the return value of result and arrays
+        )
         # For `explain` and the profiler.
         self.op, self.name, self.why = "", "", "there is nothing to compute"
         self.tile: tuple[int, ...] = ()
@@ -109,24 +115,33 @@ class Plan:
     def threads(self) -> int:
         return max((phase.threads for phase in self.phases), default=1)
 
+    @property
+    def tasks(self) -> int:
+        """Of the phase that runs the main kernel; 0 if the data decide."""
+        counts = [phase.tasks for phase in self.phases if self.main and self.main.kernel in _kernels(phase.task)]
+        return counts[-1] if counts and isinstance(counts[-1], int) else 0
+
     def kernels(self) -> list[simd.Kernel]:
         """Every kernel that the call runs, the main one first."""
-
-        def walk(item: Any) -> Iterator[simd.Kernel]:
-            if isinstance(item, Bound):
-                yield item.kernel
-            for part in item.words if isinstance(item, Bound) else item if isinstance(item, list | tuple) else ():
-                yield from walk(part)
-
-        return list(dict.fromkeys(walk([self.main, self.phases])))
+        return list(dict.fromkeys(_kernels([self.main, self.phases])))
 
     def assemble(self) -> None:
         """Fetch the kernels' code, and lay the phases out as the table that `runtime.launch` runs."""
         self.program = _Assembler().program(self.phases)
         self.simple = (
-            len(self.results) == 1 and self.workspace_bytes <= pool.WORKSPACE_BYTES and not self.settings.verbose
+            len(self.results) == 1
+            and not self.wrap
+            and self.workspace_bytes <= pool.WORKSPACE_BYTES
+            and not self.settings.verbose
         )
         pool.hire(self.threads)
+
+
+def _kernels(item: Any) -> Iterator[simd.Kernel]:
+    if isinstance(item, Bound):
+        yield item.kernel
+    for part in item.words if isinstance(item, Bound) else item if isinstance(item, list | tuple) else ():
+        yield from _kernels(part)
 
 
 def _operand(slot: int, array: np.ndarray) -> Operand:

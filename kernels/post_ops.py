@@ -53,6 +53,8 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "mul": lambda x, other: x * other,
     "add_quantized": lambda x, code, zero, scale: x + (code - zero) * scale,
     "mul_quantized": lambda x, code, zero, scale: x * ((code - zero) * scale),
+    "round_to_bfloat16": lambda x: x.to("bfloat16").to(x.dtype),
+    "round_to_float16": lambda x: x.to("float16").to(x.dtype),
     "clip": simd.clamp,
     "leaky_relu": lambda x, slope: simd.where(x < 0, x * slope, x),
     "elu": lambda x, alpha: simd.where(x < 0, alpha * simd.expm1(x), x),

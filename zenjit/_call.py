@@ -101,6 +101,8 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
         results[0] = out
     if watched:
         _report(plan, time.perf_counter() - start - (tracing.pending.compile_seconds - compiled))
+    if plan.wrap:
+        return plan.wrap(results[0], arrays)
     return results[0] if len(results) == 1 else tuple(results)
 
 

@@ -11,9 +11,35 @@ from . import _checks
 from ._arrays import as_array
 from .dispatch.elementwise import Chain
 from .dispatch.operands import Operand
+from ._quantized import QuantizedArray
+from .dispatch.plans import Plan
+from .kernels.codes import FOUR_BIT
+from .kernels.quantization import encode
+from .kernels.simd import Value
+from dataclasses import dataclass
 from .kernels.post_ops import ACTIVATIONS, Step
 
 Steps = tuple[Step, ...]
+
+
+@dataclass(frozen=True)
+class Quantizing:
+    """The formula of `post.quantize`."""
+
+    code: str
+
+    def __call__(self, x: Value, scale: Value, zero_point: Value) -> Value:
+        return encode(x, scale, zero_point, self.code)
+
+    def __str__(self) -> str:
+        return f"quantize to {self.code}"
+
+    def wrap(self, codes: np.ndarray, arrays: Sequence[Any]) -> QuantizedArray:
+        """The result, given the call's arrays, which end with this step's."""
+        scale, zero_point = arrays[-2], arrays[-1] if arrays[-1].any() or self.code.startswith("u") else None
+        if scale.size == 1:
+            return QuantizedArray._trusted(codes, scale, zero_point, None, self.code)
+        return QuantizedArray(codes.astype(self.code, copy=False), scale, zero_point)
 
 
 class PostOp:
@@ -30,10 +56,16 @@ class PostOp:
 
 
 _NAMED = {name: PostOp(Step(name)) for name in ACTIVATIONS}
+_ZERO = np.zeros((), np.int32)
 _BINARY = {name: Step(name, 1) for name in ("add", "mul")}
 
 
 def with_operand(name: str, array: Any) -> PostOp:
+    if type(array) is QuantizedArray:
+        scale, zero_point, offset, group_index = array._arrays[1:]
+        broadcasts = all(n in (1, size) for n, size in zip(scale.shape, array.shape, strict=True))
+        if broadcasts and offset is None and group_index is None and array._layout.code not in FOUR_BIT:
+            return PostOp(Step(f"{name}_quantized", 3), (array._arrays[0], _ZERO if zero_point is None else zero_point, scale))
     if type(array) is not np.ndarray:
         array = as_array(array, f"the operand of post.{name}")
     return PostOp(_BINARY[name], (array,))
@@ -62,6 +94,21 @@ def resolve(post_ops: Any) -> tuple[Steps, tuple[Any, ...]]:
         steps += one.steps
         arrays += one.arrays
     return steps, arrays
+
+
+def result(plan: Plan, shape: Sequence[int], steps: Steps, dtype: Any, default: str, contiguous_from: int = -1) -> tuple[Operand, str]:
+    """Declare the result of an operator that ends in a chain, whose arrays come last in its call. Also gives the arithmetic's type."""
+    *earlier, last = [step.formula for step in steps] or [None]
+    if any(isinstance(formula, Quantizing) for formula in earlier):
+        raise ValueError("post.quantize must be the last step of post_ops")
+    if not isinstance(last, Quantizing):
+        out = plan.result(shape, _checks.result_type(plan, dtype, default), contiguous_from)
+        return out, _checks.compute_type(out.dtype)
+    if plan.out:
+        raise ValueError("out cannot be given with post.quantize, whose result is a new QuantizedArray")
+    _checks.result_type(plan, dtype, last.code, [last.code])
+    plan.wrap = last.wrap
+    return plan.result(shape, last.code.replace("int4", "int8")), "float32"
 
 
 def chain(shape: Sequence[int], steps: Steps, operands: Sequence[Operand], bias: Operand | None = None) -> Chain:

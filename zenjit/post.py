@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from . import _checks
-from ._chains import PostOp, with_operand
+from ._arrays import as_array, dtype_name
+from .kernels.codes import LIMITS
+from ._chains import PostOp, Quantizing, with_operand
 from .kernels.post_ops import Step
 
-__all__ = ["add", "clip", "elu", "leaky_relu", "mul"]
+__all__ = ["add", "clip", "elu", "leaky_relu", "mul", "quantize"]
 
 
 def add(array: Any) -> PostOp:
@@ -43,3 +45,22 @@ def leaky_relu(slope: float = 0.01) -> PostOp:
 def elu(alpha: float = 1.0) -> PostOp:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
     return _with_numbers("elu", alpha=alpha)
+
+
+def quantize(scale: Any, zero_point: Any = 0, dtype: Any = "int8") -> PostOp:
+    """Last in a chain: make the result a `QuantizedArray`. The parameters are scalars, or broadcast to the result."""
+    code = _checks.one_of(dtype_name(dtype), "dtype", list(LIMITS))
+    scale, zero_point = as_array(scale, "scale"), as_array(0 if zero_point is None else zero_point, "zero_point")
+    for name, array in (("scale", scale), ("zero_point", zero_point)):
+        if array.dtype.kind == "c":
+            raise TypeError(f"{name} must be real, got dtype {array.dtype}")
+    with np.errstate(all="ignore"):
+        scales, zeros = scale.astype(np.float32), zero_point.astype(np.int32)
+    if not (np.isfinite(scales) & (scales != 0)).all():
+        raise ValueError(f"scale must be finite and not zero in float32, got {scale}")
+    if (zeros != zero_point).any() or (abs(zeros) > (0 if "float" in code else 2**22)).any():
+        raise ValueError(f"zero_point must be {'0' if 'float' in code else 'whole, and within 2**22'} for {code}, got {zero_point}")
+    try:
+        return PostOp(Step(Quantizing(code), 2), tuple(np.array(p) for p in np.broadcast_arrays(scales, zeros)))
+    except ValueError:
+        raise ValueError(f"zero_point has shape {zeros.shape}, which does not match scale's {scales.shape}") from None

@@ -17,7 +17,7 @@ from .arithmetic import (
     zeros,
 )
 from .conversion import decode_minifloat
-from .dot import dot_bfloat16, dot_bytes, dot_small_bytes, dot_words, halves, pinned
+from .dot import byte_of, dot_bfloat16, dot_bytes, dot_small_bytes, dot_words, halves, pinned
 from .dtypes import FLOAT8, FLOATS, is_float, itemsize
 from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, tanh
 from .lanewise import (

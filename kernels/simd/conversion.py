@@ -34,6 +34,9 @@ _MINIFLOATS = {
 
 def converted(value: Value, dtype: str) -> Value:
     source = value.dtype
+    if source in ("int4", "uint4"):
+        nibble = value.view("int8") & 15
+        return ((nibble ^ 8) - 8 if source == "int4" else nibble).to(dtype)
     if is_float(source) and itemsize(source) < 4:
         return _widened(value).to(dtype)
     if is_float(dtype) and itemsize(dtype) < 4:

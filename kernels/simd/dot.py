@@ -10,7 +10,7 @@ from .arithmetic import fma
 from .dtypes import llvm_type
 from .lanewise import join, split
 from .staging import staged
-from .values import Value, builder, instruction, target
+from .values import Value, builder, constant, instruction, target
 
 
 class _BFloat(ir.Type):
@@ -115,3 +115,13 @@ def pinned(value: Value) -> Value:
         return part.like(builder().asm(kind, "", "=v,0", [part.ir], side_effect=True))
 
     return _by_register(emit, value).view(value.dtype)
+
+
+def byte_of(words: Value, place: int) -> Value:
+    """One unsigned byte of each 32-bit lane, as int32, in a single instruction where there is a byte shuffle."""
+    if place in (0, 3) or not target().emits("avx2"):
+        return ((words.view("uint32") >> 8 * place) & 0xFF).view("int32")
+    size = _register_bits() // 8
+    picks = constant([-1 if i % 4 else i % 16 + place for i in range(size)], "int8")
+    name = "avx512.pshuf.b.512" if size == 64 else "avx2.pshuf.b"
+    return _x86(name, "int8", ("int8", "int8"), words, join([picks] * (4 * words.lanes // size))).view("int32")

@@ -5,7 +5,14 @@ from llvmlite import ir
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 
-_BITS = {"bool": 1, "float64": 64, "float32": 32, "float16": 16, "bfloat16": 16, "float4_e2m1fn": 8}
+_BITS = {
+    "bool": 1,
+    "float64": 64,
+    "float32": 32,
+    "float16": 16,
+    "bfloat16": 16,
+}
+_BITS |= dict.fromkeys(("int4", "uint4", "float4_e2m1fn"), 8)  # one to a byte, as ml_dtypes keeps them
 _BITS |= dict.fromkeys(FLOAT8, 8) | {f"{sign}int{bits}": bits for sign in ("", "u") for bits in (8, 16, 32, 64)}
 
 ELEMENT_TYPES = frozenset(_BITS)

@@ -139,7 +139,7 @@ def staged(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def branch(
-    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] | None = None, *, likely: bool = True
+    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] | None = None, *, likely: bool | None = True
 ) -> Any:
     """A run-time `if` inside a staged function. Both arms return alike: None, a value, or nested lists of them."""
     if isinstance(condition, bool):

@@ -18,11 +18,11 @@ __all__ = ["apply", "cast"]
 
 def _plan_apply(plan: Plan, steps: _chains.Steps, dtype: Any, x: Operand, *operands: Operand) -> None:
     x = _checks.numbers(x, "x")
-    out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.float_type(x)))
+    out, compute = _chains.result(plan, x.shape, steps, dtype, _checks.float_type(x))
     chain = _chains.chain(x.shape, steps, operands)
     plan.allow_in_place(x, *operands)
     plan.describe(
-        elementwise.apply(plan, x, out, _checks.compute_type(out.dtype), chain), "one pass for the whole chain"
+        elementwise.apply(plan, x, out, compute, chain), "one pass for the whole chain"
     )
 
 

@@ -1,0 +1,49 @@
+"""The numbers that fit the tile loop to each width of vector, with their reasons."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ..kernels.simd import Target
+
+
+class Tuning(NamedTuple):
+    panel_vectors: int  # NR in vectors
+    height: int  # MR
+    decoding_height: int  # MR when decoding weights takes registers too
+    # KC. It fixes the order of the sums, so it must not depend on the rows, the threads or the caches found.
+    block_depth: int
+
+
+# 12 sums, 2 vectors of B and a broadcast leave one of 16 registers spare. Six rows of 512 floats take 12 KiB of L1.
+_NARROW = Tuning(panel_vectors=2, height=6, decoding_height=4, block_depth=512)
+# 24 sums and 4 vectors of B in 32 registers. A panel 1024 deep takes 256 KiB of a 1 MiB L2.
+_WIDE = Tuning(panel_vectors=4, height=6, decoding_height=4, block_depth=1024)
+
+SUMS_IN_FLIGHT = 8  # two FMA pipes with a latency of four; shorter tiles take more panels to have as many
+MAX_BLOCK_WIDTH = 256  # NC; wider gains nothing, as a strip of A is by then read once in 16 uses
+L2_SHARE = 0.5  # for a block of B; the rest is for the next block, A and the sums
+TASK_ROWS = 510  # MC; each task streams B again, which at this height is under 2% of its time
+TASKS_PER_THREAD = 4  # so that a late or slow thread leaves work for the others to take
+LEAST_TASK_NANOSECONDS = 4000  # against about 0.1 us to take a task and fill its table
+
+# A plain weight is read in place up to these numbers of rows; beyond them packing repays itself.
+ROWS_FOR_DOTS = 16
+ROWS_FOR_SWEEPS = 3
+# A narrow pack is decoded in registers up to this many rows, and beyond it once into scratch.
+ROWS_FOR_DECODING = 8
+ROWS_FOR_BFLOAT16 = 64  # its decoding is one instruction
+
+# Rough speeds of one core, only to decide how many threads and tasks a product deserves.
+BYTES_PER_NANOSECOND = 40
+VECTOR_STEPS_PER_NANOSECOND = 6
+
+
+def tuning(target: Target) -> Tuning:
+    return _WIDE if target.registers >= 32 else _NARROW
+
+
+def tile_shapes(vectors: int, tallest: int) -> tuple[tuple[int, int], ...]:
+    """(rows, panels) of the tiles for panels this many vectors wide. Odd heights above one run on the next tile."""
+    heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
+    return tuple((height, max(1, SUMS_IN_FLIGHT // (height * vectors))) for height in heights)

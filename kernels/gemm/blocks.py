@@ -1,0 +1,145 @@
+"""The loops around the tile: blocks that fit the caches, and the tasks of a plain product.
+
+A *product* is a closure `(table, rows, matrix, column, columns, finish, first_row, scratch)`. It multiplies the rows
+of A whose addresses are in `table` (`taps` to a row) by some columns of the weight at `matrix`, and hands the sums to
+the epilogue `finish`, numbering rows from `first_row`. Convolutions and experts differ only in how they fill the table.
+"""
+
+from __future__ import annotations
+
+from .. import simd
+from ..rows import Rows, row_address
+from ..simd import Closure, Kernel, Pointer, Table, Target, generator, kernel
+
+MAX_ROWS = 1024  # of one call of a product; with a block's width, it bounds the sums in scratch
+PRODUCT_SCRATCH = 7 << 18  # bytes that a product may use, which leaves a task 256 KiB of its own
+_STREAM_AHEAD = 1024  # bytes in each panel; about what one core has in flight from memory
+
+
+@generator
+def blocked(target: Target) -> Kernel:
+    """A product over blocks of `block_depth` x `block_width` of B, which stay in L2 while all rows pass by.
+
+    With `fetch`, each block is first packed or decoded into scratch. Up to `few` rows go to `direct` instead.
+    """
+
+    @kernel()
+    def product(
+        table: Table,
+        rows: int,
+        matrix: Pointer,
+        column: int,
+        columns: int,
+        finish: Closure,
+        first_row: int,
+        scratch: Pointer,
+        *,
+        few: int,
+        direct: Closure,
+        fetch: Closure,
+        strip: Closure,
+        height: int,
+        step: int,
+        itemsize: int,
+        taps: int,
+        depth: int,
+        block_taps: int,
+        block_depth: int,
+        block_width: int,
+        panel_width: int,
+        a_block_bytes: int,
+        block_bytes: int,
+        tap_bytes: int,
+        fetched_bytes: int,
+    ) -> None:
+        if rows <= few:
+            simd.call(direct, table, rows, matrix, column, columns, finish, first_row, scratch)
+            return
+        strips, panel_bytes = (rows + height - 1) // height, taps * tap_bytes
+        sums = scratch + fetched_bytes * block_taps * (block_width // panel_width)
+        # With one block of K a strip's sums are final at once, so all strips share one place in L1.
+        row_bytes = block_width * itemsize if depth > block_depth or taps > block_taps else 0
+        for j in range(column, column + columns, block_width):
+            width, adding = min(block_width, column + columns - j), 0
+            first_panel = matrix + j // panel_width * panel_bytes
+            for tap in range(0, taps, block_taps):
+                count = min(block_taps, taps - tap)
+                for block in range(max((depth + block_depth - 1) // block_depth, 1)):
+                    k = block * block_depth
+                    length = min(block_depth, depth - k)
+                    last = tap + count == taps and k + length == depth
+                    panel, stride = first_panel + tap * tap_bytes + block * block_bytes, panel_bytes
+                    # The strips share the work of prefetching the next block; a lone one streams.
+                    extent = min(count * block_bytes, panel_bytes - tap * tap_bytes - block * block_bytes)
+                    ahead = first_panel + block_width // panel_width * panel_bytes if last else panel + extent
+                    share = count * block_bytes // strips
+                    if strips == 1 and not fetched_bytes:
+                        ahead, share = panel + _STREAM_AHEAD, extent
+                    pace = (share * step + count * length - 1) // max(count * length, 1)
+                    if fetched_bytes:
+                        each = fetched_bytes * length // block_depth
+                        panel, stride = scratch, fetched_bytes * block_taps
+                        for t in range(count):
+                            simd.call(fetch, matrix, tap + t, k, length, j, width, panel + t * each, stride)
+                    distance = simd.address(ahead) - simd.address(panel) if tap_bytes else 0
+                    for i in range(0, rows, height):
+                        tall, place = min(height, rows - i), sums + i * row_bytes
+                        simd.call(
+                            strip,
+                            table + i * taps + tap,
+                            taps,
+                            tall,
+                            block * a_block_bytes,
+                            count,
+                            length,
+                            panel,
+                            stride,
+                            width,
+                            place,
+                            block_width,
+                            adding,
+                            distance,
+                            panel_bytes or stride,
+                            pace,
+                        )
+                        distance += share
+                        if last:
+                            simd.call(finish, place, block_width, first_row + i, tall, j, width)
+                    adding = 1
+
+    return product
+
+
+@generator
+def product_task(target: Target) -> Kernel:
+    """A task that computes `height` x `width` outputs of one product of a batch.
+
+    Threads start on even runs of the tasks, so `by_columns` decides whether they part the columns or the rows.
+    """
+
+    @kernel()
+    def task(
+        index: int,
+        scratch: Pointer,
+        *,
+        a: Rows,
+        matrices: Rows,
+        product: Closure,
+        finish: Closure,
+        rows: int,
+        columns: int,
+        height: int,
+        width: int,
+        by_columns: int,
+    ) -> None:
+        down, across = (rows + height - 1) // height, (columns + width - 1) // width
+        matrix, part = index // (down * across), index % (down * across)
+        row = (part % down if by_columns else part // across) * height
+        column = (part // down if by_columns else part % across) * width
+        table, first, count = simd.pointer(scratch, "int64"), matrix * rows + row, min(height, rows - row)
+        for i in range(count):
+            table[i] = row_address(a, first + i)
+        weight, wide = row_address(matrices, matrix), min(width, columns - column)
+        simd.call(product, table, count, weight, column, wide, finish, first, scratch + 8 * MAX_ROWS)
+
+    return task

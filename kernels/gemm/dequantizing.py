@@ -1,0 +1,62 @@
+"""A `fetch` (see `packing.py`) for quantized weights whose scales change too often along K for a pack to hold them."""
+
+from __future__ import annotations
+
+from .. import simd
+from ..blocks import Axes, _grid_row
+from ..simd import Closure, Kernel, Pointer, Target, generator, kernel
+
+# A piece is decoded on the stack, within L1. Its sides are (stored rows, elements of each).
+PIECE = {False: (16, 512), True: (32, 256)}
+
+
+@generator
+def dequantize_block(target: Target, dtype: str, turned: bool, panel_columns: int) -> Kernel:
+    """Decode pieces with `convert` and hand each to `pack`. A `turned` weight is stored as [K, N].
+
+    Matrices are told apart by their number, which is how many bytes `matrix` lies past `first`.
+    """
+    height, width = PIECE[turned]
+    room, size = height * width, simd.itemsize(dtype)
+
+    @kernel()
+    def fetch(
+        matrix: int,
+        tap: int,
+        k: int,
+        depth: int,
+        column: int,
+        columns: int,
+        panels: Pointer,
+        stride: int,
+        *,
+        first: int,
+        stored_rows: int,
+        axes: Axes,
+        block: int,
+        convert: Closure,
+        pack: Closure,
+    ) -> None:
+        piece = simd.local(dtype, room)
+        top, rows, left, length = (k, depth, column, columns) if turned else (column, columns, k, depth)
+        for i in range(0, rows, height):
+            for j in range(0, length, width):
+                tall, wide, start = min(height, rows - i), min(width, length - j), left + j
+                for r in range(tall):
+                    row = (matrix - first) * stored_rows + top + i + r
+                    simd.call(
+                        convert,
+                        piece + r * width - start,
+                        row,
+                        _grid_row(axes, row),
+                        start // block,
+                        start,
+                        start + wide,
+                    )
+                down, deep, across, count = (i, tall, j, wide) if turned else (j, wide, i, tall)
+                place = (
+                    panels + across // panel_columns * stride + (down * panel_columns + across % panel_columns) * size
+                )
+                simd.call(pack, piece, 0, 0, deep, 0, count, place, stride)
+
+    return fetch

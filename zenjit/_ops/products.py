@@ -1,0 +1,175 @@
+"""`matmul` and `linear`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _chains, _checks, post
+from .._arrays import as_array, as_destination, dtype_name
+from .._call import Operator, call
+from .._packed import Form, PackedWeight
+from .._quantized import QuantizedArray
+from .._weights import Side, chosen_precision, float_product, weight_arguments
+from ..dispatch import elementwise, settings, splitting
+from ..dispatch.elementwise import Chain
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Plan
+from ..dispatch.products import SMALL_INTEGERS, Input, Product
+from ..dispatch.quantization import Layout
+from ..kernels.simd import FLOATS
+from .elementwise import apply
+
+__all__ = ["linear", "matmul"]
+
+_WIDE = ("int32", "uint32", "int64", "uint64")
+
+
+class _ForNumPy(Exception):
+    """API's table leaves these operand types to NumPy."""
+
+
+def _promoted(a: Side, b: Side) -> str:
+    floats = {side.dtype for side in (a, b) if side.is_float} | {"float64" for side in (a, b) if side.dtype in _WIDE}
+    return "float64" if "float64" in floats else floats.pop() if len(floats) == 1 else "float32"
+
+
+def _shapes(op: str, a: Side, b: Side) -> tuple[tuple[int, ...], int, int, tuple[int, ...]]:
+    """The batch's shape, M, N, and the result's shape, which lacks M or N where an operand is a vector."""
+    for side in (a, b):
+        if not side.shape:
+            raise ValueError(f"{side.name} is a scalar; it must have at least one axis")
+    n, k = (1, b.shape[0]) if len(b.shape) == 1 else b.shape[-2:] if op == "linear" else b.shape[:-3:-1]
+    if k != a.shape[-1]:
+        wanted = f"[..., N, {a.shape[-1]}]" if op == "linear" else f"[..., {a.shape[-1]}, N]"
+        hint = f"; is {b.name} transposed?" if n == a.shape[-1] else ""
+        raise ValueError(f"{a.name} has shape {a.shape}, so {b.name} must be {wanted}, but it has shape {b.shape}{hint}")
+    try:
+        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ValueError(f"the leading axes of {a.name} {a.shape} and {b.name} {b.shape} do not broadcast") from None
+    return batch, math.prod(a.shape[-2:-1]), n, (*batch, *a.shape[-2:-1], *((n,) if len(b.shape) > 1 else ()))
+
+
+def _exact_sums(a: Side, b: Side, result: str) -> str:
+    """The integer type that holds the exact sums for a result of this type."""
+    fits = a.shape[-1] * SMALL_INTEGERS[a.dtype] * SMALL_INTEGERS[b.dtype] < 2**31
+    if result == "int32" and not fits:
+        raise ValueError(f"a sum of {a.shape[-1]} products of {a.dtype} and {b.dtype} could overflow int32; pass dtype='int64'")
+    return "int32" if fits else "int64"
+
+
+def _plan(
+    plan: Plan, form: Form | None, layout: Layout | None, steps: _chains.Steps, precision: Any, quantize_input: Any, dtype: Any,
+    bias: Operand | None, *rest: Any,
+) -> None:
+    op, operands = plan.op, iter(rest)
+    kinds = {operand.dtype for operand in rest[:2] if operand}
+    if op == "matmul" and not form and not layout and (any("complex" in k for k in kinds) or (kinds & {*_WIDE, "bool"} and not any("float" in k for k in kinds))):
+        raise _ForNumPy
+    a = Side.of_input("x" if op == "linear" else "a", layout, operands)
+    b = Side.of_weight("weight" if op == "linear" else "b", form, operands)
+    batch, m, n, shape = _shapes(op, a, b)
+    exact = a.is_small_integer and b.is_small_integer
+    if exact and not bias and not steps:
+        default = "int64" if "16" in a.dtype + b.dtype else "int32"
+        out = plan.result(shape, _checks.result_type(plan, dtype, default, ("int32", "int64", *FLOATS)))
+        compute = out.dtype if out.dtype not in FLOATS else _checks.compute_type(out.dtype)
+    else:
+        default = "float32" if exact else _promoted(a, b) if op == "matmul" else a.float_type
+        out, compute = _chains.result(plan, shape, steps, dtype, default)
+    chain = _chains.chain(shape, steps, list(operands), bias)
+    if exact and a.plain and not settings.flag("quantize_input", quantize_input):
+        product = Product(plan, Input(a.dtype, "exact", chosen_precision(plan.settings, precision)), b.weight(op), _exact_sums(a, b, out.dtype))
+        rows = product.prepare(a.plain)
+    else:
+        product, rows = float_product(plan, a, b, op, compute, precision, quantize_input)
+    plan.shown = [(a.shape, a.dtype), (b.shape, b.dtype)]
+    plan.dims = {"batch": math.prod(batch), "m": m, "n": n, "k": a.shape[-1]}
+    plan.flops = 2 * math.prod(plan.dims.values())
+    if not out.size:
+        plan.phases.clear()
+        return
+    plan.allow_in_place(*chain.operands)
+    full = (*batch, m, n)
+    finish = elementwise.epilogue(plan, product.sums, compute, out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands)))
+    rows = rows.view((1,) * (2 - rows.ndim) + rows.shape)
+    # Trailing batch axes that share one matrix join M, so that the matrix is read once for all of them.
+    matrices = product.weight.matrices
+    own = len(batch) - next((i for i, size in enumerate(reversed(matrices.shape)) if size > 1), len(batch))
+    matrices = matrices.view(((1,) * len(batch) + matrices.shape)[matrices.ndim :][:own]).broadcast_to(batch[:own], b.name)
+    splitting.multiply(plan, product, rows.broadcast_to((*batch, m, rows.shape[-1]), a.name), matrices, finish)
+
+
+_LINEAR = Operator("linear", "bias x weight", _plan)
+_MATMUL = Operator("matmul", "bias a b", _plan)
+
+
+def _multiply(
+    operator: Operator, a: Any, b: Any, bias: Any, post_ops: Any, precision: Any, quantize_input: Any, const_weights: Any, dtype: Any, out: Any
+) -> Any:
+    if type(b) is np.ndarray and const_weights is False:
+        form, weights = None, (b,)
+    else:
+        form, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)  # type: ignore[assignment]
+    steps, operands = _chains.resolve(post_ops)
+    if type(a) is QuantizedArray:
+        return call(operator, (form, a._layout, steps, precision, quantize_input, dtype), out, bias, *a._arrays, *weights, *operands)
+    return call(operator, (form, None, steps, precision, quantize_input, dtype), out, bias, a, *weights, *operands)
+
+
+def linear(
+    x: Any, weight: Any, bias: Any = None, *, post_ops: Any = (), precision: Any = None, quantize_input: bool = False,
+    const_weights: bool = False, dtype: Any = None, out: Any = None,
+) -> Any:
+    """`post_ops(x @ weight.T + bias)`, for `x` [..., K] and `weight` [N, K]: plain, quantized or from `prepack`.
+
+    `precision="bf16"` or `"f16"` rounds float32 operands to that type first. `quantize_input` quantizes `x` to int8 for a
+    quantized weight. `const_weights` promises that a plain weight will not change, so that its pack can be cached.
+    The result has the type of `x`, unless `dtype` or `out` says otherwise.
+    """
+    return _multiply(_LINEAR, x, weight, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
+
+
+def matmul(
+    a: Any, b: Any, *, bias: Any = None, post_ops: Any = (), precision: Any = None, quantize_input: bool = False,
+    const_weights: bool = False, dtype: Any = None, out: Any = None,
+) -> Any:
+    """`post_ops(a @ b + bias)`, with the shapes and broadcasting of `np.matmul`. The keywords are those of `linear`.
+
+    The result has the wider float type. Two integer operands of up to 16 bits give their exact sum.
+    """
+    if type(a) is QuantizedArray and a.ndim == 2 and isinstance(b, np.ndarray) and b.shape == a.shape[1:] and b.dtype.name in FLOATS:
+        if not quantize_input:  # here the weight stands on the left
+            return linear(b, a, bias, post_ops=post_ops, precision=precision, const_weights=const_weights, dtype=dtype, out=out)
+    try:
+        return _multiply(_MATMUL, a, b, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
+    except _ForNumPy:
+        if quantize_input or chosen_precision(settings.current(), precision or "f32") != "f32":
+            raise TypeError("precision and quantize_input do not apply to complex, bool or wide integer operands") from None
+    return _by_numpy(as_array(a, "a"), as_array(b, "b"), bias, post_ops, dtype, out)
+
+
+def _by_numpy(a: np.ndarray, b: np.ndarray, bias: Any, post_ops: Any, dtype: Any, out: Any) -> Any:
+    shape = _shapes("matmul", Side("a", a.shape, ""), Side("b", b.shape, ""))[-1]
+    result = np.asarray(np.matmul(a, b))
+    if bias is not None:
+        bias = as_array(bias, "bias")
+        Operand(0, "uint8", bias.shape, bias.strides).broadcast_to(shape, "bias")
+        result = np.asarray(result + bias)
+    if _chains.resolve(post_ops)[0]:
+        return apply(result, post_ops, dtype=dtype, out=out)
+    destination = None if out is None else as_destination(out, "out")
+    wanted = np.dtype(dtype_name(dtype)) if dtype is not None else result.dtype if destination is None else destination.dtype
+    if not np.can_cast(result.dtype, wanted, "same_kind"):
+        raise TypeError(f"dtype or out asks for {wanted}, which cannot hold the {result.dtype} result")
+    if destination is None:
+        return result.astype(wanted, order="C", copy=False)
+    if destination.dtype.name != wanted.name:
+        raise TypeError(f"dtype is {wanted} but out has dtype {destination.dtype}; they must agree")
+    if destination.shape != shape or not destination.flags.writeable:
+        raise ValueError(f"out must be writable and have shape {shape}, got shape {destination.shape}")
+    destination[...] = result
+    return out

@@ -1,0 +1,186 @@
+"""`PackedWeight`: a weight in the layouts that kernels read, and `prepack`, which makes one."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._arrays import as_array
+from ._ops.elementwise import cast
+from ._packs import Matrices, Needs, Pack, matrices_of
+from ._quantized import QuantizedArray
+from .dispatch import settings, tracing
+from .dispatch.packs import Geometry, layout_for
+from .dispatch.products import ROUNDED, SMALL_INTEGERS
+from .dispatch.quantization import Layout
+from .kernels.simd import FLOAT8, FLOATS, Target
+
+__all__ = ["PackedWeight", "prepack"]
+
+OPS = ("linear", "matmul", "conv2d")
+PACKABLE = (*FLOATS, *FLOAT8, *SMALL_INTEGERS, "float4_e2m1fn")
+_LEAST_GROUP = 4  # along K; with fewer elements to a scale, a pack would be larger than the floats
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What a plan knows of a weight that is not a plain array. Equal forms share an object."""
+
+    shape: tuple[int, ...]  # as the caller sees it
+    dtype: str
+    quantized: bool
+    geometry: Geometry | None
+    layout: Layout | None = None  # in place of a geometry: a QuantizedArray that is read where it lies
+
+
+form = lru_cache(maxsize=4096)(Form)
+
+# A form, and the arrays that go with it: a pack's bytes and order, or a QuantizedArray's own.
+Operands = tuple[Form, tuple[Any, ...]]
+
+
+class PackedWeight:
+    """A weight packed for `linear`, `matmul` or `conv2d`; see `prepack`. It works under any ISA and precision."""
+
+    __slots__ = ("__weakref__", "_dtype", "_forms", "_groups", "_op", "_quantization", "_ready", "_shape", "_whole")
+
+    def __init__(self, weight: np.ndarray | QuantizedArray, op: str, groups: int = 1) -> None:
+        self._op, self._groups, self._shape, self._dtype = op, groups, weight.shape, weight.dtype
+        self._forms: dict[Hashable, Any] = {}
+        self._ready: dict[Hashable, Operands] = {}  # by options and input, so that a repeated call is one look-up
+        self._quantization = None
+        self._whole: Any  # the form that `unpack` reads
+        if isinstance(weight, QuantizedArray):
+            types = [None if p is None else p.dtype for p in (weight.scale, weight.zero_point, weight.offset)]
+            self._quantization = self._oriented(weight).block_size, types, weight.group_index
+        if op == "conv2d":
+            from ._filters import pack_filter
+
+            self._whole = pack_filter(weight, groups)
+            self._forms["whole"] = self._whole
+        elif isinstance(weight, QuantizedArray) and not _suits_panels(self._oriented(weight)):
+            self._whole = self._forms["whole"] = self._oriented(copy.copy(weight))
+        else:
+            target = settings.current().isa
+            self._whole = self._forms[self._key(target, Needs())] = Pack(self._matrices(weight), target)
+
+    def _oriented(self, weight: Any) -> Any:
+        """[..., N, K] from the caller's axes, or back."""
+        return weight.mT if self._op == "matmul" and weight.ndim > 1 else weight
+
+    def _matrices(self, weight: np.ndarray | QuantizedArray) -> Matrices:
+        weight = self._oriented(weight)
+        return matrices_of(weight) if isinstance(weight, QuantizedArray) else Matrices(np.atleast_2d(weight)[..., None, :])
+
+    def _key(self, target: Target, needs: Needs) -> Hashable:
+        return layout_for(target, needs.dtype or self._dtype.name, needs.unsigned_input), needs.sums
+
+    def _derived(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        """The form with this key, made on first use. It has `nbytes`."""
+        if key not in self._forms:
+            with tracing.packing():
+                self._forms.setdefault(key, build())
+        return self._forms[key]
+
+    def _operands(self, precision: str, unsigned_input: bool = False, zero_point: bool = False) -> Operands:
+        """What `linear` and `matmul` pass to their plans, under the options in force."""
+        target, name, quantized = settings.current().isa, self._dtype.name, self._quantization is not None
+        if isinstance(self._whole, QuantizedArray):
+            return form(self._shape, name, True, None, self._whole._layout), self._whole._arrays
+        rounded = ROUNDED[precision] if name == "float32" else ""
+        needs = Needs(rounded, unsigned_input, zero_point and self._whole.order is None and name in ("int8", "uint8"))
+        pack = self._derived(self._key(target, needs), lambda: Pack(self._matrices(self.unpack()), target, needs))
+        return form(self._shape, name, quantized, pack.geometry), (pack.data, pack.order)
+
+    def _take_rows(self, ids: np.ndarray, dtype: Any) -> np.ndarray:
+        """Rows of a [N, K] table, for checked ids."""
+        name = np.dtype(dtype).name
+        if isinstance(self._whole, QuantizedArray):
+            from ._ops.quantization import dequantize
+
+            return dequantize(self._whole[ids], name)
+        rows = self._whole.take(ids, "float64" if "float64" in (name, self._dtype.name) else "float32")
+        return rows if rows.dtype == name and rows.flags.c_contiguous else cast(rows, name)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of the weight that was packed."""
+        return self._shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of its elements, or of its codes."""
+        return self._dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The memory held, with the forms derived so far for other ISAs and precisions."""
+        return sum(form.nbytes for form in list(self._forms.values()))
+
+    def unpack(self) -> Any:
+        """A new array, or `QuantizedArray`, equal to the weight that was packed."""
+        if self._op == "conv2d":
+            return self._whole.unpack()
+        if isinstance(self._whole, QuantizedArray):
+            return self._oriented(copy.copy(self._whole))
+        shape = self._oriented(np.broadcast_to(0, self._shape)).shape
+        codes = self._whole.codes().reshape(shape)
+        if self._quantization is None:
+            return np.ascontiguousarray(self._oriented(codes))
+        block, types, group_index = self._quantization
+        firsts = tuple(slice(None, None, size) for size in block[:-1])
+        grid = [-(-n // size) for n, size in zip(shape, block, strict=True)]
+        found = [p if p is None else p.reshape(*shape[:-1], -1)[firsts] for p in self._whole.parameters()] if codes.size else [np.ones(grid)] * 3
+        scale, zero_point, offset = (None if t is None else p.astype(t) for p, t in zip(found, types, strict=True))
+        return self._oriented(QuantizedArray(codes, scale, zero_point, block, offset=offset, group_index=group_index))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        raise TypeError(f"a PackedWeight serves only as the weight of {self._op}; call unpack() for its values")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PackedWeight, (self.unpack(), self._op, self._groups)
+
+    def __repr__(self) -> str:
+        kind = f"{'quantized ' if self._quantization else ''}{self._dtype}"
+        return f"PackedWeight(op={self._op!r}, shape={self._shape}, dtype={kind}, nbytes={self.nbytes})"
+
+
+def _suits_panels(q: QuantizedArray) -> bool:
+    if q.group_index is not None:
+        return q._layout.axis == q.ndim - 1
+    return q.block_size[-1] >= min(_LEAST_GROUP, q.shape[-1])
+
+
+def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight:
+    """Pack a weight once, for many calls.
+
+    `op` names the layout: "linear" is [..., N, K] (also for `gated_mlp`, `fused_moe` and `embedding`), "matmul" is
+    [..., K, N] (also for `group_matmul` and `matmul_chain`), and "conv2d" is [KH, KW, C / groups, C_out].
+    The result does not refer to `weight`.
+    """
+    _checks.one_of(op, "op", OPS)
+    if _checks.integer(groups, "groups", 1) != 1 and op != "conv2d":
+        raise ValueError(f"groups is {groups}, but only op='conv2d' has groups; got op={op!r}")
+    if isinstance(weight, PackedWeight):
+        if (weight._op, weight._groups) != (op, groups):
+            raise ValueError(f"weight is packed for op={weight._op!r}, groups={weight._groups}; unpack() it to pack it for {op!r}")
+        return weight
+    if not isinstance(weight, QuantizedArray):
+        weight = as_array(weight, "weight")
+        if weight.dtype.name in _checks.INTEGERS and weight.dtype.name not in PACKABLE:
+            weight = weight.astype(np.float64)
+        if weight.dtype.name not in PACKABLE:
+            raise TypeError(f"weight has dtype {weight.dtype}; it must be a float type, or an integer type of up to 16 bits")
+    if weight.ndim < 2 and op != "conv2d":
+        raise ValueError(f"weight has shape {weight.shape}; for op={op!r} it must be {'[..., N, K]' if op == 'linear' else '[..., K, N]'}")
+    return PackedWeight(weight, op, int(groups))

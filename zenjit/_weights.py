@@ -1,0 +1,163 @@
+"""The operands of any product: from what the caller gave, through `call`, to a `Product` and its prepared rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._arrays import view_of
+from ._packed import PACKABLE, Form, PackedWeight
+from ._quantized import QuantizedArray
+from ._weight_cache import weight_cache
+from .dispatch import quantization, settings
+from .dispatch.operands import Operand
+from .dispatch.packs import Weight
+from .dispatch.plans import Plan
+from .dispatch.products import SMALL_INTEGERS, Input, Product, has_integer_step
+from .dispatch.quantization import Layout, Quantized
+from .kernels.simd import FLOAT8, FLOATS
+
+_PACKABLE = frozenset(map(np.dtype, PACKABLE))
+_UINT8 = np.dtype(np.uint8)
+
+
+def as_packed(weight: Any, name: str, op: str, const_weights: Any, groups: int = 1) -> PackedWeight | None:
+    """The weight's pack, if it is or has one, or may have one in the cache. None for a plain array."""
+    if const_weights is not False and const_weights is not True:
+        const_weights = settings.flag("const_weights", const_weights)
+    if isinstance(weight, PackedWeight):
+        if weight._op != op or weight._groups != groups:
+            wanted = f"op={op!r}" + (f", groups={groups}" if op == "conv2d" else "")
+            have = f"op={weight._op!r}" + (f", groups={weight._groups}" if weight._op == "conv2d" else "")
+            raise ValueError(f"{name} was packed with {have}, but this call needs {wanted}")
+        return weight
+    if isinstance(weight, QuantizedArray):
+        if (op, groups) not in weight._packs:
+            if not weight.ndim:
+                raise ValueError(f"{name} is a scalar; it must have at least one axis")
+            weight._packs.setdefault((op, groups), PackedWeight(weight, op, groups))
+        return weight._packs[op, groups]
+    if const_weights:
+        array = view_of(weight, name)
+        if array.ndim > 1 and array.size and array.dtype in _PACKABLE:
+            return weight_cache._packed(weight, array, op, groups)
+    return None
+
+
+def weight_arguments(
+    weight: Any, name: str, op: str, x: Any, precision: Any, const_weights: Any
+) -> tuple[Form | None, tuple[Any, ...]]:
+    """A static argument and arrays for `call`; `Side.of_weight` reads them. `x` is the product's left side."""
+    packed = weight if type(weight) is PackedWeight and weight._op == op and const_weights is False else None
+    packed = packed or as_packed(weight, name, op, const_weights)
+    if packed is None:
+        return None, (weight,)
+    if type(x) is QuantizedArray:
+        kind = x._layout.code == "uint8", x._arrays[2] is not None
+    else:
+        kind = packed._quantization is None and (x if type(x) is np.ndarray else view_of(x, "x")).dtype == _UINT8, False
+    now = settings.current()
+    try:
+        return packed._ready[now, precision, kind]
+    except (KeyError, TypeError):
+        found = packed._operands(chosen_precision(now, precision), *kind)
+        if len(packed._ready) > 64:
+            packed._ready.clear()
+        packed._ready[now, precision, kind] = found
+        if const_weights:  # a derived form counts against the limit
+            weight_cache._trim()
+        return found
+
+
+def chosen_precision(now: settings.Settings, precision: Any) -> str:
+    return now.precision if precision is None else settings.precision("precision", precision)
+
+
+class Side:
+    """One side of a product as a plan sees it: its shape and type as the caller knows them, and its operands."""
+
+    def __init__(self, name: str, shape: tuple[int, ...], dtype: str, quantized: bool = False) -> None:
+        self.name, self.shape, self.dtype, self.quantized = name, shape, dtype, quantized
+        self.plain: Operand | None = None
+        self.codes: Quantized | None = None  # a QuantizedArray as it is stored
+        self.pack: Weight | None = None
+
+    @classmethod
+    def of_input(cls, name: str, layout: Layout | None, operands: Iterator[Any]) -> Side:
+        """Takes the five arrays of a QuantizedArray with this layout, or with None one plain array."""
+        if layout:
+            side = cls(name, layout.shape, layout.code, True)
+            side.codes = Quantized(layout, *(next(operands) for _ in range(quantization.ARRAYS)))
+            return side
+        plain = _checks.required(next(operands), name)
+        if plain.dtype not in PACKABLE:
+            plain = _checks.numbers(plain, name)
+        side = cls(name, plain.shape, plain.dtype)
+        side.plain = plain
+        return side
+
+    @classmethod
+    def of_weight(cls, name: str, form: Form | None, operands: Iterator[Any]) -> Side:
+        """Takes the arrays that `weight_arguments` gave."""
+        if form and form.geometry:
+            side = cls(name, form.shape, form.dtype, form.quantized)
+            side.pack = Weight(next(operands), form.geometry, next(operands))
+            return side
+        side = cls.of_input(name, form and form.layout, operands)
+        side.shape = form.shape if form else side.shape
+        return side
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype in FLOATS and not self.quantized
+
+    @property
+    def is_small_integer(self) -> bool:
+        return self.dtype in SMALL_INTEGERS and not self.quantized
+
+    @property
+    def float_type(self) -> str:
+        """The result type that it implies as a first operand."""
+        narrow = self.quantized or self.dtype in (*FLOAT8, "float4_e2m1fn")
+        return self.dtype if self.is_float else "float32" if narrow else "float64"
+
+    def weight(self, op: str) -> Weight:
+        """As the right side, whose axes are those of this op."""
+        if self.pack:
+            return self.pack
+        if self.codes:
+            return Weight(self.codes.codes, quantized=self.codes)
+        assert self.plain
+        plain = self.plain.view((1, *self.shape)) if len(self.shape) == 1 else self.plain.mT if op == "matmul" else self.plain
+        return Weight(plain.view((*plain.shape[:-1], 1, plain.shape[-1])))
+
+
+def _static_codes(x: Quantized, weight: Side) -> bool:
+    """Whether a quantized input's codes can go to the integer step as they are: it needs one scale to a row."""
+    packed = weight.pack.packed if weight.pack else None
+    if not (packed and weight.quantized and has_integer_step(packed.layout) and x.layout.code in ("int8", "uint8")):
+        return False
+    per_row = x.scale.shape[-1] == 1 and all(b == 1 or b >= n for b, n in zip(x.layout.block, x.layout.shape, strict=True))
+    return per_row and not x.offset and not x.group_index and (x.zero_point is None or bool(packed.layout.sums))
+
+
+def float_product(plan: Plan, x: Side, weight: Side, op: str, compute: str, precision: Any, quantize_input: Any) -> tuple[Product, Operand]:
+    """The product of these sides with sums of type `compute`, and the rows of `x` prepared for it."""
+    precision = chosen_precision(plan.settings, precision)
+    dynamic = settings.flag("quantize_input", quantize_input)
+    if dynamic and not x.is_float:
+        raise TypeError(f"quantize_input needs a float {x.name}, got {'quantized ' * x.quantized}{x.dtype}")
+    if dynamic and not weight.quantized:
+        raise TypeError(f"quantize_input needs a quantized {weight.name}, got plain {weight.dtype}; see zenjit.quantize")
+    if x.codes and compute == "float32" and _static_codes(x.codes, weight):
+        product = Product(plan, Input(x.dtype, "static"), weight.weight(op), compute)
+        scale, zero = (p and replace(p, shape=p.shape[:-1], strides=p.strides[:-1]).broadcast_to(x.shape[:-1], x.name) for p in x.codes[2:4])
+        return product, product.prepare(x.codes.codes, scale, zero)
+    rows = quantization.dequantized(plan, x.codes, compute) if x.codes else x.plain
+    assert rows
+    product = Product(plan, Input(rows.dtype, "dynamic" if dynamic else "float", precision), weight.weight(op), compute)
+    return product, product.prepare(rows)
