@@ -146,3 +146,9 @@ def post_op_cases(rng, shape):
         "elu": (zj.post.elu(1.5), lambda x: np.where(x < 0, 1.5 * np.expm1(np.minimum(x, 0)), x)),
         "chain": (["gelu", zj.post.add(full), "relu"], lambda x: np.maximum(ACTIVATIONS["gelu"](x) + f64(full), 0)),
     }
+
+
+def assert_product(actual, x, weight, *, ulps=2.0):
+    """`actual` is `x @ weight.T`, within a few roundings of the sum of the terms' sizes."""
+    x, weight = f64(x), f64(weight).mT
+    assert_near(actual, x @ weight, ulps=ulps, scale=abs(x) @ abs(weight))

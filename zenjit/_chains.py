@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from . import _checks
 from ._arrays import as_array
+from ._quantized import QuantizedArray
 from .dispatch.elementwise import Chain
 from .dispatch.operands import Operand
-from ._quantized import QuantizedArray
 from .dispatch.plans import Plan
 from .kernels.codes import FOUR_BIT
+from .kernels.post_ops import ACTIVATIONS, Step
 from .kernels.quantization import encode
 from .kernels.simd import Value
-from dataclasses import dataclass
-from .kernels.post_ops import ACTIVATIONS, Step
 
 Steps = tuple[Step, ...]
 
@@ -65,7 +65,9 @@ def with_operand(name: str, array: Any) -> PostOp:
         scale, zero_point, offset, group_index = array._arrays[1:]
         broadcasts = all(n in (1, size) for n, size in zip(scale.shape, array.shape, strict=True))
         if broadcasts and offset is None and group_index is None and array._layout.code not in FOUR_BIT:
-            return PostOp(Step(f"{name}_quantized", 3), (array._arrays[0], _ZERO if zero_point is None else zero_point, scale))
+            return PostOp(
+                Step(f"{name}_quantized", 3), (array._arrays[0], _ZERO if zero_point is None else zero_point, scale)
+            )
     if type(array) is not np.ndarray:
         array = as_array(array, f"the operand of post.{name}")
     return PostOp(_BINARY[name], (array,))
@@ -96,7 +98,9 @@ def resolve(post_ops: Any) -> tuple[Steps, tuple[Any, ...]]:
     return steps, arrays
 
 
-def result(plan: Plan, shape: Sequence[int], steps: Steps, dtype: Any, default: str, contiguous_from: int = -1) -> tuple[Operand, str]:
+def result(
+    plan: Plan, shape: Sequence[int], steps: Steps, dtype: Any, default: str, contiguous_from: int = -1
+) -> tuple[Operand, str]:
     """Declare the result of an operator that ends in a chain, whose arrays come last in its call. Also gives the arithmetic's type."""
     *earlier, last = [step.formula for step in steps] or [None]
     if any(isinstance(formula, Quantizing) for formula in earlier):

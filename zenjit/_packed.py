@@ -76,7 +76,9 @@ class PackedWeight:
 
     def _matrices(self, weight: np.ndarray | QuantizedArray) -> Matrices:
         weight = self._oriented(weight)
-        return matrices_of(weight) if isinstance(weight, QuantizedArray) else Matrices(np.atleast_2d(weight)[..., None, :])
+        return (
+            matrices_of(weight) if isinstance(weight, QuantizedArray) else Matrices(np.atleast_2d(weight)[..., None, :])
+        )
 
     def _key(self, target: Target, needs: Needs) -> Hashable:
         return layout_for(target, needs.dtype or self._dtype.name, needs.unsigned_input), needs.sums
@@ -140,7 +142,11 @@ class PackedWeight:
         block, types, group_index = self._quantization
         firsts = tuple(slice(None, None, size) for size in block[:-1])
         grid = [-(-n // size) for n, size in zip(shape, block, strict=True)]
-        found = [p if p is None else p.reshape(*shape[:-1], -1)[firsts] for p in self._whole.parameters()] if codes.size else [np.ones(grid)] * 3
+        found = (
+            [p if p is None else p.reshape(*shape[:-1], -1)[firsts] for p in self._whole.parameters()]
+            if codes.size
+            else [np.ones(grid)] * 3
+        )
         scale, zero_point, offset = (None if t is None else p.astype(t) for p, t in zip(found, types, strict=True))
         return self._oriented(QuantizedArray(codes, scale, zero_point, block, offset=offset, group_index=group_index))
 
@@ -173,14 +179,20 @@ def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight
         raise ValueError(f"groups is {groups}, but only op='conv2d' has groups; got op={op!r}")
     if isinstance(weight, PackedWeight):
         if (weight._op, weight._groups) != (op, groups):
-            raise ValueError(f"weight is packed for op={weight._op!r}, groups={weight._groups}; unpack() it to pack it for {op!r}")
+            raise ValueError(
+                f"weight is packed for op={weight._op!r}, groups={weight._groups}; unpack() it to pack it for {op!r}"
+            )
         return weight
     if not isinstance(weight, QuantizedArray):
         weight = as_array(weight, "weight")
         if weight.dtype.name in _checks.INTEGERS and weight.dtype.name not in PACKABLE:
             weight = weight.astype(np.float64)
         if weight.dtype.name not in PACKABLE:
-            raise TypeError(f"weight has dtype {weight.dtype}; it must be a float type, or an integer type of up to 16 bits")
+            raise TypeError(
+                f"weight has dtype {weight.dtype}; it must be a float type, or an integer type of up to 16 bits"
+            )
     if weight.ndim < 2 and op != "conv2d":
-        raise ValueError(f"weight has shape {weight.shape}; for op={op!r} it must be {'[..., N, K]' if op == 'linear' else '[..., K, N]'}")
+        raise ValueError(
+            f"weight has shape {weight.shape}; for op={op!r} it must be {'[..., N, K]' if op == 'linear' else '[..., K, N]'}"
+        )
     return PackedWeight(weight, op, int(groups))

@@ -45,7 +45,12 @@ def _plan_take(plan: Plan, packed: Geometry, compute: str, data: Operand, ids: O
     out = plan.result((ids.size, packed.depth), compute, 0)
     task = Bound(
         packing.take_columns(plan.target, packed.layout, compute),
-        matrix=data, ids=ids, out=out, depth=packed.depth, segment=packed.segment, panel_bytes=packed.tap_bytes,
+        matrix=data,
+        ids=ids,
+        out=out,
+        depth=packed.depth,
+        segment=packed.segment,
+        panel_bytes=packed.tap_bytes,
     )
     plan.phase(task, ids.size, plan.threads_for(out.size))
     plan.describe(task, "each row is one lane of a packed panel")
@@ -89,8 +94,12 @@ class Pack:
         if needs.sums and has_integer_step(layout):
             layout = layout._replace(sums="float32")
         groups = 1 if source.scale is None else source.scale.shape[-1]
-        largest = source.group if source.group_index is None else int(np.bincount(source.group_index, minlength=1).max())
-        self.geometry = packed = packs.geometry(target, layout, codes.shape, largest, groups, source.group_index is None)
+        largest = (
+            source.group if source.group_index is None else int(np.bincount(source.group_index, minlength=1).max())
+        )
+        self.geometry = packed = packs.geometry(
+            target, layout, codes.shape, largest, groups, source.group_index is None
+        )
         self.order = _order(source, packed)
         if self.order is not None:  # padding repeats a code, against which A holds zero
             codes = codes.view(f"u{codes.itemsize}").take(self.order, -1, mode="clip").view(codes.dtype)
@@ -113,7 +122,13 @@ class Pack:
         """[..., panels, columns of a panel, taps, segments, *inner] over the pack, with `inner` rows to a segment."""
         packed, size = self.geometry, np.dtype(dtype).itemsize
         shape = (int(np.prod(packed.stack)), packed.panels, packed.layout.columns, packed.taps, segments, *inner)
-        strides = (packed.matrix_bytes, packed.taps * packed.tap_bytes, size, packed.tap_bytes, packed.bytes_for(packed.segment))
+        strides = (
+            packed.matrix_bytes,
+            packed.taps * packed.tap_bytes,
+            size,
+            packed.tap_bytes,
+            packed.bytes_for(packed.segment),
+        )
         return np.ndarray(shape, dtype, self.data, offset, strides + (packed.layout.row_bytes,) * len(inner))
 
     def _parameter(self, name: str) -> np.ndarray:
@@ -129,7 +144,9 @@ class Pack:
     def _by_column(self, view: np.ndarray) -> np.ndarray:
         """[..., N, taps, rest] from a `_view`."""
         packed = self.geometry
-        return view.reshape(*packed.stack, packed.panels * packed.layout.columns, packed.taps, -1)[..., : packed.columns, :, :]
+        return view.reshape(*packed.stack, packed.panels * packed.layout.columns, packed.taps, -1)[
+            ..., : packed.columns, :, :
+        ]
 
     def in_order(self, stored: np.ndarray) -> np.ndarray:
         """Undo the reordering and padding of the last axis."""
@@ -143,7 +160,11 @@ class Pack:
             return np.empty((*packed.stack, packed.columns, packed.taps, packed.length), self.dtype)
         whole, rest = divmod(packed.depth, packed.segment)
         parts = [(0, whole, packed.segment), (whole * packed.bytes_for(packed.segment), 1, rest)]
-        views = (self._view(layout.lane, at + layout.parameter_offset(), n, (k // layout.unit,)) for at, n, k in parts if n * k)
+        views = (
+            self._view(layout.lane, at + layout.parameter_offset(), n, (k // layout.unit,))
+            for at, n, k in parts
+            if n * k
+        )
         lanes = np.ascontiguousarray(np.concatenate([self._by_column(view) for view in views], -1))
         if layout.code in NIBBLES:
             lanes = np.stack([lanes & 0x0F0F0F0F, (lanes >> 4) & 0x0F0F0F0F], -1).reshape(*lanes.shape[:-1], -1)
@@ -155,13 +176,21 @@ class Pack:
         """Scales, zero points and offsets as [..., N, taps, groups]."""
         packed, layout = self.geometry, self.geometry.layout
         firsts = slice(None, None, ceil_div(packed.group, packed.segment))
-        scale, zeros, offset = (self._by_column(self._parameter(n))[..., firsts] if getattr(layout, n) else None for n in PARAMETERS[:3])
+        scale, zeros, offset = (
+            self._by_column(self._parameter(n))[..., firsts] if getattr(layout, n) else None for n in PARAMETERS[:3]
+        )
         assert scale is not None
-        return [scale, (np.full(scale.shape, layout.zero) if zeros is None else zeros.astype(np.float32)) - self.raised, offset]
+        return [
+            scale,
+            (np.full(scale.shape, layout.zero) if zeros is None else zeros.astype(np.float32)) - self.raised,
+            offset,
+        ]
 
     def take(self, ids: np.ndarray, compute: str) -> np.ndarray:
         """The values of these rows of a single matrix. The ids are checked already."""
-        return self.in_order(call(_TAKE, (self.geometry, compute), None, self.data, np.ascontiguousarray(ids, np.int64)))
+        return self.in_order(
+            call(_TAKE, (self.geometry, compute), None, self.data, np.ascontiguousarray(ids, np.int64))
+        )
 
 
 def matrices_of(q: QuantizedArray) -> Matrices:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +46,9 @@ def _owner(weight: Any, array: np.ndarray) -> Any:
 
 def _sample_places(array: np.ndarray) -> tuple[np.ndarray, ...]:
     def spread(places: Any, count: int) -> np.ndarray:
-        return np.array([places[i] for i in np.linspace(0, len(places) - 1, min(count, len(places))).astype(int)], np.intp)
+        return np.array(
+            [places[i] for i in np.linspace(0, len(places) - 1, min(count, len(places))).astype(int)], np.intp
+        )
 
     probes = spread(range(array.size), 16 * _SAMPLES)
     nonzero = probes[array.flat[probes] != 0]
@@ -67,7 +68,10 @@ class WeightCache:
 
     def _packed(self, weight: Any, array: np.ndarray, op: str, groups: int) -> PackedWeight | None:
         """The pack of `array`, the view of the caller's `weight`; None if the cache cannot hold it."""
-        key, limit = (array.ctypes.data, array.shape, array.strides, array.dtype, op, groups), settings.current().weight_cache_bytes
+        key, limit = (
+            (array.ctypes.data, array.shape, array.strides, array.dtype, op, groups),
+            settings.current().weight_cache_bytes,
+        )
         with self._lock:
             if limit != self._trimmed_for:
                 self._trim()
@@ -84,7 +88,9 @@ class WeightCache:
                 places = _sample_places(array)
                 packed = PackedWeight(array.astype(array.dtype.newbyteorder("="), copy=False), op, groups)
                 owner = weakref.ref(_owner(weight, array), lambda dead: self._forget(key, dead))
-            self._entries[key] = _Entry(packed, owner, np.lib.array_utils.byte_bounds(array), places, array[places].tobytes())
+            self._entries[key] = _Entry(
+                packed, owner, np.lib.array_utils.byte_bounds(array), places, array[places].tobytes()
+            )
             self._trim()
             return packed
 

@@ -132,7 +132,13 @@ class Side:
         if self.codes:
             return Weight(self.codes.codes, quantized=self.codes)
         assert self.plain
-        plain = self.plain.view((1, *self.shape)) if len(self.shape) == 1 else self.plain.mT if op == "matmul" else self.plain
+        plain = (
+            self.plain.view((1, *self.shape))
+            if len(self.shape) == 1
+            else self.plain.mT
+            if op == "matmul"
+            else self.plain
+        )
         return Weight(plain.view((*plain.shape[:-1], 1, plain.shape[-1])))
 
 
@@ -141,21 +147,30 @@ def _static_codes(x: Quantized, weight: Side) -> bool:
     packed = weight.pack.packed if weight.pack else None
     if not (packed and weight.quantized and has_integer_step(packed.layout) and x.layout.code in ("int8", "uint8")):
         return False
-    per_row = x.scale.shape[-1] == 1 and all(b == 1 or b >= n for b, n in zip(x.layout.block, x.layout.shape, strict=True))
+    per_row = x.scale.shape[-1] == 1 and all(
+        b == 1 or b >= n for b, n in zip(x.layout.block, x.layout.shape, strict=True)
+    )
     return per_row and not x.offset and not x.group_index and (x.zero_point is None or bool(packed.layout.sums))
 
 
-def float_product(plan: Plan, x: Side, weight: Side, op: str, compute: str, precision: Any, quantize_input: Any) -> tuple[Product, Operand]:
+def float_product(
+    plan: Plan, x: Side, weight: Side, op: str, compute: str, precision: Any, quantize_input: Any
+) -> tuple[Product, Operand]:
     """The product of these sides with sums of type `compute`, and the rows of `x` prepared for it."""
     precision = chosen_precision(plan.settings, precision)
     dynamic = settings.flag("quantize_input", quantize_input)
     if dynamic and not x.is_float:
         raise TypeError(f"quantize_input needs a float {x.name}, got {'quantized ' * x.quantized}{x.dtype}")
     if dynamic and not weight.quantized:
-        raise TypeError(f"quantize_input needs a quantized {weight.name}, got plain {weight.dtype}; see zenjit.quantize")
+        raise TypeError(
+            f"quantize_input needs a quantized {weight.name}, got plain {weight.dtype}; see zenjit.quantize"
+        )
     if x.codes and compute == "float32" and _static_codes(x.codes, weight):
         product = Product(plan, Input(x.dtype, "static"), weight.weight(op), compute)
-        scale, zero = (p and replace(p, shape=p.shape[:-1], strides=p.strides[:-1]).broadcast_to(x.shape[:-1], x.name) for p in x.codes[2:4])
+        scale, zero = (
+            p and replace(p, shape=p.shape[:-1], strides=p.strides[:-1]).broadcast_to(x.shape[:-1], x.name)
+            for p in x.codes[2:4]
+        )
         return product, product.prepare(x.codes.codes, scale, zero)
     rows = quantization.dequantized(plan, x.codes, compute) if x.codes else x.plain
     assert rows

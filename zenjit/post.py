@@ -8,8 +8,8 @@ import numpy as np
 
 from . import _checks
 from ._arrays import as_array, dtype_name
-from .kernels.codes import LIMITS
 from ._chains import PostOp, Quantizing, with_operand
+from .kernels.codes import LIMITS
 from .kernels.post_ops import Step
 
 __all__ = ["add", "clip", "elu", "leaky_relu", "mul", "quantize"]
@@ -59,7 +59,9 @@ def quantize(scale: Any, zero_point: Any = 0, dtype: Any = "int8") -> PostOp:
     if not (np.isfinite(scales) & (scales != 0)).all():
         raise ValueError(f"scale must be finite and not zero in float32, got {scale}")
     if (zeros != zero_point).any() or (abs(zeros) > (0 if "float" in code else 2**22)).any():
-        raise ValueError(f"zero_point must be {'0' if 'float' in code else 'whole, and within 2**22'} for {code}, got {zero_point}")
+        raise ValueError(
+            f"zero_point must be {'0' if 'float' in code else 'whole, and within 2**22'} for {code}, got {zero_point}"
+        )
     try:
         return PostOp(Step(Quantizing(code), 2), tuple(np.array(p) for p in np.broadcast_arrays(scales, zeros)))
     except ValueError:

@@ -21,9 +21,7 @@ def _plan_apply(plan: Plan, steps: _chains.Steps, dtype: Any, x: Operand, *opera
     out, compute = _chains.result(plan, x.shape, steps, dtype, _checks.float_type(x))
     chain = _chains.chain(x.shape, steps, operands)
     plan.allow_in_place(x, *operands)
-    plan.describe(
-        elementwise.apply(plan, x, out, compute, chain), "one pass for the whole chain"
-    )
+    plan.describe(elementwise.apply(plan, x, out, compute, chain), "one pass for the whole chain")
 
 
 def _plan_cast(plan: Plan, dtype: Any, x: Operand) -> None:

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _chains, _checks, post
+from .. import _chains, _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
-from .._packed import Form, PackedWeight
+from .._packed import Form
 from .._quantized import QuantizedArray
 from .._weights import Side, chosen_precision, float_product, weight_arguments
 from ..dispatch import elementwise, settings, splitting
@@ -45,7 +45,9 @@ def _shapes(op: str, a: Side, b: Side) -> tuple[tuple[int, ...], int, int, tuple
     if k != a.shape[-1]:
         wanted = f"[..., N, {a.shape[-1]}]" if op == "linear" else f"[..., {a.shape[-1]}, N]"
         hint = f"; is {b.name} transposed?" if n == a.shape[-1] else ""
-        raise ValueError(f"{a.name} has shape {a.shape}, so {b.name} must be {wanted}, but it has shape {b.shape}{hint}")
+        raise ValueError(
+            f"{a.name} has shape {a.shape}, so {b.name} must be {wanted}, but it has shape {b.shape}{hint}"
+        )
     try:
         batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
@@ -57,17 +59,31 @@ def _exact_sums(a: Side, b: Side, result: str) -> str:
     """The integer type that holds the exact sums for a result of this type."""
     fits = a.shape[-1] * SMALL_INTEGERS[a.dtype] * SMALL_INTEGERS[b.dtype] < 2**31
     if result == "int32" and not fits:
-        raise ValueError(f"a sum of {a.shape[-1]} products of {a.dtype} and {b.dtype} could overflow int32; pass dtype='int64'")
+        raise ValueError(
+            f"a sum of {a.shape[-1]} products of {a.dtype} and {b.dtype} could overflow int32; pass dtype='int64'"
+        )
     return "int32" if fits else "int64"
 
 
 def _plan(
-    plan: Plan, form: Form | None, layout: Layout | None, steps: _chains.Steps, precision: Any, quantize_input: Any, dtype: Any,
-    bias: Operand | None, *rest: Any,
+    plan: Plan,
+    form: Form | None,
+    layout: Layout | None,
+    steps: _chains.Steps,
+    precision: Any,
+    quantize_input: Any,
+    dtype: Any,
+    bias: Operand | None,
+    *rest: Any,
 ) -> None:
     op, operands = plan.op, iter(rest)
     kinds = {operand.dtype for operand in rest[:2] if operand}
-    if op == "matmul" and not form and not layout and (any("complex" in k for k in kinds) or (kinds & {*_WIDE, "bool"} and not any("float" in k for k in kinds))):
+    if (
+        op == "matmul"
+        and not form
+        and not layout
+        and (any("complex" in k for k in kinds) or (kinds & {*_WIDE, "bool"} and not any("float" in k for k in kinds)))
+    ):
         raise _ForNumPy
     a = Side.of_input("x" if op == "linear" else "a", layout, operands)
     b = Side.of_weight("weight" if op == "linear" else "b", form, operands)
@@ -82,7 +98,12 @@ def _plan(
         out, compute = _chains.result(plan, shape, steps, dtype, default)
     chain = _chains.chain(shape, steps, list(operands), bias)
     if exact and a.plain and not settings.flag("quantize_input", quantize_input):
-        product = Product(plan, Input(a.dtype, "exact", chosen_precision(plan.settings, precision)), b.weight(op), _exact_sums(a, b, out.dtype))
+        product = Product(
+            plan,
+            Input(a.dtype, "exact", chosen_precision(plan.settings, precision)),
+            b.weight(op),
+            _exact_sums(a, b, out.dtype),
+        )
         rows = product.prepare(a.plain)
     else:
         product, rows = float_product(plan, a, b, op, compute, precision, quantize_input)
@@ -94,12 +115,16 @@ def _plan(
         return
     plan.allow_in_place(*chain.operands)
     full = (*batch, m, n)
-    finish = elementwise.epilogue(plan, product.sums, compute, out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands)))
+    finish = elementwise.epilogue(
+        plan, product.sums, compute, out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands))
+    )
     rows = rows.view((1,) * (2 - rows.ndim) + rows.shape)
     # Trailing batch axes that share one matrix join M, so that the matrix is read once for all of them.
     matrices = product.weight.matrices
     own = len(batch) - next((i for i, size in enumerate(reversed(matrices.shape)) if size > 1), len(batch))
-    matrices = matrices.view(((1,) * len(batch) + matrices.shape)[matrices.ndim :][:own]).broadcast_to(batch[:own], b.name)
+    matrices = matrices.view(((1,) * len(batch) + matrices.shape)[matrices.ndim :][:own]).broadcast_to(
+        batch[:own], b.name
+    )
     splitting.multiply(plan, product, rows.broadcast_to((*batch, m, rows.shape[-1]), a.name), matrices, finish)
 
 
@@ -108,7 +133,16 @@ _MATMUL = Operator("matmul", "bias a b", _plan)
 
 
 def _multiply(
-    operator: Operator, a: Any, b: Any, bias: Any, post_ops: Any, precision: Any, quantize_input: Any, const_weights: Any, dtype: Any, out: Any
+    operator: Operator,
+    a: Any,
+    b: Any,
+    bias: Any,
+    post_ops: Any,
+    precision: Any,
+    quantize_input: Any,
+    const_weights: Any,
+    dtype: Any,
+    out: Any,
 ) -> Any:
     if type(b) is np.ndarray and const_weights is False:
         form, weights = None, (b,)
@@ -116,13 +150,29 @@ def _multiply(
         form, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)  # type: ignore[assignment]
     steps, operands = _chains.resolve(post_ops)
     if type(a) is QuantizedArray:
-        return call(operator, (form, a._layout, steps, precision, quantize_input, dtype), out, bias, *a._arrays, *weights, *operands)
+        return call(
+            operator,
+            (form, a._layout, steps, precision, quantize_input, dtype),
+            out,
+            bias,
+            *a._arrays,
+            *weights,
+            *operands,
+        )
     return call(operator, (form, None, steps, precision, quantize_input, dtype), out, bias, a, *weights, *operands)
 
 
 def linear(
-    x: Any, weight: Any, bias: Any = None, *, post_ops: Any = (), precision: Any = None, quantize_input: bool = False,
-    const_weights: bool = False, dtype: Any = None, out: Any = None,
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    post_ops: Any = (),
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+    out: Any = None,
 ) -> Any:
     """`post_ops(x @ weight.T + bias)`, for `x` [..., K] and `weight` [N, K]: plain, quantized or from `prepack`.
 
@@ -134,21 +184,39 @@ def linear(
 
 
 def matmul(
-    a: Any, b: Any, *, bias: Any = None, post_ops: Any = (), precision: Any = None, quantize_input: bool = False,
-    const_weights: bool = False, dtype: Any = None, out: Any = None,
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    post_ops: Any = (),
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+    out: Any = None,
 ) -> Any:
     """`post_ops(a @ b + bias)`, with the shapes and broadcasting of `np.matmul`. The keywords are those of `linear`.
 
     The result has the wider float type. Two integer operands of up to 16 bits give their exact sum.
     """
-    if type(a) is QuantizedArray and a.ndim == 2 and isinstance(b, np.ndarray) and b.shape == a.shape[1:] and b.dtype.name in FLOATS:
+    if (
+        type(a) is QuantizedArray
+        and a.ndim == 2
+        and isinstance(b, np.ndarray)
+        and b.shape == a.shape[1:]
+        and b.dtype.name in FLOATS
+    ):
         if not quantize_input:  # here the weight stands on the left
-            return linear(b, a, bias, post_ops=post_ops, precision=precision, const_weights=const_weights, dtype=dtype, out=out)
+            return linear(
+                b, a, bias, post_ops=post_ops, precision=precision, const_weights=const_weights, dtype=dtype, out=out
+            )
     try:
         return _multiply(_MATMUL, a, b, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
     except _ForNumPy:
         if quantize_input or chosen_precision(settings.current(), precision or "f32") != "f32":
-            raise TypeError("precision and quantize_input do not apply to complex, bool or wide integer operands") from None
+            raise TypeError(
+                "precision and quantize_input do not apply to complex, bool or wide integer operands"
+            ) from None
     return _by_numpy(as_array(a, "a"), as_array(b, "b"), bias, post_ops, dtype, out)
 
 
@@ -162,7 +230,9 @@ def _by_numpy(a: np.ndarray, b: np.ndarray, bias: Any, post_ops: Any, dtype: Any
     if _chains.resolve(post_ops)[0]:
         return apply(result, post_ops, dtype=dtype, out=out)
     destination = None if out is None else as_destination(out, "out")
-    wanted = np.dtype(dtype_name(dtype)) if dtype is not None else result.dtype if destination is None else destination.dtype
+    wanted = (
+        np.dtype(dtype_name(dtype)) if dtype is not None else result.dtype if destination is None else destination.dtype
+    )
     if not np.can_cast(result.dtype, wanted, "same_kind"):
         raise TypeError(f"dtype or out asks for {wanted}, which cannot hold the {result.dtype} result")
     if destination is None:

@@ -1,0 +1,63 @@
+"""Helpers for users' own tests and benchmarks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from ._arrays import as_array, dtype_name
+from ._options import get_options
+from .dispatch import tracing
+
+__all__ = ["assert_close", "benchmark", "tolerance"]
+
+
+def tolerance(dtype: Any, k: int, *, relax: bool = False) -> tuple[float, float]:
+    """ZenDNN's `(atol, rtol)` for a result of this type with inner dimension `k`. float64 scales float32's to its own epsilon."""
+    name = _checks.one_of(dtype_name(dtype), "dtype", ("float32", "bfloat16", "float16", "float64"))
+    k = max(_checks.integer(k, "k", 0), 1)
+    if name in ("bfloat16", "float16"):
+        return k * 9.76e-4, 1e-2
+    finer = 1.0 if name == "float32" else 2.0**-29
+    return (((20 + math.log2(k) / 4) * k + 15) * 1.19e-7 + (9e-4 if relax else 0)) * finer, 1e-5 * finer
+
+
+def assert_close(actual: Any, expected: Any, *, k: int = 1, relax: bool = False) -> None:
+    """Fail unless the shapes match and `abs(actual - expected) <= atol + rtol * abs(expected)`, by `actual`'s `tolerance`.
+
+    NaN and infinities must stand in the same places. Integer results must be equal.
+    """
+    actual, expected = as_array(actual, "actual"), as_array(expected, "expected")
+    if actual.shape != expected.shape:
+        raise AssertionError(f"actual has shape {actual.shape}, expected has shape {expected.shape}")
+    if "float" not in actual.dtype.name:
+        np.testing.assert_array_equal(actual, expected)
+        return
+    atol, rtol = tolerance(actual.dtype, k, relax=relax)
+    np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, atol, equal_nan=True)
+
+
+def _nbytes(item: Any) -> int:
+    return sum(map(_nbytes, item)) if isinstance(item, list | tuple) else getattr(item, "nbytes", 0)
+
+
+def benchmark(benchmark: Any, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Time `op(*args, **kwargs)` with pytest-benchmark's fixture, after a call that compiles and packs.
+
+    `extra_info` gets `isa`, `threads`, `kernel`, and from the median time `gflops` and `gb_per_s` (of arguments and result).
+    """
+    records: list[tracing.Record] = []
+    with tracing.listening(records.append):
+        op(*args, **kwargs)
+    result = benchmark(op, *args, **kwargs)
+    now = get_options()
+    benchmark.extra_info.update(isa=now["isa"], threads=now["threads"], kernel=records[-1].kernel if records else None)
+    if benchmark.stats:  # there are none under --benchmark-disable
+        nanoseconds = benchmark.stats.stats.median * 1e9
+        moved = _nbytes([result, *args, *(value for name, value in kwargs.items() if name != "out")])
+        benchmark.extra_info.update(gflops=sum(r.flops for r in records) / nanoseconds, gb_per_s=moved / nanoseconds)
+    return result
