@@ -13,6 +13,7 @@ from .plans import Bound, Plan
 from .rowwise import each_row
 
 _NANOSECONDS_PER_ROW, _NANOSECONDS_PER_ELEMENT = 20, 0.12  # in L2
+_STREAMED_BYTES = 1 << 25  # a result that fills L3 will not be found there, so its old lines are not worth reading
 _REPEATED_ELEMENTS = 512  # a row this long hides the epilogue's cost per row, and its parameters take 6 KiB of L1
 
 
@@ -54,6 +55,7 @@ def row_norm(
         bias=bias,
         out=out.rows(axis),
         size=size,
+        streaming=int(out.nbytes >= _STREAMED_BYTES),
         eps=eps,
     )
     plan.describe(task, f"one pass sums each row, and one scales it in {'float16' if half else compute}")

@@ -81,7 +81,7 @@ def bag_room(columns: int) -> int:
 def bags(target: Target, spec: BagSpec) -> Kernel:
     """A task that reduces `height` bags. It works in scratch, or in `spare` if that is given. `down` counts bytes."""
     compute, out_type, decoded, ragged = spec.compute, spec.out, spec.table is None, spec.offsets is not None
-    row_type, sweep = spec.table or compute, Sweep(compute, 2 * target.lanes(compute))
+    row_type, sweep = spec.table or compute, Sweep(compute, 4 * target.lanes(compute))
     width, itemsize = sweep.width, simd.itemsize(row_type)
 
     @simd.staged

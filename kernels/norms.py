@@ -74,7 +74,9 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
         return ((2 * 1023 - (simd.bits(peak) >> 52)) << 52).view("float64")
 
     @simd.staged
-    def scale(out: Pointer, size: Value, arrays: list[Pointer], upcoming: list[Pointer], found: list[Value]) -> None:
+    def scale(
+        out: Pointer, size: Value, arrays: list[Pointer], upcoming: list[Pointer], found: list[Value], streaming: Value
+    ) -> None:
         row, weight, bias, residual = arrays
         prescale, pivot, mean, factor = found
         ahead = upcoming[: 1 + bool(spec.residual)]
@@ -97,7 +99,9 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
 
         def usual() -> None:
             sweep, formula = (halves, standard_half) if spec.half else (scaling, standard)
-            sweep.fill(out, size, lambda read: affine(formula(read(row)), read), ahead)
+            arguments = out, size, lambda read: affine(formula(read(row)), read), ahead
+            cached = (streaming == 0) | ~sweep.is_whole_lines(out, size)
+            simd.branch(cached, lambda: sweep.fill(*arguments), lambda: sweep.stream(*arguments))
 
         def any_row() -> None:
             scaling.fill(out, size, lambda read: affine(standard(shifted(read(row), prescale, pivot)), read), ahead)
@@ -121,6 +125,7 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
         size: int,
         height: int,
         eps: float,
+        streaming: int,
     ) -> None:
         i, share = index * height, 1 / size
         end = min(i + height, rows)
@@ -147,8 +152,10 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
             # Rescaling may take eps below the smallest number, and a constant row must still give zeros.
             factor = 1 / simd.sqrt(variance + max(eps * prescale * prescale, min(eps, smallest)))
             arrays = row, weight, bias, residual_row
-            scale(row_at(out, i, out_type), size, arrays, upcoming, (prescale, pivot, mean, factor))
+            scale(row_at(out, i, out_type), size, arrays, upcoming, (prescale, pivot, mean, factor), streaming)
             i += 1
+        if streaming:
+            simd.fence()
 
     return task
 

@@ -50,7 +50,7 @@ def row_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
     """A task for `height` rows."""
     x_type, out_type = spec.x, spec.out
     comparing = Sweep.over(target, spec.compute, 4, x_type)
-    sweep = Sweep(spec.compute, 2 * target.lanes(spec.compute))  # the polynomial's constants take the other registers
+    sweep = Sweep(spec.compute, 4 * target.lanes(spec.compute))
 
     @simd.staged
     def one_row(x: Pointer, out: Pointer, size: Value, kept: Pointer) -> None:

@@ -43,28 +43,36 @@ class Sweep(NamedTuple):
         pairs = simd.load(source, self.width, count).view("int32")
         return simd.join([pairs << 16, pairs & -0x10000]).view("float32")
 
-    def store(self, destination: Pointer, value: Value, count: Any = None) -> None:
+    def _in_order(self, value: Value) -> Value:
         if self.paired:
             # A NaN that comes of bfloat16 values has no low bits to carry from, so it needs no case of its own.
             word = value.view("uint32")
             even, odd = simd.split(word + 0x7FFF + ((word >> 16) & 1), self.width // 2)
             picks = [lane + lane % 2 * self.width for lane in range(self.width)]
             value = simd.shuffle((even >> 16).view("bfloat16"), odd.view("bfloat16"), picks)
-        simd.store(destination, value, count)
+        return value
+
+    def _next(self, j: Value, formula: Formula, upcoming: Sequence[Pointer]) -> Value:
+        for row in upcoming:
+            for offset in range(0, self.width * simd.itemsize(row.dtype), simd.CACHE_LINE):
+                simd.prefetch(simd.advance(row + j, offset))
+        return self._in_order(formula(Read(self, j)))
 
     def fill(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
         """Store `formula(read)` all along `out`, which may be a row that it reads. `upcoming` rows are prefetched."""
-
-        def step(j: Value) -> None:
-            for row in upcoming:
-                for offset in range(0, self.width * simd.itemsize(row.dtype), simd.CACHE_LINE):
-                    simd.prefetch(simd.advance(row + j, offset))
-            self.store(out + j, formula(Read(self, j)))
-
         back = simd.at_least(size - self.width, 0)
-        last = formula(Read(self, back, size))  # before any of it is overwritten
-        loop(0, back, self.width, step)
-        self.store(out + back, last, size)
+        last = self._in_order(formula(Read(self, back, size)))  # before any of it is overwritten
+        loop(0, back, self.width, lambda j: simd.store(out + j, self._next(j, formula, upcoming)))
+        simd.store(out + back, last, size)
+
+    def stream(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
+        """`fill` past the caches, for a row that `is_whole_lines`. Follow with `simd.fence`."""
+        loop(0, size, self.width, lambda j: simd.stream(out + j, self._next(j, formula, upcoming)))
+
+    def is_whole_lines(self, row: Pointer, size: Value) -> Value:
+        """Whether a row is whole vectors and whole cache lines."""
+        ends = simd.address(row) | simd.address(row + size)
+        return ((ends & (simd.CACHE_LINE - 1)) | (size & (self.width - 1))) == 0
 
     def _fold(
         self,

@@ -186,6 +186,15 @@ def test_out_may_overlap_an_input(rng, kind):
         assert_same_bits(run(kind, x, residual, weight, bias, out=residual), expected)
 
 
+@pytest.mark.parametrize(("kind", "dtype"), [("layer", "float32"), ("add_rms", "bfloat16")])
+def test_a_result_larger_than_the_caches_has_the_same_bits(rng, kind, dtype):
+    x, residual, weight, bias = operands(rng, (3, 1024), dtype)
+    expected, copies = run(kind, x, residual.copy(), weight, bias), 6000
+    padded = guarded(np.zeros((copies, 3, 1024 + 8), dtype), "start")  # only some rows start on a cache line
+    run(kind, np.tile(x, (copies, 1, 1)), np.tile(residual, (copies, 1, 1)), weight, bias, out=padded[..., :1024])
+    assert (padded[..., :1024] == expected).all() and not padded[..., 1024:].any()
+
+
 @pytest.mark.parametrize("shape", [(0, 5), (5, 0), (0,)])
 def test_empty_arrays(rng, shape):
     x, residual, weight, bias = operands(rng, shape)

@@ -16,7 +16,7 @@ from ..dispatch.plans import Plan
 from ..dispatch.quantization import Layout, Quantized
 from ..kernels.simd import FLOATS
 
-_FEW = 64  # Python's min and max beat NumPy's up to about here
+_FEW = 64  # ids; among more, finding the repeated ones costs less than unpacking them again
 _ndarray = np.ndarray
 
 
@@ -78,14 +78,10 @@ def _checked_ids(ids: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
     if len(shape) != 2:
         raise ValueError(f"table has shape {shape}; it must have 2 axes, [rows, dim]")
     ids = _integers(ids, name)
-    size = ids.size
-    if size == 1:
+    if ids.size == 1:
         low = high = ids.item()
-    elif size > _FEW:
-        low, high = int(ids.min()), int(ids.max())
-    elif size:
-        values = ids.ravel().tolist()
-        low, high = min(values), max(values)
+    elif ids.size:
+        low, high = ids.item(ids.argmin()), ids.item(ids.argmax())  # min and max take microseconds to start
     else:
         return ids
     if low < 0 or high >= shape[0]:
