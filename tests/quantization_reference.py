@@ -4,6 +4,7 @@ import itertools
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from tests.support import f64
 
@@ -83,3 +84,19 @@ def values(q, dtype="float32"):
     )
     result = (q.codes.astype(compute) - zero_point) * scale
     return np.asarray(result if q.offset is None else result + offset).astype(dtype)
+
+
+def onnx_runtime(op, x, constants, outputs, **attributes):
+    """The outputs of one operator on float32 `x`. Skips the test without ONNX Runtime."""
+    onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    make = onnx.helper
+    graph = make.make_graph(
+        [make.make_node(op, ["x", *constants], outputs, **attributes)],
+        op,
+        [make.make_tensor_value_info("x", onnx.TensorProto.FLOAT, x.shape)],
+        [make.make_empty_tensor_value_info(name) for name in outputs],
+        [onnx.numpy_helper.from_array(array, name) for name, array in constants.items()],
+    )
+    opsets = [make.make_opsetid("", 21), make.make_opsetid("com.microsoft", 1)]
+    model = make.make_model(graph, opset_imports=opsets, ir_version=10)
+    return runtime.InferenceSession(model.SerializeToString()).run(None, {"x": x})
