@@ -47,9 +47,7 @@ def measure(target: Target, source: str, each: bool) -> Kernel:
 
     def widened(low: Value, high: Value, values: Value) -> list[Value]:
         """Comparisons pass over NaN."""
-        parts = simd.split(
-            values if values.lanes >= low.lanes else simd.join([values] * (low.lanes // NARROW)), low.lanes
-        )
+        parts = simd.split(simd.join([values] * max(low.lanes // values.lanes, 1)), low.lanes)
         return [functools.reduce(simd.at_most, parts, low), functools.reduce(simd.at_least, parts, high)]
 
     def finite(values: Value) -> Value:

@@ -36,11 +36,15 @@ def test_the_published_words():
     assert packed(np.arange(8)) == 0x76543210 and packed(np.arange(8), order=(0, 2, 4, 6, 1, 3, 5, 7)) == 0x75316420
     gptq = formats.from_gptq(np.full((1, 8), 0x76543210, "i4"), np.int32([[0x77777777]]), np.ones((1, 8), "f2"))
     equal(np.asarray(gptq)[0], np.arange(8) - 8)
-    equal(np.asarray(formats.from_awq(np.int32([[0x75316420]]), np.int32([[0]]), np.ones((1, 8), "f2")))[:, 0], range(8))
+    equal(
+        np.asarray(formats.from_awq(np.int32([[0x75316420]]), np.int32([[0]]), np.ones((1, 8), "f2")))[:, 0], range(8)
+    )
 
 
 @pytest.mark.parametrize("version", [1, 2])
-@pytest.mark.parametrize(("k", "size", "shuffled"), [(128, 32, False), (96, 96, False), (192, 128, False), (80, 32, True)])
+@pytest.mark.parametrize(
+    ("k", "size", "shuffled"), [(128, 32, False), (96, 96, False), (192, 128, False), (80, 32, True)]
+)
 def test_gptq(rng, version, k, size, shuffled):
     codes, zeros, scales, index, weight = layer(rng, 24, k, size, shuffled)
     arrays = packed(codes).T, packed((zeros.T - (version == 1)) % 16), scales.T
@@ -105,7 +109,9 @@ def test_matmul_nbits_against_onnx_runtime(rng, zero_kind, k, size):
 def test_compressed_tensors(rng, k, size, shuffled):
     codes, zeros, scales, index, weight = layer(rng, 11, k, size, shuffled)
     g_idx = index if shuffled else np.full(k, -1)
-    q = formats.from_compressed_tensors(packed(codes), scales, np.array([11, k]), packed(zeros.T).T, g_idx, group_size=size)
+    q = formats.from_compressed_tensors(
+        packed(codes), scales, np.array([11, k]), packed(zeros.T).T, g_idx, group_size=size
+    )
     assert_holds(q, weight)
     q = formats.from_compressed_tensors(packed(codes), scales, (11, k), g_idx=index)
     assert_holds(q, ((codes - 8) * scales[:, index]).astype("f4"))

@@ -131,7 +131,9 @@ def test_values_next_to_ties_round_as_the_division_does(isa, rng, code):
     scales = np.concatenate([rng.uniform(0.01, 3, 40), [1, 0.25, -0.3, 1e-37, 1e-42, 1e31, 3e35]]).astype("f4")[:, None]
     zero_points = rng.choice([0, 3, 128, 255, 256, -256, 257, -9000, 4000000], scales.shape).astype("i4")
     low, high = reference.limits(code)
-    ties = ((rng.integers(low - 1, high + 1, (len(scales), 600)) + 0.5 - zero_points) * scales.clip(max=1e31)).astype("f4")
+    ties = ((rng.integers(low - 1, high + 1, (len(scales), 600)) + 0.5 - zero_points) * scales.clip(max=1e31)).astype(
+        "f4"
+    )
     x = np.zeros((*ties.shape, 32), "f4")
     x[:, np.arange(600), np.arange(600) % 32] = (ties.view("i4") + rng.integers(-9, 10, ties.shape, "i4")).view("f4")
     x[:, :6, 20] = [np.nan, np.inf, -np.inf, 3e38, 40000, -40000]
@@ -141,7 +143,11 @@ def test_values_next_to_ties_round_as_the_division_does(isa, rng, code):
 
 
 def test_given_parameters_set_the_block(rng):
-    x, column, row = normal(rng, (6, 40)), rng.uniform(0.1, 1, (6, 1)).astype("f4"), rng.uniform(0.1, 1, 40).astype("f4")
+    x, column, row = (
+        normal(rng, (6, 40)),
+        rng.uniform(0.1, 1, (6, 1)).astype("f4"),
+        rng.uniform(0.1, 1, 40).astype("f4"),
+    )
     for arguments, block in [
         ({"scale": 0.1}, (6, 40)),
         ({"scale": column}, (1, 40)),
@@ -191,7 +197,10 @@ def test_empty_arrays(shape):
 @pytest.mark.parametrize("code", ["int8", "uint8"])
 def test_fp16_arithmetic_stays_within_a_code_or_two_ulps(code):
     x, differs = np.arange(2**16, dtype=np.uint16).view(np.float16), False
-    fitting, others = [(0.013, 0), (0.37, 101), (-1.7, 255), (2.0**-14, -128), (63, 3)], [(1e-6, 0), (99, 1), (0.37, 999)]
+    fitting, others = (
+        [(0.013, 0), (0.37, 101), (-1.7, 255), (2.0**-14, -128), (63, 3)],
+        [(1e-6, 0), (99, 1), (0.37, 999)],
+    )
     for scale, zero_point in fitting + others:
         found = []
         for native in (True, False):

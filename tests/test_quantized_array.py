@@ -23,7 +23,9 @@ def indexed(rng, shape=(6, 37)):
     grid, index = (*shape[:-1], 3), np.random.default_rng(1).integers(0, 3, shape[-1])
     codes = rng.integers(0, 16, shape).astype("uint4")
     zero_point = rng.integers(0, 16, grid, np.uint8)
-    return zj.QuantizedArray(codes, normal(rng, grid, "float16"), zero_point, offset=normal(rng, grid), group_index=index)
+    return zj.QuantizedArray(
+        codes, normal(rng, grid, "float16"), zero_point, offset=normal(rng, grid), group_index=index
+    )
 
 
 def samples(rng):
@@ -149,7 +151,9 @@ def each_row(target):
 def test_rows_decode_one_at_a_time(rng):
     def planner(plan, layout, *arrays):
         out, decode = plan.result(layout.shape, "float32"), row_decoder(plan, Quantized(layout, *arrays), "float32")
-        plan.phase(Bound(each_row(plan.target), out=out, stride=4 * out.shape[-1], decode=decode), out.size // out.shape[-1], 1)
+        plan.phase(
+            Bound(each_row(plan.target), out=out, stride=4 * out.shape[-1], decode=decode), out.size // out.shape[-1], 1
+        )
 
     for q in samples(rng):
         equal(call(Operator("rows", "q", planner), (q._layout,), None, *q._arrays), np.asarray(q))

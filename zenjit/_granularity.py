@@ -61,6 +61,17 @@ def implied_block_size(shape: Shape, scale: Shape) -> Shape:
     return tuple(-1 if have == 1 else 1 for have in full)
 
 
+def indexed_blocks(shape: Shape, scale: Shape, block_size: Any) -> tuple[Shape, Shape]:
+    """`blocks` under a group index, which alone says how large each of the scale's groups is."""
+    if not shape:
+        raise ValueError("group_index needs an axis to run along, but codes is a scalar")
+    groups = scale[-1] if scale else 1
+    if block_size is None:
+        block_size = (*implied_block_size(shape[:-1], scale[:-1]), ceil_div(shape[-1], groups or 1) or 1)
+    block, grid = blocks(shape, None, block_size)
+    return block, (*grid[:-1], groups)
+
+
 def _real(value: Any, name: str) -> np.ndarray:
     array = as_array(value, name)
     if array.dtype.kind in "bc":

@@ -93,21 +93,12 @@ class QuantizedArray:
     ) -> QuantizedArray:
         """Check and copy the parameters. `stored` is taken as it is: the codes, in pairs if they are four bits wide."""
         scale = _granularity.floats(scale, "scale")
-        if group_index is not None and not shape:
-            raise ValueError("group_index needs an axis to run along, but codes is a scalar")
-        if block_size is None and group_index is not None and scale.ndim:
-            leading = _granularity.implied_block_size(shape[:-1], scale.shape[:-1])
-            block, grid = _granularity.blocks(shape, None, (*leading, ceil_div(shape[-1], scale.shape[-1] or 1) or 1))
+        if group_index is not None:
+            block, grid = _granularity.indexed_blocks(shape, scale.shape, block_size)
+            group_index = _granularity.group_indices(group_index, "group_index", shape[-1], grid[-1])
         else:
             size = _granularity.implied_block_size(shape, scale.shape) if block_size is None else block_size
             block, grid = _granularity.blocks(shape, None, size)
-        if group_index is not None:  # the index alone says how large each group is
-            grid = (
-                (*grid[:-1], scale.shape[-1])
-                if scale.ndim == len(shape) or (block_size is None and scale.ndim)
-                else grid
-            )
-            group_index = _granularity.group_indices(group_index, "group_index", shape[-1], grid[-1])
         scale = _granularity.scales(scale, shape, grid)
         zero_point = _granularity.zero_points(zero_point, code, scale.shape, fractions=True)
         layout = Layout(code, shape, block, len(shape) - 1)

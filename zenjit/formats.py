@@ -145,9 +145,7 @@ def from_gguf(data: Any, kind: str, shape: Any) -> QuantizedArray:
         data = np.frombuffer(data, np.uint8)
     data = _typed(data, "data", ("uint8", "int8")).view(np.uint8)
     if shape[-1] % _BLOCK:
-        raise ValueError(
-            f"shape is {shape}; its last size must be a multiple of {_BLOCK} (GGUF lists sizes in reverse)"
-        )
+        raise ValueError(f"shape is {shape}; the last size must be a multiple of {_BLOCK} (GGUF lists it first)")
     head, grid = _GGUF_HEADS[kind], (*shape[:-1], shape[-1] // _BLOCK)
     width = head + (_BLOCK if kind == "Q8_0" else _BLOCK // 2)
     if data.size != math.prod(grid) * width:
