@@ -10,8 +10,8 @@ import pytest
 from profiler_samples import by_shape, cli, onednn, read, report
 
 import zenjit as zj
-from zenjit._profiler.recording import Profile, log_line, log_record, profile
-from zenjit.dispatch import tracing
+from zenjit._profiler.recording import Profile, log_line
+from zenjit.dispatch import limits, tracing
 
 X = np.ones((3, 40), np.float32)
 
@@ -31,9 +31,9 @@ def linear(**times):
 
 def test_only_calls_within_the_block_are_recorded():
     zj.apply(X, "relu")
-    with pytest.raises(KeyError), profile() as outer:
+    with pytest.raises(KeyError), zj.profile() as outer:
         zj.apply(X, "relu")
-        with profile() as inner:
+        with zj.profile() as inner:
             worker = threading.Thread(target=zj.apply, args=(X[:2], "relu"))
             worker.start()
             worker.join()
@@ -44,9 +44,8 @@ def test_only_calls_within_the_block_are_recorded():
     assert not tracing.listeners
 
 
-def test_the_verbose_log_reads_back(capsys, monkeypatch, tmp_path):
-    monkeypatch.setattr(tracing, "verbose_listener", log_record)
-    with zj.options(verbose=True), profile() as p:
+def test_the_verbose_log_reads_back(capsys, tmp_path):
+    with zj.options(verbose=True), zj.profile() as p:
         for _ in range(3):
             zj.cast(X, "bfloat16")
             zj.apply(X, "relu")
@@ -108,6 +107,20 @@ def test_zenjit_beside_another_library(tmp_path, capsys):
     (tmp_path / "b").write_text(log_line(linear()))
     assert cli(tmp_path / "a", tmp_path / "b", "--peak-gflops", 1, "--json", "-") == 0
     assert json.loads(capsys.readouterr().out)["comparison"]["speedup"] == [1, 3]
+
+
+def test_efficiency_is_against_the_peak_of_the_arithmetic_used(tmp_path, capsys, monkeypatch):
+    weight = zj.quantize(X, block_size=-1)
+    with zj.profile() as p:
+        zj.linear(X, weight)
+        zj.linear(X[:2], weight, quantize_input=True)
+    p.records.append(linear()._replace(isa="of another machine"))
+    p.save(tmp_path / "log")
+    monkeypatch.setattr(limits, "peak_gflops", {"float32": 50, "int8": 200}.get)
+    assert cli(tmp_path / "log", "--json", "-") == 0
+    ops = json.loads(capsys.readouterr().out)["logs"][0]["ops"]
+    peaks = {row["shape"]: row["efficiency"] and round(100 * row["gflops"] / row["efficiency"]) for row in ops}
+    assert peaks == {"3x40:40x3": 50, "2x40:40x3": 200, "8x16:16x4": None}
 
 
 def test_summary_as_text_and_html():

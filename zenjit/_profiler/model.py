@@ -38,6 +38,7 @@ class Call(NamedTuple):
     isa: str = ""
     cache_hit: bool | None = None
     threads: int = 0
+    arithmetic: str = ""  # for zenjit's calls: the type whose peak applies
 
     @property
     def dtype(self) -> str:

@@ -1,5 +1,9 @@
 """The GFLOPS against which a call's efficiency is given."""
 
+import os
+from functools import cache
+
+from ..dispatch import isa, limits, settings
 from .model import Call, short_type
 from .report import Peak
 
@@ -14,5 +18,14 @@ def given_peak(peaks: dict[str, float]) -> Peak:
     return peak
 
 
-def measured_peak(call: Call) -> float | None:
-    return None
+def measured_peak() -> Peak:
+    """For zenjit's calls: this machine's, with a call's ISA and threads. None where it lacks those."""
+
+    @cache
+    def measure(dtype: str, tier: str, threads: int) -> float | None:
+        if tier not in isa.available() or not 0 < threads <= (os.cpu_count() or 1):
+            return None
+        with settings.scoped({"isa": tier, "threads": threads}):
+            return limits.peak_gflops(dtype)
+
+    return lambda call: measure(call.arithmetic, call.isa, call.threads)

@@ -11,6 +11,7 @@ from .recording import MARKER
 Shapes = list[list[int]]  # of the operands, then the result
 
 _TIMES = re.compile(r",compile=([^,]*)ms,pack=([^,]*)ms,(?:[^,]*,)*?time=([^,m]*)ms")
+_MULTIPLIED = re.compile(r"\((\w+)[\w+]* x \(?(\w+)")  # as in "strip(int16+scale x (int8 2x16; ..."
 _ROW_OPERATORS = {"softmax", "batch_norm", "layer_norm", "rms_norm", "fused_add_rms_norm", "fused_layer_norm_add"}
 
 
@@ -45,6 +46,14 @@ def _problem(op: str, shapes: Shapes, dims: dict[str, int], flops: int) -> Probl
         width = dims.get("width", prod(shapes[1]) if len(shapes[1]) < len(x) else x[-1])
         return Rows(prod(x) // width, width)
     return None
+
+
+def _arithmetic(kernel: str, dtypes: list[str]) -> str:
+    """The type that a product multiplies in. `precision` and `quantize_input` show only in the kernel's name."""
+    left, right = found.groups() if (found := _MULTIPLIED.search(kernel)) else (dtypes[0], "")
+    if "int" in left:
+        return "int4" if "int4" in right else "int8"
+    return left if left in ("bfloat16", "float64") else "float32"
 
 
 class ZenjitReader(LineReader):
@@ -93,4 +102,5 @@ class ZenjitReader(LineReader):
             isa=pairs["isa"],
             cache_hit=pairs["cache"] == "hit",
             threads=size(pairs["threads"]),
+            arithmetic=_arithmetic(pairs["kernel"], pairs["dtypes"].split(":")),
         )

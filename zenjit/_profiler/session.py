@@ -45,7 +45,7 @@ def run_session(args: argparse.Namespace) -> None:
                 log_file = stack.enter_context(open_source(path, twice="slice" in targets))
                 with _progress(f"Reading {label}", log_file.nbytes) as advance:
                     log = load(log_file, backend, advance)
-                peak = measured_peak if log.backend == "zenjit" and not peaks else given_peak(peaks or {})
+                peak = measured_peak() if log.backend == "zenjit" and not peaks else given_peak(peaks or {})
                 reports.append(
                     make_report(log, label, iterations=iterations, iteration=iteration, seconds=seconds, peak=peak)
                 )

@@ -61,7 +61,7 @@ def _html(table: Table) -> str:
 
 
 def summarize(records: Sequence[Record], top: int) -> Summary:
-    report = _report(records, top, measured_peak)
+    report = _report(records, top, measured_peak())
     if report is None:
         summary = Summary(_NOTHING)
         summary.html = f"<p>{_NOTHING}</p>"
