@@ -139,6 +139,17 @@ def test_the_rest_of_numpy_sees_the_values(rng):
     equal(np.asarray(q, np.float64), reference.values(q, "float64"), strict=True)
 
 
+def test_the_matmul_operator(rng):
+    x, q = normal(rng, (3, 32)), zj.quantize(normal(rng, (5, 32)), block_size=-1)
+    expected, out = zj.matmul(x, q.T), np.empty((3, 5), "f4")
+    assert q.T._packs
+    equal(x @ q.T, expected, strict=True)
+    equal(x.tolist() @ q.T, zj.matmul(x.tolist(), q.T))
+    equal(q @ x.T, zj.matmul(q, x.T))
+    assert np.matmul(x, q.T, out=out) is out
+    equal(out, expected)
+
+
 @simd.generator
 def each_row(target):
     @simd.kernel()

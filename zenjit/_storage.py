@@ -1,1 +1,157 @@
-__all__: list[str] = []
+"""`save` and `load`: plain, quantized and packed weights in a safetensors file. docs/files.md defines the format."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from . import _checks, _granularity, _safetensors
+from ._arrays import as_array
+from ._packed import PackedWeight, prepack
+from ._quantized import QuantizedArray, pack_nibbles, unpack_nibbles
+from .dispatch.quantization import Layout
+from .kernels.codes import FOUR_BIT, LIMITS, storage_type
+
+__all__ = ["load", "save"]
+
+_VERSION = 1
+_VERSION_KEY, _ENTRIES_KEY = "zenjit_version", "zenjit_entries"
+_ROLES = ("codes", "scale", "zero_point", "offset", "group_index")  # the order of `QuantizedArray._arrays`
+_PLAIN_TYPES = (*_safetensors.TYPES.values(), *FOUR_BIT)
+_FIELDS = {"dtype", "shape", "tensors", "block_size", "swapped_axis", "op", "groups"}
+
+
+def _path(path: Any) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise TypeError(f"path must be a string or a path, got {type(path).__name__}")
+    return os.fsdecode(path)
+
+
+def _swapped(q: QuantizedArray, axis: int) -> QuantizedArray:
+    axes = list(range(q.ndim))
+    axes[axis], axes[-1] = axes[-1], axes[axis]
+    return q._transposed(tuple(axes))
+
+
+def _taken_apart(value: Any, name: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """An entry's fields, and its arrays by role."""
+    fields: dict[str, Any] = {}
+    if isinstance(value, PackedWeight):
+        fields, value = {"op": value._op, "groups": int(value._groups)}, value.unpack()
+    if isinstance(value, QuantizedArray):
+        if value._layout.axis != value.ndim - 1:
+            fields["swapped_axis"], value = value._layout.axis, _swapped(value, value._layout.axis)
+        code, shape, block, _ = value._layout
+        arrays = {role: array for role, array in zip(_ROLES, value._arrays, strict=True) if array is not None}
+        return {"dtype": code, "shape": shape, "block_size": block, **fields}, arrays
+    array = as_array(value, name)
+    dtype = _granularity.type_among(array.dtype, f"the dtype of {name}", _PLAIN_TYPES)
+    return {"dtype": dtype, "shape": array.shape, **fields}, {
+        "values": pack_nibbles(array) if dtype in FOUR_BIT else array
+    }
+
+
+def save(path: str | os.PathLike[str], weights: Mapping[str, Any]) -> None:
+    """Write arrays, `QuantizedArray`s and `PackedWeight`s to a safetensors file that loads on any CPU.
+
+    If saving fails, a file that was already there stays as it was.
+    """
+    path = _path(path)
+    if not isinstance(weights, Mapping):
+        raise TypeError(f"weights must be a dict from names to arrays, got {type(weights).__name__}")
+    entries: dict[str, Any] = {}
+    tensors: dict[str, np.ndarray] = {}
+    for name, value in weights.items():
+        if not isinstance(name, str):
+            raise TypeError(f"the names in weights must be strings, got {name!r}")
+        fields, arrays = _taken_apart(value, f"weights[{name!r}]")
+        entries[name] = fields | {"tensors": {}}
+        for role, array in arrays.items():
+            key = name if role == "values" else f"{name}.{role}"
+            while key in tensors or key == _safetensors.METADATA or (key != name and key in weights):
+                key += "_"
+            tensors[key], entries[name]["tensors"][role] = array, key
+    _safetensors.write(path, tensors, {_VERSION_KEY: str(_VERSION), _ENTRIES_KEY: json.dumps(entries)})
+
+
+def _stored(array: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    """The tensor, checked to hold an array of this type and shape."""
+    want = storage_type(dtype), Layout(dtype, shape, (), len(shape) - 1).stored_shape
+    if (array.dtype.name, array.shape) != want:
+        raise ValueError(
+            f"its tensor is {array.dtype} of shape {array.shape}, but must be {want[0]} of shape {want[1]}"
+        )
+    return array
+
+
+def _plain(entry: dict[str, Any], shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
+    dtype = _checks.one_of(entry.get("dtype"), "dtype", _PLAIN_TYPES)
+    values = _stored(values, dtype, shape)
+    if dtype in FOUR_BIT:
+        return (unpack_nibbles(values, shape[-1]) if shape else pack_nibbles(values)).view(dtype)
+    return values
+
+
+def _quantized(entry: dict[str, Any], shape: tuple[int, ...], arrays: dict[str, np.ndarray]) -> QuantizedArray:
+    code, block = _checks.one_of(entry.get("dtype"), "dtype", list(LIMITS)), entry.get("block_size")
+    if len(_safetensors.sizes(block, "block_size")) != len(shape):
+        raise ValueError(f"block_size is {block}, but shape is {shape}; they must have as many axes")
+    if not {"codes", "scale"} <= arrays.keys() <= set(_ROLES):
+        raise ValueError(f"it has the tensors {list(arrays)}; it needs codes and scale, and may have {_ROLES[2:]}")
+    codes, (scale, zero_point, offset, index) = _stored(arrays["codes"], code, shape), map(arrays.get, _ROLES[1:])
+    q = QuantizedArray._checked(code, shape, codes, scale, zero_point, block, offset, index)
+    return (
+        _swapped(q, _checks.axis_index(entry["swapped_axis"], q.ndim, "swapped_axis")) if "swapped_axis" in entry else q
+    )
+
+
+def _put_together(entry: Any, tensors: dict[str, np.ndarray]) -> Any:
+    """An entry's value. The tensors that it uses leave `tensors`."""
+    if not isinstance(entry, dict) or not isinstance(entry.get("tensors"), dict):
+        raise ValueError("it must be a JSON object that lists its tensors")
+    if unknown := entry.keys() - _FIELDS:
+        raise ValueError(f"it has the unknown fields {sorted(unknown)}")
+    arrays = {}
+    for role, key in entry["tensors"].items():
+        if not isinstance(key, str) or key not in tensors:
+            raise ValueError(f"its tensor {key!r:.80} is missing, or belongs to another entry")
+        arrays[role] = tensors.pop(key)
+    shape = _safetensors.sizes(entry.get("shape"), "shape")
+    plain = arrays.keys() == {"values"} and not entry.keys() & {"block_size", "swapped_axis"}
+    value = _plain(entry, shape, arrays["values"]) if plain else _quantized(entry, shape, arrays)
+    if not entry.keys() & {"op", "groups"}:
+        return value
+    return prepack(value, entry.get("op", ""), groups=entry.get("groups", 0))  # refuses one without the other
+
+
+def _contents(path: str) -> dict[str, Any]:
+    tensors, metadata = _safetensors.read(path)
+    if not metadata.keys() & {_VERSION_KEY, _ENTRIES_KEY}:
+        return tensors
+    version = metadata.get(_VERSION_KEY, "")
+    if version != str(_VERSION):
+        if version.isascii() and version.isdecimal() and len(version) < 10 and int(version) > _VERSION:
+            raise ValueError(f"it has format version {version}, newer than this zenjit's {_VERSION}; upgrade zenjit")
+        raise ValueError(f"its metadata is damaged: the format version is {version!r:.80}")
+    found = {}
+    for name, entry in _safetensors.json_object(metadata.get(_ENTRIES_KEY, ""), "its list of entries").items():
+        try:
+            found[name] = _put_together(entry, tensors)
+        except (ValueError, TypeError, OverflowError, MemoryError) as error:
+            raise ValueError(f"entry {name!r} is damaged: {error}") from None
+    for name in found.keys() & tensors.keys():
+        raise ValueError(f"its metadata is damaged: {name!r} names both an entry and a tensor outside it")
+    return found | tensors
+
+
+def load(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """What `save` wrote, or the arrays of any other safetensors file. Arrays are read-only views of the mapped file."""
+    path = _path(path)
+    try:
+        return _contents(path)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
