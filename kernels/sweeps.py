@@ -87,9 +87,11 @@ class Sweep(NamedTuple):
         back = simd.at_least(size - self.width, 0)
         totals = [simd.splat(neutral, self.dtype, self.width)] * count
         totals = loop(0, back, self.width, lambda j, *now: combine(term(Read(self, start + j)), *now), totals)
+        last = term(Read(self, start + back, size))  # first, since LLVM packs a mask that has to cross a branch
         lane = simd.constant(sorted(range(self.width), key=lambda lane: self.paired and lane % 2), "int32")
-        fresh = (lane >= (-back & (self.width - 1))) & (lane < size - back)
-        return combine(simd.where(fresh, term(Read(self, start + back, size)), neutral), *totals)
+        seen = -back & (self.width - 1)
+        fresh = (lane - seen).view("uint32") < size - back - seen
+        return combine(simd.where(fresh, last, neutral), *totals)
 
     def largest(self, size: Value, term: Formula, least: float = -math.inf) -> Value:
         """The largest term of a row, passing over NaN."""

@@ -99,6 +99,21 @@ def test_quantized_tables(rng, code, block, transposed):
     check_bags(table, ids, [0, 3], "mean")
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int4"])
+def test_packed_tables(rng, dtype):
+    table = normal(rng, (70, 64))
+    table = zj.quantize(table, dtype, block_size=32) if dtype == "int4" else table.astype(dtype)
+    packed, values, ids = zj.prepack(table), np.asarray(table), np.array([[69, 0, 5], [69, 33, 16]], np.uint8)
+    for some in (ids, ids[0, 0], ids[:0]):
+        np.testing.assert_array_equal(zj.embedding(packed, some), values[some], strict=True)
+    assert_near(zj.embedding(packed, ids, out=np.zeros((2, 3, 64), np.float16)), values[ids], ulps=0)
+    assert check_bags(packed, ids.ravel(), [0, 4], values=values).dtype == values.dtype
+    with pytest.raises(ValueError, match="ids holds 70"):
+        zj.embedding(packed, [70])
+    with pytest.raises(ValueError, match="packed for op='matmul'"):
+        zj.embedding(zj.prepack(table, "matmul"), [0])
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [

@@ -127,7 +127,7 @@ def integer(case: Case) -> Contest:
 
     def onnxruntime() -> Call:
         given, result = [np.array(step), zero], [np.array(2 * step), zero]
-        return peers.onnx_call("QLinearAdd", [a_codes], [*given, b_codes, *given, *result], ("y",), "com.microsoft")
+        return peers.onnx_call("QLinearAdd", [a_codes, *given, b_codes, *given, *result], [], ("y",), "com.microsoft")
 
     ours = {
         "add": lambda: zj.integer.add(a, b, scale=2 * float(step)).codes,

@@ -9,6 +9,7 @@ import numpy as np
 from .. import _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
+from .._packed import PackedWeight
 from .._quantized import QuantizedArray
 from ..dispatch import embedding as lookups
 from ..dispatch.operands import Operand
@@ -16,7 +17,7 @@ from ..dispatch.plans import Plan
 from ..dispatch.quantization import Layout, Quantized
 from ..kernels.simd import FLOATS
 
-_FEW = 64  # ids; among more, finding the repeated ones costs less than unpacking them again
+_FLOAT_NAMES = {np.dtype(name): name for name in FLOATS}  # `dtype.name` takes microseconds
 _ndarray = np.ndarray
 
 
@@ -105,27 +106,24 @@ def _checked_offsets(offsets: Any, count: int) -> np.ndarray:
     return offsets
 
 
-def _is_packed(table: Any) -> bool:
-    return hasattr(table, "_take_rows")
-
-
 def _as_table(table: Any) -> Any:
-    if not _is_packed(table):
-        return table if isinstance(table, QuantizedArray) else as_array(table, "table")
-    if table.op != "linear":
-        raise ValueError(f"table was packed for op {table.op!r}; a lookup needs prepack(table, 'linear')")
-    return table
+    if isinstance(table, PackedWeight) and table._op != "linear":
+        raise ValueError(f"table was packed for op={table._op!r}; a lookup needs prepack(table, op='linear')")
+    return table if isinstance(table, (PackedWeight, QuantizedArray)) else as_array(table, "table")
 
 
-def _unpacked(table: Any, ids: np.ndarray, dtype: Any, out: Any, *, exact: bool) -> tuple[np.ndarray, np.ndarray, Any]:
-    """The rows that `ids` name as a plain table, their ids in it, and the `dtype` that keeps the result's type."""
+def _packed_type(table: PackedWeight, dtype: Any, out: Any) -> str:
+    """The result type asked for, else the table's."""
     if dtype is None and out is None:
-        dtype = table.dtype if table.dtype.name in FLOATS else "float32"
-    result = dtype_name(as_destination(out, "out").dtype if dtype is None else dtype)
-    flat = ids.astype(np.int64).ravel()
-    wanted, places = np.unique(flat, return_inverse=True) if flat.size > _FEW else (flat, np.arange(flat.size))
-    rows = table._take_rows(wanted, result if result in FLOATS and not exact else _checks.compute_type(result))
-    return rows, places.reshape(ids.shape), dtype
+        return _FLOAT_NAMES.get(table.dtype, "float32")
+    return dtype_name(as_destination(out, "out").dtype if dtype is None else dtype)
+
+
+def _unpacked(table: PackedWeight, ids: np.ndarray, result: str) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that `ids` name as a plain table, and their ids in it."""
+    wanted, places = np.unique(ids.astype(np.int64), return_inverse=True)
+    wide = result == "float64" or table.dtype == np.float64
+    return table._take_rows(wanted, "float64" if wide else "float32"), places.reshape(ids.shape)
 
 
 def embedding(table: Any, ids: Any, *, dtype: Any = None, out: Any = None) -> np.ndarray:
@@ -133,10 +131,13 @@ def embedding(table: Any, ids: Any, *, dtype: Any = None, out: Any = None) -> np
     if type(table) is not _ndarray:
         table = _as_table(table)
     ids = _checked_ids(ids, "ids", table.shape)
-    if type(table) is not _ndarray:
-        if not _is_packed(table):
-            return call(_EMBEDDING, (table._layout, dtype), out, ids, *table._arrays)
-        table, ids, dtype = _unpacked(table, ids, dtype, out, exact=False)
+    if isinstance(table, QuantizedArray):
+        return call(_EMBEDDING, (table._layout, dtype), out, ids, *table._arrays)
+    if isinstance(table, PackedWeight):
+        dtype = _packed_type(table, dtype, out)
+        if out is None and dtype in FLOATS:
+            return table._take_rows(ids.astype(np.int64).ravel(), dtype).reshape(*ids.shape, table.shape[1])
+        table, ids = _unpacked(table, ids, dtype)
     return call(_EMBEDDING, (None, dtype), out, ids, table)
 
 
@@ -160,8 +161,9 @@ def embedding_bag(
     indices = _checked_ids(indices, "indices", table.shape)
     if offsets is not None:
         offsets = _checked_offsets(offsets, indices.size)
-    if type(table) is not _ndarray:
-        if not _is_packed(table):
-            return call(_EMBEDDING_BAG, (table._layout, mode, dtype), out, indices, offsets, weights, *table._arrays)
-        table, indices, dtype = _unpacked(table, indices, dtype, out, exact=True)
+    if isinstance(table, QuantizedArray):
+        return call(_EMBEDDING_BAG, (table._layout, mode, dtype), out, indices, offsets, weights, *table._arrays)
+    if isinstance(table, PackedWeight):
+        dtype = _packed_type(table, dtype, out)
+        table, indices = _unpacked(table, indices, dtype)
     return call(_EMBEDDING_BAG, (None, mode, dtype), out, indices, offsets, weights, table)
