@@ -91,7 +91,7 @@ def bags(target: Target, spec: BagSpec) -> Kernel:
 
     @simd.staged
     def include(totals: Pointer, row: Pointer, columns: Value, weight: Pointer) -> None:
-        factor = weight[0].to(compute) if spec.weights else None
+        factor = simd.splat(weight[0], spec.weights, width).to(compute) if spec.weights else None
 
         def step(j: Value, count: Value | None = None) -> None:
             total, x = sweep.load(totals + j), sweep.load(row + j, count)

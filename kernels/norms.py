@@ -94,8 +94,9 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
         def standard_half(x: Value) -> Value:
             if centered:  # float16 would lose the values near the mean
                 return standard(x.to(compute)).to("float16")
-            high = factor.to("float32").to("float16")
-            return simd.fma(x, high, x * (factor - high.to("float64")).to("float32"))
+            whole = simd.splat(factor, compute, x.lanes)
+            high = whole.to("float16")
+            return simd.fma(x, high, x * (whole - high.to(compute)).to("float16"))
 
         def usual() -> None:
             sweep, formula = (halves, standard_half) if spec.half else (scaling, standard)

@@ -68,6 +68,10 @@ def test_bags_follow_pytorch(rng, mode):
     assert_near(zj.embedding_bag(table, ids, offsets, mode=mode), expected.numpy(), scale=20)
 
 
+def test_float16_weights_on_every_tier(isa, rng):
+    check_bags(normal(rng, (6, 45), "float16"), [1, 5, 2, 0], [0, 3], weights=normal(rng, 4, "float16"))
+
+
 def test_bags_give_the_same_bits_on_any_threads(rng):
     table, ids, offsets = normal(rng, (100, 70)), rng.integers(0, 100, 3000), np.arange(0, 3000, 7)
     with zj.options(threads=1):
