@@ -170,7 +170,7 @@ def convert_row(target: Target, spec: RowSpec) -> Kernel:
     @simd.staged
     def stretch(arrays: Any, parameters: Any, group: Value, start: Value, end: Value) -> None:
         if in_runs:
-            parameters = [p and p[group].to(compute) for p in parameters]
+            parameters = [p and simd.splat(p[group], p.dtype, NARROW).to(compute)[0] for p in parameters]
         simd.branch(
             spec.half and _fits_half(*parameters[:2]),
             lambda: in_halves(arrays, parameters, start, end),

@@ -101,6 +101,11 @@ def test_narrow_scales_round_up_so_that_nothing_clips(rng, scale_dtype):
     assert (abs(np.asarray(q) - x) <= f64(q.scale) * 0.5001).all()
 
 
+def test_float16_data_and_scales_on_every_tier(isa, rng):
+    q = check(normal(rng, (5, 77), "float16"), "uint4", block_size=32, scale_dtype="float16")
+    assert_same_bits(zj.dequantize(q, "float16"), reference.values(q, "float16"))
+
+
 def test_include_zero_is_onnx_runtimes_rule(rng):
     for x in (normal(rng, (9, 100)), normal(rng, (9, 100)) + 9):
         codes, scale, zero_point = reference.onnx_runtime("DynamicQuantizeLinear", x, {}, ["codes", "scale", "zero"])

@@ -61,10 +61,10 @@ def _remembered(function: Any, *arguments: Any) -> Any:
     return function.__wrapped__(*arguments)
 
 
-def _describe(plan: Plan, main: Bound | None, layout: Layout) -> None:
+def _describe(plan: Plan, main: Bound | None) -> None:
     if main:
         half = "half=True" in main.kernel.name
-        plan.describe(main, "FP16 arithmetic where the scale fits" if half else "exact arithmetic", layout.block)
+        plan.describe(main, "FP16 arithmetic where the scale fits" if half else "exact arithmetic")
 
 
 def _plan_dynamic(plan: Plan, recipe: _Recipe, encoding: bool, x: Operand) -> None:
@@ -72,18 +72,18 @@ def _plan_dynamic(plan: Plan, recipe: _Recipe, encoding: bool, x: Operand) -> No
     codes = plan.result(layout.stored_shape, storage_type(layout.code)) if encoding else None
     scale = plan.result(recipe.grid, rule.scale)
     zero_point = None if rule.symmetric else plan.result(recipe.grid, "int32")
-    _describe(plan, quantization.quantize(plan, x, Quantized(layout, codes, scale, zero_point), rule), layout)
+    _describe(plan, quantization.quantize(plan, x, Quantized(layout, codes, scale, zero_point), rule))
 
 
 def _plan_static(plan: Plan, layout: Layout, x: Operand, scale: Operand, zero_point: Operand | None) -> None:
     x, codes = _checks.numbers(x, "x"), plan.result(layout.stored_shape, storage_type(layout.code))
-    _describe(plan, quantization.quantize(plan, x, Quantized(layout, codes, scale, zero_point), None), layout)
+    _describe(plan, quantization.quantize(plan, x, Quantized(layout, codes, scale, zero_point), None))
 
 
 def _plan_dequantize(plan: Plan, layout: Layout, dtype: Any, *arrays: Any) -> None:
     out = plan.result(layout.shape, _checks.result_type(plan, dtype, "float32"))
     plan.shown = [(layout.shape, layout.code)]
-    _describe(plan, quantization.dequantize(plan, Quantized(layout, *arrays), out), layout)
+    _describe(plan, quantization.dequantize(plan, Quantized(layout, *arrays), out))
 
 
 _DYNAMIC = Operator("quantize", "x", _plan_dynamic)
