@@ -14,7 +14,7 @@ from .simd import Closure, Kernel, Pointer, Target, Value, generator, kernel
 from .simd.loops import loop
 from .sweeps import Sweep
 
-_AHEAD = 8  # ids between a row's prefetch and its use: enough misses in flight to cover the latency of memory
+_AHEAD = 16  # ids between a row's prefetch and its use: enough misses in flight to cover the latency of memory
 _PREFETCH_BYTES = 512  # of each row; the hardware takes over from there
 
 
