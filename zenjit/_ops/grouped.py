@@ -1,0 +1,281 @@
+"""`group_matmul` and `matmul_chain`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _chains, _checks
+from .._arrays import as_array, as_destination, dtype_name
+from .._call import Operator, call
+from .._packed import Form
+from .._quantized import QuantizedArray
+from .._weights import Side, chosen_precision, float_product, weight_arguments
+from ..dispatch import elementwise, groups, settings
+from ..dispatch.groups import Load, Work
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Plan
+from ..dispatch.products import Input, Product
+from ..dispatch.quantization import Layout
+from ..kernels.groups import SCHEDULES as NAMED_SCHEDULES
+from ..kernels.simd import FLOATS
+from .products import _exact_sums, matmul
+
+SCHEDULES = ("auto", *NAMED_SCHEDULES)
+_LISTED_AT_ONCE = 16  # products in one launch; their closures, with long chains of post-ops, must fit its program
+
+
+def integers(value: Any, name: str) -> np.ndarray:
+    array = value if type(value) is np.ndarray else as_array(value, name)
+    if array.dtype.kind in "iu":
+        return array
+    if array.size:
+        raise TypeError(f"{name} has dtype {array.dtype}; it must hold integers")
+    return array.astype(np.int64)  # an empty list comes as float64
+
+
+def checked_bias(bias: Operand | None, name: str, shape: tuple[int, ...]) -> Operand | None:
+    """A bias that broadcasts to [E, N], or for one expert to [N], as [E, N]."""
+    bias = bias and _checks.numbers(bias, name).broadcast_to(shape, name)
+    return bias and bias.view((1, *shape)[-2:])
+
+
+def _product(
+    plan: Plan,
+    x: Side,
+    weight: Side,
+    biased: bool,
+    steps: _chains.Steps,
+    precision: Any,
+    quantize_input: Any,
+    dtype: Any,
+) -> tuple[Product, Operand, Operand, str]:
+    """The product, its prepared rows, its result and the type of its epilogue's arithmetic, all as in `linear`."""
+    shape, exact = (x.shape[0], weight.shape[-1]), x.is_small_integer and weight.is_small_integer
+    if exact and not biased and not steps:
+        default = "int64" if "16" in x.dtype + weight.dtype else "int32"
+        out = plan.result(shape, _checks.result_type(plan, dtype, default, ("int32", "int64", *FLOATS)))
+        compute = _checks.compute_type(out.dtype) if out.dtype in FLOATS else out.dtype
+    else:
+        out, compute = _chains.result(plan, shape, steps, dtype, "float32" if exact else x.float_type)
+    plan.flops += 2 * out.size * x.shape[1]
+    if not exact or not x.plain or settings.flag("quantize_input", quantize_input):
+        return *float_product(plan, x, weight, "matmul", compute, precision, quantize_input), out, compute
+    left = Input(x.dtype, "exact", chosen_precision(plan.settings, precision))
+    product = Product(plan, left, weight.weight("matmul"), _exact_sums(x, weight, out.dtype))
+    return product, product.prepare(x.plain), out, compute
+
+
+def _check_shapes(x: Side, weight: Side, stacked: bool) -> None:
+    if len(x.shape) != 2:
+        raise ValueError(f"{x.name} has shape {x.shape}; it must be a matrix, [rows, K]")
+    if len(weight.shape) != 2 + stacked or weight.shape[-2] != x.shape[1]:
+        wanted = f"[{'E, ' * stacked}{x.shape[1]}, N]"
+        raise ValueError(
+            f"{x.name} has shape {x.shape}, so {weight.name} must be {wanted}, but it has shape {weight.shape}"
+        )
+
+
+def _plan_stacked(
+    plan: Plan,
+    layout: Layout | None,
+    form: Form | None,
+    steps: _chains.Steps,
+    schedule: Any,
+    precision: Any,
+    quantize_input: Any,
+    dtype: Any,
+    sizes: Operand,
+    bias: Operand | None,
+    *rest: Any,
+) -> None:
+    operands = iter(rest)
+    x, weights = Side.of_input("x", layout, operands), Side.of_weight("weights", form, operands)
+    _checks.one_of(schedule, "schedule", SCHEDULES)
+    _check_shapes(x, weights, True)
+    (experts, k, n), m = weights.shape, x.shape[0]
+    if sizes.shape != (experts,):
+        raise ValueError(f"group_sizes has shape {sizes.shape}; it must hold one size for each of {experts} weights")
+    bias = checked_bias(bias, "bias", (experts, n))
+    product, rows, out, compute = _product(plan, x, weights, bool(bias), steps, precision, quantize_input, dtype)
+    chain = _chains.chain(out.shape, steps, list(operands))
+    plan.shown = [(x.shape, x.dtype), (weights.shape, weights.dtype)]
+    plan.dims = {"experts": experts, "m": m, "n": n, "k": k}
+    if not out.size:
+        plan.phases.clear()
+        return
+    plan.allow_in_place(*chain.operands)
+    load = Load(m, min(experts, m), m)
+    work = Work(product, rows, groups.epilogue(plan, product.sums, compute, out, bias, chain), m if bias else 0)
+    why = groups.multiply(plan, [work], groups.runs_of_sizes(plan, sizes, load), load, schedule)
+    product.describe(m // load.experts, why)
+
+
+def _plan_listed(
+    plan: Plan,
+    first: int,
+    entries: tuple[tuple[Layout | None, Form | None, Any], ...],
+    steps: _chains.Steps,
+    schedule: Any,
+    precision: Any,
+    quantize_input: Any,
+    *rest: Any,
+) -> None:
+    operands, works, runs, shapes = iter(rest), [], [], []
+    chain_operands = rest[len(rest) - sum(step.operands for step in steps) :]
+    plan.shown = []
+    for i, (layout, form, dtype) in enumerate(entries, first):
+        bias, x = next(operands), Side.of_input(f"x[{i}]", layout, operands)
+        weight = Side.of_weight(f"weights[{i}]", form, operands)
+        _check_shapes(x, weight, False)
+        product, rows, out, compute = _product(plan, x, weight, bool(bias), steps, precision, quantize_input, dtype)
+        chain = _chains.chain(out.shape, steps, chain_operands, bias)
+        plan.shown += [(x.shape, x.dtype), (weight.shape, weight.dtype)]
+        if out.size:
+            runs += [len(works), 0, out.shape[0]]
+            shapes.append(out.shape[0])
+            works.append(Work(product, rows, elementwise.epilogue(plan, product.sums, compute, out, chain)))
+    plan.wrap = None  # it would wrap only the first result
+    if works:
+        why = groups.multiply(plan, works, (len(works), *runs), Load(sum(shapes), len(works), max(shapes)), schedule)
+        works[shapes.index(max(shapes))].product.describe(max(shapes), why)
+
+
+_STACKED = Operator("group_matmul", "group_sizes bias x weights", _plan_stacked)
+_LISTED = Operator("group_matmul_list", "x,weights,bias", _plan_listed)
+
+
+def _one_each(items: Any, name: str, count: int, of: str) -> Sequence[Any]:
+    if items is None:
+        return [None] * count
+    if not isinstance(items, list | tuple) and not getattr(items, "ndim", 0):
+        raise TypeError(f"{name} must be a list with one entry for each of {of}, got {type(items).__name__}")
+    if len(items) != count:
+        raise ValueError(f"{name} has {len(items)} entries; it must have one for each of {of}, which has {count}")
+    return items
+
+
+def _matrices(weights: Any) -> Sequence[Any]:
+    if isinstance(weights, list | tuple):
+        return weights
+    if not hasattr(weights, "__getitem__") or getattr(weights, "ndim", 0) != 3:
+        shape = f" of shape {tuple(weights.shape)}" if hasattr(weights, "shape") else ""
+        raise TypeError(f"weights must be a list of matrices, got {type(weights).__name__}{shape}")
+    return [weights[i] for i in range(weights.shape[0])]
+
+
+def _listed(
+    xs: Sequence[Any], weights: Any, bias: Any, post_ops: Any, static: tuple[Any, ...], const: Any, dtype: Any, out: Any
+) -> Any:
+    """`static` is (schedule, precision, quantize_input)."""
+    _checks.one_of(static[0], "schedule", SCHEDULES)
+    weights = _one_each(_matrices(weights), "weights", len(xs), "x")
+    biases, (steps, operands) = _one_each(bias, "bias", len(xs), "x"), _chains.resolve(post_ops)
+    quantizing = steps[-1].formula if steps and isinstance(steps[-1].formula, _chains.Quantizing) else None
+    if quantizing and out is not None:
+        raise ValueError("out cannot be given with post.quantize, whose result is a new QuantizedArray")
+    outs = [] if out is None else [as_destination(o, "out") for o in _one_each(out, "out", len(xs), "x")]
+    for o in outs:
+        if dtype is not None and dtype_name(dtype) != o.dtype.name:
+            raise TypeError(f"dtype is {dtype_name(dtype)} but out has dtype {o.dtype}; they must agree")
+    results: list[Any] = []
+    for first in range(0, len(xs), _LISTED_AT_ONCE):
+        entries, arrays = [], []
+        for i, x in enumerate(xs[first : first + _LISTED_AT_ONCE], first):
+            layout, inputs = (x._layout, x._arrays) if type(x) is QuantizedArray else (None, (as_array(x, f"x[{i}]"),))
+            form, parts = weight_arguments(weights[i], f"weights[{i}]", "matmul", x, static[1], const)
+            entries.append((layout, form, outs[i].dtype.name if outs else dtype))
+            arrays += [biases[i], *inputs, *(parts if form else [as_array(weights[i], f"weights[{i}]")])]
+        made = call(_LISTED, (first, tuple(entries), steps, *static), None, *arrays, *operands)
+        results += made if len(entries) > 1 else [made]
+    if out is None:
+        return [quantizing.wrap(codes, operands) for codes in results] if quantizing else results
+    for i, (o, result) in enumerate(zip(outs, results, strict=True)):
+        if o.shape != result.shape or not o.flags.writeable:
+            raise ValueError(f"out[{i}] must be writable and have shape {result.shape}, got shape {o.shape}")
+    for o, result in zip(outs, results, strict=True):
+        o[...] = result
+    return out
+
+
+def group_matmul(
+    x: Any,
+    weights: Any,
+    group_sizes: Any = None,
+    *,
+    bias: Any = None,
+    post_ops: Any = (),
+    schedule: str = "auto",
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """`post_ops(rows @ weights[e] + bias[e])` for each run of `group_sizes` rows of `x` [T, K]; `weights` is [E, K, N].
+
+    Without `group_sizes`, `x` and `weights` are lists of matrices of any shapes, as are `bias`, `out` and the result.
+    `schedule` decides only how threads share the work. The other keywords are those of `linear`.
+    """
+    if group_sizes is None:
+        if not isinstance(x, list | tuple):
+            raise ValueError(f"group_sizes must be given unless x is a list of matrices; x is {type(x).__name__}")
+        return _listed(x, weights, bias, post_ops, (schedule, precision, quantize_input), const_weights, dtype, out)
+    if type(x) is QuantizedArray:
+        layout, inputs = x._layout, x._arrays
+    else:
+        layout, inputs = None, (x := as_array(x, "x"),)
+    sizes = integers(group_sizes, "group_sizes")
+    listed = sizes.ravel().tolist()  # Python's integers cannot wrap
+    if min(listed, default=0) < 0:
+        raise ValueError(f"group_sizes holds {min(listed)}; a size must not be negative")
+    if x.ndim == 2 and sum(listed) != x.shape[0]:
+        raise ValueError(f"group_sizes sum to {sum(listed)}, but x has {x.shape[0]} rows; they must be equal")
+    form, parts = weight_arguments(weights, "weights", "matmul", x, precision, const_weights)
+    steps, operands = _chains.resolve(post_ops)
+    static = layout, form, steps, schedule, precision, quantize_input, dtype
+    return call(_STACKED, static, out, sizes, bias, *inputs, *parts, *operands)
+
+
+def matmul_chain(
+    x: Any,
+    weights: Any,
+    *,
+    biases: Any = None,
+    post_ops: Any = None,
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """`x` through `matmul` with each of `weights` in turn. `biases` and `post_ops` hold an entry, or None, for each.
+
+    `dtype` and `out` are those of the last product.
+    """
+    weights = _matrices(weights)
+    if not weights:
+        raise ValueError("weights is empty; it must hold at least one matrix")
+    biases = _one_each(biases, "biases", len(weights), "weights")
+    post_ops = _one_each(post_ops, "post_ops", len(weights), "weights")
+    for i, (weight, bias, steps) in enumerate(zip(weights, biases, post_ops, strict=True)):
+        last = i == len(weights) - 1
+        try:
+            x = matmul(
+                x,
+                weight,
+                bias=bias,
+                post_ops=steps,
+                precision=precision,
+                # The step before may have ended in post.quantize.
+                quantize_input=False if i and type(x) is QuantizedArray else quantize_input,
+                const_weights=const_weights,
+                dtype=dtype if last else None,
+                out=out if last else None,
+            )
+        except (ValueError, TypeError) as error:
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"in the product with weights[{i}]: {error}") from None
+    return x

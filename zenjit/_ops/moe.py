@@ -1,0 +1,316 @@
+"""`fused_moe`, `gated_mlp` and `route`, and the two halves of a layer that is split among machines."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .. import _chains, _checks
+from .._arrays import as_array
+from .._call import Operator, call
+from .._packed import Form
+from .._quantized import QuantizedArray
+from .._weights import Side, chosen_precision, float_product, weight_arguments
+from ..dispatch import elementwise, groups, moe, settings
+from ..dispatch.elementwise import Chain
+from ..dispatch.groups import Load, Work
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Plan
+from ..dispatch.products import Input, Product
+from ..dispatch.quantization import Layout
+from .grouped import SCHEDULES, checked_bias, integers
+
+_FEW = 64  # ids; Python's min and max are quicker than NumPy's on so few
+_HIDDEN = np.empty(0, np.float32)  # stands for the input of `down` when its pack is chosen
+
+
+def _check_shapes(x: Side, gate_up: Side, down: Side, stacked: bool) -> None:
+    if not x.shape:
+        raise ValueError("x is a scalar; it must be [..., H]")
+    stack, hidden = "E, " * stacked, x.shape[-1]
+    if len(gate_up.shape) != 2 + stacked or gate_up.shape[-1] != hidden or gate_up.shape[-2] % 2:
+        raise ValueError(
+            f"x has shape {x.shape}, so gate_up must be [{stack}2I, {hidden}], but it has shape {gate_up.shape}"
+        )
+    wanted = (*gate_up.shape[:-2], hidden, gate_up.shape[-2] // 2)
+    if down.shape != wanted:
+        raise ValueError(f"gate_up has shape {gate_up.shape}, so down must have shape {wanted}, got {down.shape}")
+
+
+def _mix(plan: Plan, weights: Operand | None, ids: Operand, compute: str) -> Operand | None:
+    if not weights:
+        return None
+    if weights.shape != ids.shape:
+        raise ValueError(f"expert_weights has shape {weights.shape}; it must have that of expert_ids, {ids.shape}")
+    return elementwise.contiguous(
+        plan, elementwise.converted(plan, _checks.numbers(weights, "expert_weights"), compute), 0
+    )
+
+
+def _plan_layer(
+    plan: Plan,
+    forms: tuple[Layout | None, Form | None, Form | None],
+    steps: _chains.Steps | None,
+    activation: Any,
+    schedule: Any,
+    precision: Any,
+    quantize_input: Any,
+    dtype: Any,
+    ids: Operand | None,
+    mix: Operand | None,
+    gate_up_bias: Operand | None,
+    down_bias: Operand | None,
+    *rest: Any,
+) -> None:
+    """Without `steps`, the result is each slot's output."""
+    operands = iter(rest)
+    x = Side.of_input("x", forms[0], operands)
+    gate_up, down = Side.of_weight("gate_up", forms[1], operands), Side.of_weight("down", forms[2], operands)
+    _checks.one_of(activation, "activation", moe.ACTIVATIONS)
+    _checks.one_of(schedule, "schedule", SCHEDULES)
+    _check_shapes(x, gate_up, down, bool(ids))
+    if ids and (ids.shape[:-1] != x.shape[:-1] or not ids.ndim):
+        wanted = ", ".join([*map(str, x.shape[:-1]), "top_k"])
+        raise ValueError(f"x has shape {x.shape}, so expert_ids must be [{wanted}], but it has shape {ids.shape}")
+    if settings.flag("quantize_input", quantize_input) and not down.quantized:
+        raise TypeError(f"quantize_input needs a quantized down, got plain {down.dtype}; see zenjit.quantize")
+    gate_up_bias = checked_bias(gate_up_bias, "gate_up_bias", gate_up.shape[:-1])
+    down_bias = checked_bias(down_bias, "down_bias", down.shape[:-1])
+    experts, (width, inner) = math.prod(down.shape[:-2]), down.shape[-2:]
+    tokens, top_k = math.prod(x.shape[:-1]), ids.shape[-1] if ids else 1
+    if steps is None:
+        compute = _checks.compute_type(_checks.result_type(plan, dtype, x.float_type))
+        out, chain = plan.result((*x.shape[:-1], top_k, width), compute), Chain()
+    else:
+        out, compute = _chains.result(plan, x.shape, steps, dtype, x.float_type)
+        chain = _chains.chain(x.shape, steps, list(operands))
+    plan.allow_in_place(*chain.operands)
+    plan.shown = [(side.shape, side.dtype) for side in (x, gate_up, down)]
+    plan.dims = {"tokens": tokens, "experts": experts, "top_k": top_k, "hidden": width, "inner": inner}
+    plan.flops = 6 * tokens * top_k * width * inner
+
+    if ids:
+        ids, mix = elementwise.contiguous(plan, ids, 0), _mix(plan, mix, ids, compute)
+    elif down_bias:
+        chain = _chains.chain(x.shape, (), [], down_bias.view((width,))).then(chain)
+    finish = elementwise.epilogue(plan, compute, compute, out, chain)
+    # Floats are prepared a chunk at a time; anything else whole, as `linear` does.
+    floats = x.plain and x.is_float and elementwise.contiguous(plan, x.plain)
+    chunks = moe.Chunks(plan, tokens, top_k * (inner + width) + width)
+    if floats:
+        x.plain = chunks.in_hand(floats)
+    first, rows = float_product(plan, x, gate_up, "linear", compute, precision, quantize_input)
+    if not out.size:
+        plan.phases.clear()
+        return
+    if not floats:
+        chunks.first_phase = len(plan.phases)
+
+    slots = chunks.size * top_k
+    load = Load(max(slots, 1), max(min(experts, slots), 1), chunks.size)
+    runs, order, places = moe.sort(plan, ids, experts, load, chunks)
+    hidden, why = plan.temporary((slots, inner), compute), "the experts have no hidden units"
+    if inner:
+        work = moe.gated(plan, first, rows, hidden, gate_up_bias, activation)
+        work = work._replace(tokens=order, a_cursor=groups.AT_START if floats else chunks.cursor)
+        why = groups.multiply(plan, [work], runs, load, schedule)
+
+    # A bfloat16 input lets the hidden values round to it too, where that gives a faster dot step.
+    kind = "dynamic" if first.input.kind == "dynamic" else "float"
+    handed_on = Input(
+        "bfloat16" if x.dtype == "bfloat16" else compute, kind, chosen_precision(plan.settings, precision)
+    )
+    second = Product(plan, handed_on, down.weight("linear"), compute)
+    work = Work(second, second.prepare(hidden), finish, out_cursor=chunks.cursor)
+    if places:
+        values = plan.temporary((slots, width), compute)
+        keep = groups.epilogue(plan, compute, compute, values, down_bias, Chain())
+        work = Work(second, work.a, keep, slots if down_bias else 0)
+    why_down = groups.multiply(plan, [work], runs, load, schedule)
+    first.describe(max(slots // load.experts, 1), why if why == why_down else f"gate_up has {why}; down has {why_down}")
+    if places:
+        shape = (chunks.size, top_k, 1) if steps is None else (chunks.size, 1, top_k)
+        moe.weighted_sum(plan, values, places, mix, chunks.cursor, shape, finish)
+    chunks.close()
+
+
+_ARRAYS = "expert_ids expert_weights gate_up_bias down_bias x gate_up down"
+_MOE, _MLP = Operator("fused_moe", _ARRAYS, _plan_layer), Operator("gated_mlp", _ARRAYS, _plan_layer)
+_SLOTS = Operator("expert_slots", _ARRAYS, _plan_layer)
+
+
+def checked_ids(expert_ids: Any, experts: int) -> np.ndarray:
+    ids = integers(expert_ids, "expert_ids")
+    if ids.size:
+        listed = ids.ravel().tolist() if ids.size <= _FEW else (int(ids.min()), int(ids.max()))
+        if min(listed) < -1 or max(listed) >= experts:
+            wrong = min(listed) if min(listed) < -1 else max(listed)
+            raise ValueError(
+                f"expert_ids holds {wrong}, but there are {experts} experts; "
+                f"an id must be from 0 to {experts - 1}, or -1 to skip the slot"
+            )
+    return ids
+
+
+def _layer(
+    operator: Operator,
+    x: Any,
+    gate_up: Any,
+    down: Any,
+    routing_and_biases: tuple[Any, ...],
+    post_ops: Any,
+    static: tuple[Any, ...],
+    const_weights: Any,
+    out: Any,
+) -> Any:
+    """`static` is (activation, schedule, precision, quantize_input, dtype)."""
+    layout, inputs = (x._layout, x._arrays) if type(x) is QuantizedArray else (None, (x,))
+    first, gate_ups = weight_arguments(gate_up, "gate_up", "linear", x, static[2], const_weights)
+    second, downs = weight_arguments(down, "down", "linear", _HIDDEN, static[2], const_weights)
+    ids, *others = routing_and_biases
+    if operator is not _MLP:
+        if not first:
+            gate_ups = (as_array(gate_up, "gate_up"),)
+        shape = (first or gate_ups[0]).shape
+        ids = checked_ids(ids, shape[0]) if len(shape) == 3 else integers(ids, "expert_ids")
+    steps, operands = (None, ()) if operator is _SLOTS else _chains.resolve(post_ops)
+    forms = layout, first, second
+    return call(operator, (forms, steps, *static), out, ids, *others, *inputs, *gate_ups, *downs, *operands)
+
+
+def fused_moe(
+    x: Any,
+    gate_up: Any,
+    down: Any,
+    expert_ids: Any,
+    expert_weights: Any = None,
+    *,
+    activation: str = "silu",
+    gate_up_bias: Any = None,
+    down_bias: Any = None,
+    post_ops: Any = (),
+    schedule: str = "auto",
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """A mixture-of-experts layer: the weighted sum of `gated_mlp` over each token's experts, then `post_ops`.
+
+    `x` is [..., H], `gate_up` [E, 2I, H], `down` [E, H, I], and the biases [E, 2I] and [E, H]. `expert_ids` and
+    `expert_weights` are [..., top_k]; no weights means 1, and id -1 skips a slot. `schedule` decides only how threads
+    share the work. The other keywords are those of `linear`.
+    """
+    arrays = expert_ids, expert_weights, gate_up_bias, down_bias
+    static = activation, schedule, precision, quantize_input, dtype
+    return _layer(_MOE, x, gate_up, down, arrays, post_ops, static, const_weights, out)
+
+
+def gated_mlp(
+    x: Any,
+    gate_up: Any,
+    down: Any,
+    *,
+    activation: str = "silu",
+    gate_up_bias: Any = None,
+    down_bias: Any = None,
+    post_ops: Any = (),
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """`post_ops(down(activation(gate) * up) + down_bias)`, for `x` [..., H], `gate_up` [2I, H] and `down` [H, I].
+
+    For "silu", "gelu" and "gelu_tanh" the gate's rows come first in `gate_up`; for "swiglu_oai" gate and up alternate.
+    The other keywords are those of `linear`.
+    """
+    static = activation, "auto", precision, quantize_input, dtype
+    return _layer(_MLP, x, gate_up, down, (None, None, gate_up_bias, down_bias), post_ops, static, const_weights, out)
+
+
+def expert_slots(
+    x: Any,
+    gate_up: Any,
+    down: Any,
+    expert_ids: Any,
+    *,
+    activation: str = "silu",
+    gate_up_bias: Any = None,
+    down_bias: Any = None,
+    schedule: str = "auto",
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+) -> np.ndarray:
+    """The first half of `fused_moe`: each slot's unweighted output, [..., top_k, H], and zeros where it is skipped.
+
+    It is float32, or float64 if that is the layer's result type, which `dtype` names as in `fused_moe`. A slot's bits
+    are the same when the other experts are taken away and their slots skipped.
+    """
+    static = activation, schedule, precision, quantize_input, dtype
+    return _layer(
+        _SLOTS, x, gate_up, down, (expert_ids, None, gate_up_bias, down_bias), (), static, const_weights, None
+    )
+
+
+def _plan_reduce(
+    plan: Plan, steps: _chains.Steps, dtype: Any, default: str, slots: Operand, places: Operand, mix: Any, *rest: Any
+) -> None:
+    if slots.shape[:-1] != places.shape or not places.ndim:
+        raise ValueError(f"slots has shape {slots.shape}; it must be [..., top_k, H] for expert_ids {places.shape}")
+    shape = (*slots.shape[:-2], slots.shape[-1])
+    out, compute = _chains.result(plan, shape, steps, dtype, default)
+    chain, mix = _chains.chain(shape, steps, rest), _mix(plan, mix, places, compute)
+    plan.allow_in_place(*chain.operands)
+    values = elementwise.contiguous(plan, elementwise.converted(plan, _checks.numbers(slots, "slots"), compute), 0)
+    tokens, finish = math.prod(shape[:-1]), elementwise.epilogue(plan, compute, compute, out, chain)
+    moe.weighted_sum(plan, values, places, mix, (0, tokens), (tokens, 1, places.shape[-1]), finish)
+
+
+_REDUCE = Operator("reduce_slots", "slots expert_ids expert_weights post_ops", _plan_reduce)
+
+
+def reduce_slots(
+    slots: Any,
+    expert_ids: Any,
+    expert_weights: Any = None,
+    *,
+    post_ops: Any = (),
+    default: str = "float32",
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """The second half of `fused_moe`, with its bits. `default` is the result type that the layer's `x` implies."""
+    ids, (steps, operands) = integers(expert_ids, "expert_ids"), _chains.resolve(post_ops)
+    places = np.ascontiguousarray(np.where(ids < 0, -1, np.arange(ids.size, dtype=np.int64).reshape(ids.shape)))
+    return call(_REDUCE, (steps, dtype, default), out, slots, places, expert_weights, *operands)
+
+
+def _plan_route(plan: Plan, kind: type, top_k: Any, renormalize: Any, logits: Operand | None) -> None:
+    logits = _checks.numbers(logits, "logits")
+    if not logits.ndim:
+        raise ValueError("logits is a scalar; it must be [..., experts]")
+    if _checks.integer(top_k, "top_k", 1) > logits.shape[-1]:
+        raise ValueError(
+            f"top_k is {top_k}, but logits has shape {logits.shape}; it must be at most {logits.shape[-1]}"
+        )
+    ids, weights = (plan.result((*logits.shape[:-1], int(top_k)), name) for name in ("int32", "float32"))
+    rows = elementwise.converted(plan, logits, _checks.float_type(logits))
+    moe.route(plan, rows, ids, weights, settings.flag("renormalize", renormalize))
+
+
+_ROUTE = Operator("route", "logits", _plan_route)
+
+
+def route(logits: Any, top_k: int, *, renormalize: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The int32 ids of the `top_k` largest of `logits` [..., E], best first, and their float32 softmax weights.
+
+    Ties go to the lower index. The softmax is over the chosen logits, or without `renormalize` over all.
+    """
+    return call(_ROUTE, (type(top_k), top_k, renormalize), None, logits)  # as keys, 2.0 and 2 are equal
