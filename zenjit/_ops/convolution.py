@@ -1,1 +1,261 @@
-__all__: list[str] = []
+"""`conv2d`, and the pools that go with it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .. import _chains, _checks, _windows
+from .._arrays import as_array, as_destination, dtype_name
+from .._call import Operator, call
+from .._filters import Wanted, pack_for
+from .._packed import PACKABLE, PackedWeight
+from .._quantized import QuantizedArray
+from .._weight_cache import weight_cache
+from .._weights import Side, _static_codes, as_packed, chosen_precision
+from ..dispatch import convolution, elementwise, packs, quantization, settings, windows, winograd
+from ..dispatch.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
+from ..dispatch.elementwise import Chain
+from ..dispatch.operands import Operand
+from ..dispatch.packs import Geometry, Weight
+from ..dispatch.plans import Plan
+from ..dispatch.products import rounded
+from ..dispatch.quantization import Layout
+from ..dispatch.windows import Convolution
+from ..kernels.post_ops import Step
+from ..kernels.simd import FLOAT8, FLOATS
+from .pooling import avg_pool2d, max_pool2d
+from .quantization import _remembered
+
+__all__ = ["avg_pool2d", "conv2d", "max_pool2d"]
+
+_MAX_READY = 64  # routes that a packed filter remembers its pack for
+
+
+@dataclass(frozen=True, eq=False)
+class _Route:
+    """A call's checked geometry and its path, which decides the filter's pack. Equal routes share an object."""
+
+    conv: Convolution
+    wanted: Wanted
+    dynamic: bool
+    weight: tuple[tuple[int, ...], str, bool]  # as the caller sees it: shape, type, and whether it is quantized
+
+
+_shared = lru_cache(maxsize=4096)(_Route)
+
+
+def _against_winograd(conv: Convolution, real: str, quantized: bool) -> str:
+    """Why Winograd's algorithm does not apply; empty if it does."""
+    down, across = conv.down, conv.across
+    faults = {
+        f"the filter is {down.taps}x{across.taps}": (down.taps, across.taps) != (3, 3),
+        f"stride is {down.stride, across.stride}": max(down.stride, across.stride) > 1,
+        f"dilation is {down.dilation, across.dilation}": max(down.dilation, across.dilation) > 1,
+        f"groups is {conv.groups}": conv.groups > 1,
+        "the filter is empty": not conv.inputs * conv.outputs,
+        "an operand is quantized": quantized,
+        "the result is float64": real != "float32",
+    }
+    return " and ".join(fault for fault, found in faults.items() if found)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _route(
+    now: settings.Settings,
+    x: tuple[tuple[int, ...], np.dtype, bool, bool],
+    weight: tuple[tuple[int, ...], np.dtype, bool, bool],
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: int,
+    algorithm: Any,
+    precision: Any,
+    quantize_input: Any,
+    result: Any,
+) -> _Route:
+    """`x` and `weight` are a shape, a type, whether it is quantized, and whether it has a zero point or a pack."""
+    (x_shape, x_type, x_quantized, zero_point), (shape, weight_type, quantized, packed) = x, weight
+    conv = _windows.convolution(x_shape, shape, stride, padding, dilation, groups)
+    precision, dynamic = chosen_precision(now, precision), settings.flag("quantize_input", quantize_input)
+    if dynamic and (x_quantized or x_type.name not in FLOATS):
+        raise TypeError(f"quantize_input needs a float x, got {'quantized ' * x_quantized}{x_type}")
+    if dynamic and not quantized:
+        raise TypeError(f"quantize_input needs a quantized weight, got plain {weight_type}; see zenjit.quantize")
+    implied = Side("x", x_shape, x_type.name, x_quantized).float_type
+    real = _checks.compute_type(implied if result is None else dtype_name(result))
+    fault = _against_winograd(conv, real, quantized or x_quantized)
+    if _checks.one_of(algorithm, "algorithm", ("auto", "direct", "winograd")) == "winograd" and fault:
+        raise ValueError(
+            "algorithm='winograd' needs a 3x3 float filter, float32 sums, and a stride, dilation and groups of 1, "
+            f"but {fault}; use 'auto' or 'direct'"
+        )
+    path, tile = convolution.direct_path(conv), 0
+    if not fault and algorithm != "direct":
+        judged = conv._replace(batch=1) if now.batch_invariant else conv
+        pairs = now.isa.has("avx512bf16") and {rounded(t.name, precision) for t in (x_type, weight_type)} == {
+            "bfloat16"
+        }
+        if algorithm == "winograd" or winograd.is_faster(judged, packed, 1 + pairs):
+            path, tile = WINOGRAD, winograd.best_tile(judged, packed)
+    if (conv.down.taps if path == LINES else conv.taps) > convolution.MAX_TAPS:
+        raise ValueError(f"weight's filter has {conv.taps} taps; this convolution allows {convolution.MAX_TAPS}")
+    unsigned = x_quantized and x_type == np.uint8
+    wanted = Wanted(path, tile, (*shape[:2], conv.inputs, conv.channels), real, precision, unsigned, zero_point)
+    return _shared(conv, wanted, dynamic, (shape, weight_type.name, quantized))
+
+
+def _rounded(plan: Plan, x: Operand, precision: str) -> Operand:
+    narrower = rounded(x.dtype, precision)
+    return x if narrower == x.dtype else elementwise.converted(plan, x, x.dtype, Chain((Step(f"round_to_{narrower}"),)))
+
+
+def _source(plan: Plan, route: _Route, x: Side, weight: Side) -> Source:
+    """The input as codes, where the path has integer steps for them, or else as floats."""
+    wanted, shape, q = route.wanted, _windows.image_shape(x.shape), x.codes
+    on_tile = wanted.path in (TAPS, POINTWISE)
+    if x.plain:
+        plain = x.plain if x.dtype in (*FLOATS, *FLOAT8) else elementwise.converted(plan, x.plain, wanted.real)
+        if on_tile and not route.dynamic:  # the product rounds for itself
+            return Source(plain.view(shape), precision=wanted.precision)
+        plain = _rounded(plan, plain.view(shape), wanted.precision)
+        if not route.dynamic:
+            return Source(plain)
+        q = windows.quantized_by_image(plan, plain)
+    assert q
+    if on_tile and wanted.real == "float32" and _static_codes(q, weight):
+        scale, zero = (p and p.broadcast_to((*shape[:3], 1), "x") for p in (q.scale, q.zero_point))
+        return Source(q.codes.view(shape), scale, zero)
+    return Source(quantization.dequantized(plan, q, wanted.real).view(shape))
+
+
+def _weight(plan: Plan, route: _Route, weight: Side) -> Weight:
+    """The pack; or a plain filter, which the tile loop packs as it goes and other paths pack first."""
+    if weight.pack:
+        return weight.pack
+    assert weight.plain
+    wanted, plain = route.wanted, weight.plain
+    if plain.dtype not in PACKABLE:
+        plain = elementwise.converted(plan, plain, wanted.real)
+    if wanted.path not in (TAPS, POINTWISE):
+        plain = _rounded(plan, plain, wanted.precision)
+    elif plain.dtype == "float32" and wanted.precision != "f32":  # whatever form the input takes
+        plain = elementwise.converted(plan, plain, rounded(plain.dtype, wanted.precision))
+    if wanted.path == WINOGRAD:
+        points = plan.temporary(winograd.filter_shape(plan.target, wanted.tile, *wanted.shape[2:]), "float32")
+        winograd.transform_filter(plan, wanted.tile, plain, points)
+        matrices = points.mT.view((*points.mT.shape[:-1], 1, route.conv.inputs))
+    else:
+        shape = convolution.matrix_shape(wanted.path, wanted.shape, route.conv.groups)
+        matrices = elementwise.reshaped(plan, plain, shape).transpose(*convolution.MATRIX_AXES)
+    return Weight(matrices) if wanted.path in (TAPS, POINTWISE) else packs.packed_for_call(plan, matrices, wanted.real)
+
+
+def _plan(
+    plan: Plan,
+    route: _Route,
+    geometry: Geometry | None,
+    layout: Layout | None,
+    steps: _chains.Steps,
+    dtype: Any,
+    bias: Operand | None,
+    *rest: Any,
+) -> None:
+    conv, wanted, operands = route.conv, route.wanted, iter(rest)
+    x = Side.of_input("x", layout, operands)
+    if geometry:
+        weight = Side("weight", *route.weight)
+        weight.pack = Weight(next(operands), geometry, next(operands))
+    else:
+        weight = Side.of_input("weight", None, operands)
+    full = conv.batch, conv.down.out, conv.across.out, conv.channels
+    out, compute = _chains.result(plan, full[-len(x.shape) :], steps, dtype, x.float_type)
+    chain = _chains.chain(out.shape, steps, list(operands), bias)
+    plan.shown = [(x.shape, x.dtype), route.weight[:2]]
+    plan.flops = 2 * conv.products
+    plan.dims = {"groups": conv.groups}
+    for name, axis in (("h", conv.down), ("w", conv.across)):
+        plan.dims |= {f"stride_{name}": axis.stride, f"dilation_{name}": axis.dilation}
+    if not out.size:
+        return
+    plan.allow_in_place(*chain.operands)
+    result = Result(
+        out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands)), wanted.real, compute
+    )
+    source, matrices = _source(plan, route, x, weight), _weight(plan, route, weight)
+    if wanted.path == WINOGRAD:
+        winograd.convolve(plan, conv, wanted.tile, source, matrices, result)
+    else:
+        convolution.PLANNERS[wanted.path](plan, conv, source, matrices, result)
+    if not plan.name.startswith(wanted.path):
+        plan.name = f"{wanted.path}_{plan.name}"
+
+
+_CONV2D = Operator("conv2d", "bias x weight", _plan)
+
+
+def _pack(packed: PackedWeight, now: settings.Settings, route: _Route, cached: bool) -> Any:
+    """The geometry and the arrays of the pack for this route."""
+    pack = pack_for(packed, route.wanted)
+    if len(packed._ready) > _MAX_READY:
+        packed._ready.clear()
+    packed._ready[now, route] = found = pack.geometry, (pack.data, pack.order)  # type: ignore[assignment]
+    if cached:  # a derived form counts against the limit
+        weight_cache._trim()
+    return found
+
+
+def conv2d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    post_ops: Any = (),
+    algorithm: str = "auto",
+    precision: Any = None,
+    quantize_input: bool = False,
+    const_weights: bool = False,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """`post_ops(x cross-correlated with weight + bias)`, for `x` [N, H, W, C] or [H, W, C].
+
+    `weight` is [KH, KW, C / groups, C_out], or with `groups == C` also [KH, KW, C, multiplier]: plain, quantized or
+    from `prepack(weight, "conv2d", groups=groups)`. `padding` is an integer, (h, w), ((top, bottom), (left, right)),
+    "valid" or "same". `algorithm` is "auto", "direct" or "winograd". `quantize_input` uses one scale for each image.
+    The other keywords are those of `linear`.
+    """
+    now = settings.current()
+    if type(groups) is not int or groups < 1:
+        groups = _checks.integer(groups, "groups", 1)
+    if type(x) is QuantizedArray:
+        layout, arrays, seen = x._layout, x._arrays, (x.shape, x.dtype, True, x._arrays[2] is not None)
+    else:
+        x = x if type(x) is np.ndarray else as_array(x, "x")
+        layout, arrays, seen = None, (x,), (x.shape, x.dtype, False, False)
+    given = weight
+    if not isinstance(weight, PackedWeight | QuantizedArray | np.ndarray) or isinstance(weight, np.ma.MaskedArray):
+        weight = as_array(weight, "weight")
+    try:
+        packed = as_packed(given, "weight", "conv2d", const_weights, groups)
+    except ValueError:  # with the input at hand there may be more to say
+        if not isinstance(weight, PackedWeight):
+            _windows.convolution(x.shape, weight.shape, stride, padding, dilation, groups)
+        raise
+    kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
+    result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
+    route = _remembered(
+        _route, now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result
+    )
+    geometry, weights = None, (weight,)
+    if packed:
+        geometry, weights = packed._ready.get((now, route)) or _pack(packed, now, route, const_weights)  # type: ignore[assignment]
+    steps, operands = _chains.resolve(post_ops)
+    return call(_CONV2D, (route, geometry, layout, steps, dtype), out, bias, *arrays, *weights, *operands)

@@ -1,0 +1,193 @@
+"""Choosing the path of a convolution, and planning the direct ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..kernels import depthwise as depthwise_kernels
+from ..kernels import simd
+from ..kernels import windows as kernels
+from ..kernels.depthwise import PIXELS, DepthwiseSpec
+from . import elementwise, splitting, tuning, windows
+from .elementwise import Chain
+from .operands import Operand
+from .packs import Weight
+from .plans import Bound, Plan, ceil_div, round_up
+from .products import Input, Product
+from .windows import Axis, Convolution
+
+POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
+
+MAX_TAPS = kernels.TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
+_FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
+_NARROW_GROUP = 16  # up to here a group leaves part of a panel empty, or its taps are too short
+_UNROLLED_SPANS = (3, 5, 7)  # the common filter widths get kernels of their own, at strides 1 and 2
+
+
+def filter_path(width: int, groups: int, inputs: int, outputs: int) -> str:
+    """The direct path that a filter's shape suggests."""
+    if groups > 1 and inputs and (inputs == 1 or max(inputs, outputs) <= _NARROW_GROUP):
+        return DEPTHWISE
+    return LINES if groups == 1 and width > 1 and 0 < inputs <= _FEW_CHANNELS else TAPS
+
+
+def direct_path(conv: Convolution) -> str:
+    down, across = conv.down, conv.across
+    path = filter_path(across.taps, conv.groups, conv.inputs, conv.outputs)
+    if conv.groups == conv.taps == 1 and not (down.before or down.after or across.before or across.after):
+        return POINTWISE
+    if conv.groups == 1 and conv.taps > MAX_TAPS and conv.inputs:
+        path = LINES
+    return TAPS if path == LINES and across.dilation > 1 else path
+
+
+def matrix_shape(path: str, filter_shape: tuple[int, ...], groups: int) -> tuple[int, int, int, int]:
+    """[taps, K, matrices, N]: the view of a [KH, KW, C / groups, C_out] filter that the path multiplies by."""
+    height, width, inputs, channels = filter_shape
+    if path == LINES:
+        return height, width * inputs, 1, channels
+    matrices = 1 if path == DEPTHWISE else groups
+    return height * width, inputs, matrices, channels // matrices
+
+
+MATRIX_AXES = (2, 3, 0, 1)  # from that view to the [matrices, N, taps, K] of a pack, and back
+
+
+class Source(NamedTuple):
+    """[N, H, W, C] floats; or codes, with a scale and perhaps a zero point for each pixel, as [N, H, W, 1]."""
+
+    x: Operand
+    scale: Operand | None = None
+    zero: Operand | None = None
+    precision: str = "f32"
+
+    def product(self, plan: Plan, weight: Weight, real: str) -> Product:
+        return Product(plan, Input(self.x.dtype, "static" if self.scale else "float", self.precision), weight, real)
+
+    def prepared(self, product: Product, groups: int, view: Callable[[Operand], Operand] = lambda x: x) -> Operand:
+        """[N, H, W, groups, row], in the form that the product reads."""
+        x = view(self.x)
+        x = x.view((*x.shape[:3], groups, x.shape[3] // groups))
+        scale, zero = (p and view(p).broadcast_to(x.shape[:4], "x") for p in (self.scale, self.zero))
+        return product.prepare(x, scale, zero)
+
+
+class Result(NamedTuple):
+    """Where sums go: through the chain, into [N, H, W, C]."""
+
+    out: Operand
+    chain: Chain
+    real: str  # of the sums
+    compute: str
+
+    def finish(self, plan: Plan, groups: int = 1) -> Bound:
+        """The epilogue. Its rows are pixels, group after group."""
+
+        def by_group(o: Operand) -> Operand:
+            return o.view((*o.shape[:3], groups, o.shape[3] // groups)).transpose(3, 0, 1, 2, 4)
+
+        chain = Chain(self.chain.steps, tuple(map(by_group, self.chain.operands)))
+        return elementwise.epilogue(plan, self.real, self.compute, by_group(self.out), chain)
+
+
+def pointwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, result: Result) -> None:
+    def sampled(x: Operand) -> Operand:
+        image, line, pixel, channel = x.strides
+        strides = image, line * conv.down.stride, pixel * conv.across.stride, channel
+        return replace(x, shape=(conv.batch, conv.down.out, conv.across.out, x.shape[3]), strides=strides)
+
+    product = source.product(plan, weight, result.real)
+    splitting.multiply(
+        plan, product, source.prepared(product, 1, sampled), product.weight.matrices, result.finish(plan)
+    )
+    plan.why = f"a 1x1 filter is a plain product; {plan.why}"
+
+
+def over_taps(plan: Plan, conv: Convolution, source: Source, weight: Weight, result: Result) -> None:
+    product = source.product(plan, weight, result.real)
+    why = f"the tile sums over {conv.taps} taps through a table of addresses, with no im2col buffer"
+    _multiply(plan, conv, product, source.prepared(product, conv.groups), result, why)
+
+
+def over_lines(plan: Plan, conv: Convolution, source: Source, weight: Weight, result: Result) -> None:
+    """The taps of a filter's line lie side by side in a padded image, so they make one long tap."""
+    across = conv.across
+    x = windows.padded_lines(plan, source.x, across, result.real)
+    merged = conv._replace(across=Axis(x.shape[2], across.out, 1, across.stride), inputs=across.taps * conv.inputs)
+    rows = replace(x, shape=(*x.shape[:3], 1, merged.inputs), strides=(*x.strides[:3], 0, x.itemsize))
+    why = f"a first layer: with {conv.inputs} channels, each line of the filter is one tap of {merged.inputs} values"
+    _multiply(plan, merged, Source(x).product(plan, weight, result.real), rows, result, why)
+
+
+def _multiply(plan: Plan, conv: Convolution, product: Product, rows: Operand, result: Result, why: str) -> None:
+    pixels, columns, matrices = conv.pixels, conv.outputs, product.weight.matrices
+    threads = plan.threads_for(conv.groups * product.nanoseconds(pixels, columns))
+    threshold = plan.settings.split_threshold
+    split = "" if threshold is None else "columns" if columns >= threshold else "rows"
+    height, width = splitting._cut(product, conv.groups, pixels, columns, threads, split)
+    height = min(height, kernels.TABLE_BYTES // (8 * conv.taps))
+    zeros = windows.zeros(plan, (rows.shape[-1] + 64) * rows.itemsize)  # a row may be padded to a whole step
+    task = Bound(
+        kernels.over_taps(plan.target),
+        images=windows.images(rows, conv.down, conv.across, zeros),
+        group_bytes=rows.strides[3],
+        matrices=matrices,
+        matrix_bytes=matrices.strides[0],
+        product=product.closure,
+        finish=result.finish(plan, conv.groups),
+        groups=conv.groups,
+        pixels=pixels,
+        columns=columns,
+        height=height,
+        width=width,
+        by_columns=split == "columns" or (not split and conv.channels >= pixels),
+    )
+    plan.phase(task, conv.groups * ceil_div(pixels, height) * ceil_div(columns, width), threads)
+    product.describe(max(height, product.in_place_rows + 1), f"tasks of {height}x{min(width, columns)} outputs")
+    plan.why = f"{why}; {plan.why}"
+
+
+def _spread(conv: Convolution, lanes: int) -> tuple[str, tuple[int, int]]:
+    if conv.outputs % lanes == 0:
+        return "broadcast", (1, 1)
+    if lanes % conv.outputs == 0 and 2 * conv.outputs % conv.inputs == 0:  # a vector's inputs fill two at most
+        return "shuffle", (conv.inputs, conv.outputs)
+    return "gather", (1, 1)
+
+
+def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, result: Result) -> None:
+    assert weight.packed
+    real, across, lanes = result.real, conv.across, plan.target.lanes(result.real)
+    plain = conv.inputs == conv.outputs == 1
+    # An element that is loaded only once for each tap is widened on the way.
+    x = elementwise.converted(plan, source.x, source.x.dtype if plain and source.x.dtype in simd.FLOATS else real)
+    spec = DepthwiseSpec(x.dtype, real, weight.packed.layout.columns, *_spread(conv, lanes))
+    if across.taps in _UNROLLED_SPANS and across.stride <= 2 and across.dilation == 1 and spec.spread != "gather":
+        spec, across = spec._replace(span=across.taps, stride=across.stride), across._replace(taps=1, stride=1)
+    words, lines = plan.target.lanes("int64"), conv.batch * conv.down.out
+    fitting = depthwise_kernels.TABLE_BYTES // (8 * conv.down.taps * across.taps) // words * words
+    length = min(round_up(across.out, PIXELS), ((fitting - spec.span) // spec.stride + 1) // PIXELS * PIXELS)
+    steps = conv.pixels * ceil_div(conv.channels, lanes) * (conv.taps * conv.inputs + 8)  # the epilogue counts as 8
+    threads = plan.threads_for(steps / tuning.VECTOR_STEPS_PER_NANOSECOND)
+    height = windows.lines_per_task(lines, threads)
+    task = Bound(
+        depthwise_kernels.depthwise(plan.target, spec),
+        images=windows.images(x, conv.down, across, windows.zeros(plan, x.shape[3] * x.itemsize)),
+        weights=weight.data,
+        finish=result.finish(plan),
+        lines=lines,
+        height=height,
+        length=length,
+        pitch=round_up((length - 1) * spec.stride + spec.span, words),
+        channels=conv.channels,
+        inputs=conv.inputs,
+        outputs=conv.outputs,
+    )
+    plan.phase(task, ceil_div(lines, height), threads)
+    kind = "depthwise" if conv.inputs == 1 else f"narrow groups of {conv.inputs} channels"
+    plan.describe(task, f"{kind}: a vector runs over the channels of several groups", (PIXELS, lanes))
+
+
+PLANNERS = {POINTWISE: pointwise, TAPS: over_taps, LINES: over_lines, DEPTHWISE: depthwise}

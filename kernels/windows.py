@@ -1,0 +1,132 @@
+"""Windows that slide over NHWC images: the addresses of their taps, and the passes that get an image ready."""
+
+from __future__ import annotations
+
+from . import simd
+from .gemm.blocks import PRODUCT_SCRATCH
+from .runtime import SCRATCH_BYTES
+from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, routine, staged
+
+# An images table: the first pixel's address, the bytes from one image to the next, the address of a pixel of zeros
+# that stands for padding, and then the words of each of the two axes.
+FIRST, IMAGE_BYTES, ZEROS, DOWN, ACROSS = 0, 1, 2, 3, 11
+SIZE, OUT, TAPS, STRIDE, DILATION, BEFORE, AFTER, BYTES = range(8)
+
+TABLE_BYTES = SCRATCH_BYTES - PRODUCT_SCRATCH  # the start of a task's scratch
+_SMALLEST_NORMAL = 2.0**-126
+
+
+@routine
+def _fill(table: Table, images: Table, offset: int, line: int, first: int, count: int) -> None:
+    """The address of each tap of `count` outputs of one line, output after output. Lines count through all images."""
+    down, across, zeros = images + DOWN, images + ACROSS, images[ZEROS]
+    taps, size, stride, spacing = down[TAPS] * across[TAPS], across[SIZE], across[STRIDE], across[BYTES]
+    image = line // down[OUT]
+    for i in range(down[TAPS]):
+        y = (line - image * down[OUT]) * down[STRIDE] - down[BEFORE] + i * down[DILATION]
+        start = images[FIRST] + offset + image * images[IMAGE_BYTES] + y * down[BYTES]
+        limit = size if 0 <= y < down[SIZE] else 0
+        for j in range(across[TAPS]):
+            x, place = first * stride - across[BEFORE] + j * across[DILATION], table + i * across[TAPS] + j
+            for n in range(count):
+                place[n * taps] = simd.where((x >= 0) & (x < limit), start + x * spacing, zeros)
+                x += stride
+
+
+@generator
+def over_taps(target: Target) -> Kernel:
+    """A task that computes `height` pixels by `width` channels of one group, as a product summed over the taps."""
+
+    @kernel()
+    def task(
+        index: int,
+        scratch: Pointer,
+        *,
+        images: Table,
+        group_bytes: int,
+        matrices: Pointer,
+        matrix_bytes: int,
+        product: Closure,
+        finish: Closure,
+        groups: int,
+        pixels: int,
+        columns: int,
+        height: int,
+        width: int,
+        by_columns: int,
+    ) -> None:
+        down, across = (pixels + height - 1) // height, (columns + width - 1) // width
+        first = (index % down if by_columns else index // (groups * across)) * height
+        part = index // down if by_columns else index % (groups * across)
+        group, column, count = part // across, part % across * width, min(height, pixels - first)
+        table, length = simd.pointer(scratch, "int64"), images[ACROSS + OUT]
+        taps, done = images[DOWN + TAPS] * images[ACROSS + TAPS], 0
+        while done < count:
+            line, x = (first + done) // length, (first + done) % length
+            run = min(count - done, length - x)
+            _fill(table + done * taps, images, group * group_bytes, line, x, run)
+            done += run
+        matrix, wide = matrices + group * matrix_bytes, min(width, columns - column)
+        simd.call(product, table, count, matrix, column, wide, finish, group * pixels + first, scratch + TABLE_BYTES)
+
+    return task
+
+
+@generator
+def pad(target: Target, source: str, real: str) -> Kernel:
+    """A task that converts `height` lines of `length` elements, with zeros `before` and `after` each."""
+    lanes = 2 * target.lanes(real)
+
+    @kernel(x=source, out=real)
+    def task(
+        index: int,
+        scratch: Pointer,
+        *,
+        x: Pointer,
+        out: Pointer,
+        lines: int,
+        height: int,
+        length: int,
+        before: int,
+        after: int,
+    ) -> None:
+        for line in range(index * height, min(index * height + height, lines)):
+            place = out + line * (before + length + after)
+            for j in range(0, before, lanes):
+                simd.store(place + j, simd.zeros(real, lanes), before - j)
+            for j in range(0, length, lanes):
+                simd.store(place + before + j, simd.load(x + line * length + j, lanes, length - j), length - j)
+            for j in range(0, after, lanes):
+                simd.store(place + before + length + j, simd.zeros(real, lanes), after - j)
+
+    return task
+
+
+@generator
+def largest_magnitudes(target: Target, source: str) -> Kernel:
+    """A task that measures one of the `parts` of an image. With `scaling`, it stores the int8 scale instead.
+
+    The scale is NaN for an image that is not finite.
+    """
+    lanes = 4 * target.lanes()
+
+    @staged
+    def larger(top: Value, values: Pointer, count: int) -> Value:
+        """As integers, NaN and infinity order above every number."""
+        return simd.at_least(top, simd.bits(abs(simd.load_as("float32", values, lanes, count))))
+
+    @staged
+    def result(top: Value, scaling: int) -> Value:
+        largest = simd.largest(top).view("float32")
+        scale = simd.where(largest == 0, 1, simd.at_least(largest / 127, _SMALLEST_NORMAL)) + (largest - largest)
+        return simd.where(scaling != 0, scale, largest)
+
+    @kernel(x=source, out="float32")
+    def task(index: int, scratch: Pointer, *, x: Pointer, out: Pointer, size: int, parts: int, scaling: int) -> None:
+        image, top = x + index // parts * size, simd.zeros("int32", lanes)
+        start, end = index % parts * size // parts, (index % parts + 1) * size // parts
+        for j in range(start, end, lanes):
+            top = larger(top, image + j, end - j)
+        out[index] = result(top, scaling)
+
+    return task

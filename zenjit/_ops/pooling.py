@@ -1,0 +1,123 @@
+"""`max_pool2d` and `avg_pool2d`."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .. import _checks, _windows
+from .._arrays import as_array
+from .._call import Operator, call
+from .._quantized import QuantizedArray, pack_nibbles
+from ..dispatch import elementwise, settings, windows
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Bound, Plan, ceil_div
+from ..dispatch.quantization import Layout
+from ..dispatch.windows import Axis
+from ..kernels import pooling
+from ..kernels.codes import FOUR_BIT
+from ..kernels.simd import is_float
+from .quantization import _remembered, dequantize
+
+_NANOSECONDS_PER_TAP = 0.05  # for each channel
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _axes(
+    shape: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
+) -> tuple[Axis, ...]:
+    shape, taps = _windows.image_shape(shape), _windows.pair(kernel_size, "kernel_size")
+    stride, ceil_mode = taps if stride is None else stride, settings.flag("ceil_mode", ceil_mode)
+    if not shape[1] or not shape[2]:
+        raise ValueError(f"x is an image of {shape[1]}x{shape[2]}; a pool needs at least one pixel")
+    axes = _windows.axes(shape, taps, stride, padding, dilation, "kernel_size", ceil_mode=ceil_mode)
+    # PyTorch's limit holds for its own forms of padding. ONNX's, with four sides, only needs a pixel in each window.
+    four_sides = _windows.is_sequence(padding) and any(map(_windows.is_sequence, padding))
+    for axis in axes:
+        reach = (axis.taps - 1) * axis.dilation + 1
+        if max(axis.before, axis.after) > (reach - 1 if four_sides else reach // 2):
+            limit = "less than" if four_sides else "at most half of"
+            raise ValueError(f"padding is {padding!r}; it must be {limit} kernel_size, which is {kernel_size!r}")
+    return tuple(axes)
+
+
+def _plan(plan: Plan, kind: str, axes: tuple[Axis, ...], counting: bool, x: Operand, zero: Operand | None) -> None:
+    """With `zero`, `x` holds codes, and so does the result."""
+    x, (down, across) = x if zero else _checks.numbers(x, "x"), axes
+    dtype = x.dtype if zero else _checks.result_type(plan, None, _checks.float_type(x))
+    out = plan.result((*x.shape[:-3], down.out, across.out, x.shape[-1]), dtype, 0)
+    plan.shown = plan.shown[:1]
+    if not out.size:
+        return
+    compute = "float64" if kind == "mean" and not is_float(dtype) else _checks.compute_type(dtype)
+    x = elementwise.contiguous(plan, x.view(_windows.image_shape(x.shape)))
+    lines = x.shape[0] * down.out
+    threads = plan.threads_for(out.size * down.taps * across.taps * _NANOSECONDS_PER_TAP)
+    height = windows.lines_per_task(lines, threads)
+    task = Bound(
+        pooling.pool(plan.target, pooling.PoolSpec(kind, x.dtype, compute, dtype)),
+        images=windows.images(x, down, across),
+        out=out,
+        zero=zero,
+        lines=lines,
+        height=height,
+        channels=x.shape[-1],
+        counting_padding=counting,
+    )
+    plan.phase(task, ceil_div(lines, height), threads)
+    plan.describe(task, "vectors run over the channels", (1, pooling.REGISTERS * plan.target.lanes(compute)))
+
+
+_OPERATORS = {kind: Operator(f"{name}_pool2d", "x", _plan) for kind, name in (("max", "max"), ("mean", "avg"))}
+
+
+def _pool(kind: str, x: Any, window: tuple[Any, ...], counting: bool, out: Any) -> Any:
+    if type(x) is not np.ndarray and type(x) is not QuantizedArray:
+        x = as_array(x, "x")
+    operator, axes = _OPERATORS[kind], _remembered(_axes, x.shape, *window)
+    if type(x) is QuantizedArray and (x._arrays[1].size != 1 or out is not None):
+        x = dequantize(x)
+    if type(x) is np.ndarray:
+        return call(operator, (kind, axes, counting), out, x, None)
+    scale, zero_point, offset = (0.0 if p is None else float(p.flat[0]) for p in x._arrays[1:4])
+    zero = np.array(zero_point - (offset / scale if scale else 0))
+    codes = call(operator, ("min" if kind == "max" and scale < 0 else kind, axes, counting), None, x.codes, zero)
+    layout = Layout(x._layout.code, codes.shape, tuple(max(n, 1) for n in codes.shape), codes.ndim - 1)
+    return QuantizedArray._wrap(
+        layout, (pack_nibbles(codes) if layout.code in FOUR_BIT else codes, *x._arrays[1:4], None)
+    )
+
+
+def max_pool2d(
+    x: Any,
+    kernel_size: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    out: Any = None,
+) -> Any:
+    """The largest value of each window of `x` [N, H, W, C] or [H, W, C], by PyTorch's rules.
+
+    `stride` defaults to `kernel_size`, and `padding` takes the forms of `conv2d`. A `QuantizedArray` with one scale
+    stays quantized, unless `out` is given.
+    """
+    return _pool("max", x, (kernel_size, stride, padding, dilation, ceil_mode), False, out)
+
+
+def avg_pool2d(
+    x: Any,
+    kernel_size: Any,
+    *,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    out: Any = None,
+) -> Any:
+    """The mean of each window; see `max_pool2d`. With `count_include_pad`, padding counts as zeros."""
+    counting = settings.flag("count_include_pad", count_include_pad)
+    return _pool("mean", x, (kernel_size, stride, padding, 1, ceil_mode), counting, out)

@@ -1,0 +1,121 @@
+"""Checking the arguments that place a window on an image, and the shapes of an image and its filter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import _checks
+from .dispatch.plans import ceil_div
+from .dispatch.windows import Axis, Convolution
+
+_LARGEST = 2**31 - 1  # keeps every position, times a stride in bytes, within 64 bits
+_PADDINGS = 'an integer, (h, w), ((top, bottom), (left, right)), "valid" or "same"'
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _two(value: Any, name: str, forms: str) -> Sequence[Any]:
+    if is_sequence(value) and len(value) != 2:
+        raise ValueError(f"{name} must be {forms}, got {value!r}")
+    return value if is_sequence(value) else (value, value)
+
+
+def pair(value: Any, name: str, least: int = 1, forms: str = "an integer or (h, w)") -> list[int]:
+    numbers = [_checks.integer(item, name, least) for item in _two(value, name, forms)]
+    if max(numbers) > _LARGEST:
+        raise ValueError(f"{name} must be at most {_LARGEST}, got {value!r}")
+    return numbers
+
+
+def image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """[N, H, W, C]"""
+    if len(shape) not in (3, 4):
+        raise ValueError(f"x has shape {shape}; it must be [N, H, W, C] or [H, W, C]")
+    return (1, *shape)[-4:]
+
+
+def axes(
+    shape: Sequence[int],
+    taps: Sequence[int],
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    what: str,
+    hint: str = "",
+    ceil_mode: bool = False,
+) -> list[Axis]:
+    """The two axes of a window on [N, H, W, C]. `what` names the window in errors."""
+    sizes, strides, dilations = shape[1:3], pair(stride, "stride"), pair(dilation, "dilation")
+    reaches = [(n - 1) * d + 1 for n, d in zip(taps, dilations, strict=True)]
+    if not isinstance(padding, str):
+        pads = [pair(item, "padding", 0, _PADDINGS) for item in _two(padding, "padding", _PADDINGS)]
+    elif padding == "same":
+        totals = [max((ceil_div(n, s) - 1) * s + r - n, 0) for n, s, r in zip(sizes, strides, reaches, strict=True)]
+        pads = [[total // 2, total - total // 2] for total in totals]
+    elif padding == "valid":
+        pads = [[0, 0], [0, 0]]
+    else:
+        raise ValueError(f"padding must be {_PADDINGS}, got {padding!r}")
+    padded, found = [size + sum(pad) for size, pad in zip(sizes, pads, strict=True)], []
+    for i, size in enumerate(sizes):
+        out = (padded[i] - reaches[i] + (strides[i] - 1) * ceil_mode) // strides[i] + 1
+        if ceil_mode and (out - 1) * strides[i] >= size + pads[i][0]:  # a window may not start past the image
+            out -= 1
+        if out < 1 and size:
+            dilated = f", {reaches[0]}x{reaches[1]} with its dilation," if max(dilations) > 1 else ""
+            raise ValueError(
+                f"{what} of {taps[0]}x{taps[1]}{dilated} is larger than the padded image, "
+                f"which is {padded[0]}x{padded[1]}{hint}"
+            )
+        found.append(Axis(size, max(out, 0), taps[i], strides[i], dilations[i], *pads[i]))
+    return found
+
+
+def check_filter(shape: tuple[int, ...], groups: int, hint: str = "") -> None:
+    """What can be said of a filter without its input."""
+    if len(shape) != 4 or not shape[0] or not shape[1]:
+        raise ValueError(f"weight has shape {shape}; it must be [KH, KW, C / groups, C_out], with KH and KW above 0")
+    if shape[3] % groups and shape[2] != groups:
+        hint = hint or (_OIHW if shape[0] % groups == 0 else "")
+        raise ValueError(
+            f"groups is {groups}, which does not divide the {shape[3]} output channels of weight {shape}{hint}"
+        )
+
+
+_OIHW = "; if weight is OIHW, pass weight.transpose(2, 3, 1, 0)"
+
+
+def _transposes(x: tuple[int, ...], weight: tuple[int, ...], groups: int) -> str:
+    """The transposes that would make the channels agree."""
+    order = "0, 2, 3, 1" if len(x) == 4 else "1, 2, 0"
+    nchw = f"; if x is {'NCHW'[-len(x) :]}, pass x.transpose({order})"
+    hwio, oihw = (weight[axis] * groups for axis in (2, 1))
+    oihw = oihw if weight[0] % groups == 0 else -1
+    x_turned = x[-3] == hwio != x[-1] or x[-3] == oihw != x[-1]
+    return nchw * x_turned + _OIHW * (x[-1] == oihw or x[-3] == oihw != hwio)
+
+
+def convolution(
+    x: tuple[int, ...], weight: tuple[int, ...], stride: Any, padding: Any, dilation: Any, groups: int
+) -> Convolution:
+    shape = image_shape(x)
+    channels, hint = shape[3], _transposes(x, weight, groups) if len(weight) == 4 else ""
+    if channels % groups:
+        raise ValueError(f"groups is {groups}, which does not divide the {channels} channels of x {x}{hint}")
+    if len(weight) == 4 and weight[2] == channels == groups:  # [KH, KW, C, multiplier]
+        weight = (*weight[:2], 1, channels * weight[3])
+    if len(weight) == 4 and weight[2] * groups != channels:
+        raise ValueError(
+            f"x has shape {x}, so with groups={groups} weight must be [KH, KW, {channels // groups}, C_out], "
+            f"but it has shape {weight}{hint}"
+        )
+    check_filter(weight, groups, hint)
+    if weight[3] % groups:
+        raise ValueError(f"groups is {groups}, which does not divide the {weight[3]} output channels of weight{hint}")
+    down, across = axes(shape, weight[:2], stride, padding, dilation, "weight's filter", hint)
+    return Convolution(shape[0], down, across, groups, weight[2], weight[3] // groups)
