@@ -95,8 +95,8 @@ def attention(
     """`softmax(q @ k.mT * scale + mask) @ v` on `[..., heads, length, dim]`, in memory linear in the lengths.
 
     `k` and `v` may have fewer heads, each shared by a run of query heads. `mask` is boolean (true attends) or float
-    (added). `causal` aligns the last query with the last key; `window` is causal too, and keeps each query's latest keys,
-    its own included. Masked keys contribute nothing, whatever they hold, and a fully masked row gives zeros.
+    (added). `causal` aligns the last query with the last key; `window` is causal too, and keeps each query's latest
+    keys, its own included. Masked keys contribute nothing, whatever they hold, and a fully masked row gives zeros.
     `scale` is by default `1 / sqrt(dim)`.
     """
     return call(_ATTENTION, (causal, window, scale, precision, dtype), out, q, k, v, mask)

@@ -1,0 +1,144 @@
+"""How closely the models in this folder agree with transformers, and their narrower forms with float32.
+
+python notebooks/models/agreement.py minilm smollm2 granite
+"""
+
+import argparse
+import multiprocessing
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from decoder import CHAT, MODELS, Decoder
+from minilm import MAX_TOKENS, MINILM, SENTENCES, MiniLM
+
+import zenjit as zj
+
+FORMS: dict[str, dict[str, Any]] = {
+    "float32": {},
+    'precision="bf16"': {"precision": "bf16"},
+    'precision="f16"': {"precision": "f16"},
+    "bfloat16": {"weights": "bfloat16"},
+    "int8": {"weights": "int8"},
+    "int8, quantize_input": {"weights": "int8", "quantize_input": True},
+    "int4": {"weights": "int4"},
+    "int4, quantize_input": {"weights": "int4", "quantize_input": True},
+}
+LEAST_COSINE = {"float32": 0.9999, 'precision="bf16"': 0.999}  # with transformers
+STEPS = 32
+QUESTIONS = ["Why is the sky blue?", "Write a Python function that reverses a string."]
+OPENINGS = ["The three largest cities of France are", "Once upon a time, in a village by the sea,"]
+TEXT = """The ferry left the island twice a day, and in winter only once. Marta had taken it every Monday for eleven \
+years, always with the same canvas bag and always on the bench behind the wheelhouse, where the wind could not reach \
+her. She repaired clocks. There were not enough of them on the island to make a living, so she collected broken ones \
+from a shop on the mainland, carried them home, and brought them back a week later.
+
+Most faults were dull. Oil dries out, dust gets in, and a spring that has been wound every evening for half a century \
+finally breaks. She would take the movement apart, lay the wheels in order on a sheet of white paper, wash them, and \
+put them together again. The work needed patience more than skill, she said, and good light more than either.
+
+A pendulum keeps time because the length of its swing hardly matters: a wide swing and a narrow one take almost the \
+same time. What does matter is the length of the rod. When the room gets warmer the metal expands, the pendulum slows \
+down, and the clock loses a few seconds a day. Old makers solved this by combining two metals that expand at different \
+rates, so that one lifts the weight exactly as far as the other lowers it.
+
+One morning in March the shopkeeper handed her a small wooden case with no name on it. The owner, he explained, did not \
+want it to run. He only wanted to know why it had stopped. Marta thought about this for the whole crossing. That \
+evening she opened the back, turned the lamp toward it, and found a folded piece of paper pressed between two wheels. \
+It was a list of groceries: flour, eggs, salt, candles, and something for the cough. She put it in an envelope, wrote \
+the date on the front, and charged him nothing."""
+
+
+def minilm(sentences: Sequence[str] = SENTENCES) -> bool:
+    """Print each form's lowest cosine over the sentences. Returns whether they reach LEAST_COSINE."""
+    ours = {name: MiniLM(**form).embed(sentences) for name, form in FORMS.items()}
+    theirs = _transformers_embeddings(sentences)
+    print(f"\n{MINILM}\n{'lowest cosine with':<24}{'transformers':>14}{'float32':>14}")
+    lowest = {name: [(v * other).sum(-1).min() for other in (theirs, ours["float32"])] for name, v in ours.items()}
+    for name, cosines in lowest.items():
+        print(f"{name:<24}{cosines[0]:14.6f}{cosines[1]:14.6f}")
+    return all(lowest[name][0] > least for name, least in LEAST_COSINE.items())
+
+
+def _transformers_embeddings(sentences: Sequence[str]) -> np.ndarray:
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MINILM)
+    batch = tokenizer(list(sentences), padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt")
+    with torch.inference_mode():
+        states = AutoModel.from_pretrained(MINILM)(**batch).last_hidden_state
+    return torch.nn.functional.normalize((states * batch["attention_mask"][..., None]).sum(1)).numpy()
+
+
+class Reading(NamedTuple):
+    continuations: list[list[int]]  # greedy, of each prompt
+    guesses: np.ndarray  # the likeliest token after each of the text's
+    perplexity: float
+    private_mib: float = np.nan
+
+
+def _read(logits: np.ndarray, ids: list[int]) -> tuple[np.ndarray, float]:
+    surprise = -zj.softmax(logits[:-1], log=True)[np.arange(len(ids) - 1), ids[1:]]
+    return logits.argmax(-1), float(np.exp(surprise.mean(dtype=np.float64)))
+
+
+def _prompts(model: str) -> list[str]:
+    return [*map(CHAT[model].format, QUESTIONS), *OPENINGS]
+
+
+def _private_mib() -> float:
+    """Resident memory that no file backs, where Linux reports it."""
+    status = Path("/proc/self/status")
+    found = re.search(r"RssAnon:\s*(\d+) kB", status.read_text() if status.exists() else "")
+    return int(found[1]) / 1024 if found else np.nan
+
+
+def _ours(model: str, form: dict[str, Any]) -> Reading:
+    decoder = Decoder(model, **form)
+    continuations = [list(decoder.generate(decoder.tokenizer.encode(p).ids, STEPS)) for p in _prompts(model)]
+    memory, ids = _private_mib(), decoder.tokenizer.encode(TEXT).ids
+    return Reading(continuations, *_read(decoder(ids, decoder.new_cache(len(ids)), keep=len(ids)), ids), memory)
+
+
+def _theirs(model: str) -> Reading:
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(MODELS[model])
+    network = AutoModelForCausalLM.from_pretrained(MODELS[model], dtype=torch.float32)
+    network.generation_config.eos_token_id = None  # all the steps, past the end of the answer too
+    prompts, ids = [tokenizer(p, return_tensors="pt") for p in _prompts(model)], tokenizer(TEXT).input_ids
+    with torch.inference_mode():
+        whole = [network.generate(**prompt, max_new_tokens=STEPS, do_sample=False) for prompt in prompts]
+        return Reading([w[0, -STEPS:].tolist() for w in whole], *_read(network(torch.tensor([ids])).logits[0], ids))
+
+
+def _apart(job: Callable[..., Reading], *arguments: Any) -> Reading:
+    """In a process of its own, so that one model is in memory at a time and its size can be read."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(job, *arguments).result()
+
+
+def decoder(model: str) -> bool:
+    """Print each form's agreement with transformers in float32. Returns whether float32's tokens are all equal."""
+    theirs, equal = _apart(_theirs, model), {}
+    print(f"\n{MODELS[model]}: {len(theirs.continuations)} prompts, and a text of {len(theirs.guesses)} tokens")
+    print(f"{'':<24}{'equal steps':>14}{'same guess':>12}{'perplexity':>12}{'private MiB':>13}")
+    print(f"{'transformers':<50}{theirs.perplexity:12.3f}")
+    for name, form in FORMS.items():
+        ours = _apart(_ours, model, form)
+        equal[name] = np.equal(ours.continuations, theirs.continuations).cumprod(-1).sum(-1)
+        steps, same = " ".join(f"{n:2}" for n in equal[name]), (ours.guesses == theirs.guesses).mean()
+        print(f"{name:<24}{steps:>14}{same:12.1%}{ours.perplexity:12.3f}{ours.private_mib:13.0f}", flush=True)
+    return bool((equal["float32"] == STEPS).all())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Compare the models with transformers; fail if they disagree.")
+    parser.add_argument("models", nargs="+", choices=["minilm", *MODELS])
+    agreed = [minilm() if model == "minilm" else decoder(model) for model in parser.parse_args().models]
+    raise SystemExit(0 if all(agreed) else 1)
