@@ -31,25 +31,7 @@ LEAST_COSINE = {"float32": 0.9999, 'precision="bf16"': 0.999}  # with transforme
 STEPS = 32
 QUESTIONS = ["Why is the sky blue?", "Write a Python function that reverses a string."]
 OPENINGS = ["The three largest cities of France are", "Once upon a time, in a village by the sea,"]
-TEXT = """The ferry left the island twice a day, and in winter only once. Marta had taken it every Monday for eleven \
-years, always with the same canvas bag and always on the bench behind the wheelhouse, where the wind could not reach \
-her. She repaired clocks. There were not enough of them on the island to make a living, so she collected broken ones \
-from a shop on the mainland, carried them home, and brought them back a week later.
-
-Most faults were dull. Oil dries out, dust gets in, and a spring that has been wound every evening for half a century \
-finally breaks. She would take the movement apart, lay the wheels in order on a sheet of white paper, wash them, and \
-put them together again. The work needed patience more than skill, she said, and good light more than either.
-
-A pendulum keeps time because the length of its swing hardly matters: a wide swing and a narrow one take almost the \
-same time. What does matter is the length of the rod. When the room gets warmer the metal expands, the pendulum slows \
-down, and the clock loses a few seconds a day. Old makers solved this by combining two metals that expand at different \
-rates, so that one lifts the weight exactly as far as the other lowers it.
-
-One morning in March the shopkeeper handed her a small wooden case with no name on it. The owner, he explained, did not \
-want it to run. He only wanted to know why it had stopped. Marta thought about this for the whole crossing. That \
-evening she opened the back, turned the lamp toward it, and found a folded piece of paper pressed between two wheels. \
-It was a list of groceries: flour, eggs, salt, candles, and something for the cough. She put it in an envelope, wrote \
-the date on the front, and charged him nothing."""
+TEXT = Path(__file__).with_name("ferry.txt").read_text()  # written for this test, so no model has seen it
 
 
 def minilm(sentences: Sequence[str] = SENTENCES) -> bool:

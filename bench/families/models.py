@@ -1,0 +1,136 @@
+"""Whole models from notebooks/models: MiniLM against ONNX Runtime and PyTorch, and the decoders against llama.cpp.
+
+MiniLM's shape is sentences x tokens. A decoder's is the prompt's tokens, and for decoding x the tokens after it.
+"""
+
+import importlib.util
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import data, llama_cpp_peer, peers
+from bench.case import Bar, Call, Case, Contest, Peer
+
+MINILM = Bar("model-minilm", 1.2)
+PREFILL = Bar("model-prefill", 1.5)
+DECODE = {"int4": Bar("model-decode", 1.5), "bfloat16": Bar("model-decode", 1.2)}
+
+PROMPT, STEPS = 256, 64
+TEXT = Path(__file__).parents[2] / "notebooks" / "models" / "ferry.txt"
+
+peers.PACKAGES.setdefault("llama.cpp", ("llama_cpp", "gguf"))
+
+
+def cases(full: bool) -> Iterator[Case]:
+    yield Case((MINILM,), "float32", (8, 128), minilm)
+    for model, weights in itertools.product(("smollm2", "granite"), DECODE):
+        yield Case((PREFILL,), weights, (PROMPT,), decoder, model)
+        yield Case((DECODE[weights],), weights, (PROMPT, STEPS), decoder, model)
+
+
+def require(packages: list[str], repository: str, *files: str) -> list[str]:
+    """The files' paths, downloaded if need be. Skips the case if they or a package are not to be had."""
+    import pytest
+
+    if missing := [name for name in ("huggingface_hub", "tokenizers", *packages) if not importlib.util.find_spec(name)]:
+        pytest.skip(f"{repository} needs {', '.join(missing)}")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return [hf_hub_download(repository, file) for file in files]
+    except OSError as error:
+        pytest.skip(f"cannot download {repository}: {' '.join(str(error).split())[:160]}")
+
+
+def minilm(case: Case) -> Contest:
+    (graph,) = require(["torch", "transformers", "onnxruntime"], "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    from notebooks.models import minilm as module
+
+    require([], module.MINILM, "config.json", "tokenizer.json", "model.safetensors")
+    model = module.MiniLM()
+    ids = np.resize(model.tokenizer.encode(TEXT.read_text()).ids, case.shape)
+    mask = np.ones_like(ids)
+
+    def pytorch(dtype: str = "float32") -> Call:
+        from transformers import AutoModel
+
+        torch = peers.torch()
+        network = AutoModel.from_pretrained(module.MINILM, dtype=getattr(torch, dtype), add_pooling_layer=False)
+        return lambda: network(torch.from_numpy(ids), torch.from_numpy(mask)).last_hidden_state
+
+    def onnx_runtime() -> Call:
+        runtime = peers._onnxruntime()
+        options = runtime.SessionOptions()
+        options.use_per_session_threads = False
+        session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+        return lambda: session.run(None, feed)[0]
+
+    hidden, inner, layers = (model.config[key] for key in ("hidden_size", "intermediate_size", "num_hidden_layers"))
+    return Contest(
+        lambda: lambda: model(ids, mask.astype(bool)),
+        [Peer("ORT", onnx_runtime), Peer("PyTorch", pytorch)],
+        pytorch("float64")().numpy(),
+        data.TOLERANCE["float32"],
+        flops=2 * ids.size * layers * hidden * (4 * hidden + 2 * inner + 2 * ids.shape[1]),
+    )
+
+
+def decoder(case: Case) -> Contest:
+    """Both sides read the same text, so that they take the same experts, and find each step's likeliest token."""
+    require(["llama_cpp", "gguf"], case.variant)
+    from notebooks.models import decoder as module
+
+    require([], module.MODELS[case.variant], "config.json", "tokenizer.json", "model.safetensors")
+    model = module.Decoder(case.variant, case.dtype, quantize_input=case.dtype == "int4")
+    ids, decoding = model.tokenizer.encode(TEXT.read_text()).ids[: sum(case.shape)], len(case.shape) > 1
+    contexts, capacities = ExitStack(), itertools.count(len(ids))
+
+    def job(forward: Callable[[list[int], int], np.ndarray]) -> np.ndarray:
+        for position in range(PROMPT, len(ids)):
+            logits = forward(ids[position : position + 1], position)
+            logits.argmax()
+        return logits if decoding else forward(ids, 0)
+
+    def ours() -> Call:
+        prompt = model.new_cache(PROMPT)
+        model(ids[:PROMPT], prompt)
+
+        def call() -> np.ndarray:
+            # A cache of a new size has new strides, so every token pays for its plan, as it does in real use.
+            cache = model.new_cache(next(capacities))
+            if decoding:
+                cache[..., :PROMPT, :] = prompt
+            return job(lambda tokens, start: model(tokens, cache, start))
+
+        return call
+
+    def llama(flash_attention: bool) -> Call:
+        path = llama_cpp_peer.gguf_file(model, case.dtype)
+        context = contexts.enter_context(closing(llama_cpp_peer.Context(path, flash_attention)))
+        if decoding:
+            context(ids[:PROMPT], 0)
+        return lambda: job(context)
+
+    plain: Any = copy(model)  # the same weights with float32 activations; the peer's result checks it in turn
+    plain.how, plain.cache_type = {"precision": "f32"}, "float32"
+    return Contest(
+        ours,
+        [Peer("llama.cpp", lambda: llama(False)), Peer("llama.cpp", lambda: llama(True), "flash attention")],
+        data.wide(plain(ids, plain.new_cache(len(ids)))),
+        6e-2,  # 8-bit activations, through some thirty layers
+        nbytes=STEPS * bytes_per_token(model) if decoding else 0,
+        close=contexts.close,
+    )
+
+
+def bytes_per_token(model: Any) -> float:
+    """Of the weights that decoding reads."""
+    used = model.config.get("num_experts_per_tok", 1) / model.config.get("num_local_experts", 1)
+    layers = (x.qkv.nbytes + x.merge.nbytes + used * (x.gate_up.nbytes + x.down.nbytes) for x in model.layers)
+    return model.words.nbytes + sum(layers)
