@@ -5,11 +5,13 @@ Every product runs through it. What varies is the dot step, how a row of B is de
 
 from __future__ import annotations
 
+import itertools
+from collections import namedtuple
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import simd
-from ..simd import Kernel, Pointer, Table, Target, Value, generator, kernel, routine, staged
+from ..simd import Kernel, Pointer, Table, Target, Value, generator, kernel, staged
 from .layout import Layout
 
 Tile = list[list[Value]]  # a vector of a panel's width for each row and panel
@@ -60,131 +62,95 @@ def _dot_step(target: Target, spec: TileSpec) -> Callable[[Value, Value, Value],
     return dot if spec.a == "uint8" else lambda sums, a, b: dot(sums, b, a)
 
 
-def _tile(target: Target, spec: TileSpec, height: int, panels: int) -> Callable[..., Any]:
-    layout, width, dot = spec.b, spec.b.columns, _dot_step(target, spec)
-    by_fma = spec.by_fma
-    short = has_short_sums(target, spec.a)
-    real = "float64" if spec.a == "float64" else "float32"
-    integer, single_turn, step = spec.integer, spec.single_turn, spec.step
-    parameter_bytes, field_bytes = layout.parameter_offset(), 4 * len(spec.fields)
-    a_bytes, b_bytes = step * simd.itemsize(spec.a), spec.unroll * layout.row_bytes
+# What `strip` is called with, by side.
+_Rows = namedtuple("_Rows", "table pitch rows offset taps depth run")
+_Panels = namedtuple("_Panels", "first stride columns segment ahead pace")
+_Block = namedtuple("_Block", "start stride adding")
 
-    @staged
-    def rows_of(table: Table, pitch: int, rows: int, offset: int) -> list[Pointer]:
-        """A tile taller than what is left repeats the last row; those sums are never read."""
-        return [simd.pointer(table[simd.at_most(i, rows - 1) * pitch] + offset, "uint8") for i in range(height)]
 
-    @staged
-    def panels_of(first: Pointer, stride: int, columns: int) -> list[Pointer]:
-        return [first + simd.where(p * width < columns, p * stride, 0) if p else first for p in range(panels)]
+class _Tile:
+    """Emits the loops of one tile, `height` rows by `panels` panels."""
 
-    @staged
-    def zeros() -> Tile:
-        zero = simd.zeros("int16", 2 * width) if short else simd.zeros("int32" if integer else real, width)
-        return [[zero] * panels] * height
+    def __init__(self, target: Target, spec: TileSpec, height: int, panels: int) -> None:
+        self.spec, self.dot, self.short = spec, _dot_step(target, spec), has_short_sums(target, spec.a)
+        self.height, self.panels, self.width = height, panels, spec.b.columns
+        self.real = "float64" if spec.a == "float64" else "float32"
 
-    @staged
-    def parameters_at(b: list[Pointer], at: int) -> list[list[Value | None]]:
-        return [layout.parameters(panel + at, real) for panel in b]
+    def zeros(self, dtype: str) -> Tile:
+        return [[simd.zeros(dtype, self.width * (2 if dtype == "int16" else 1))] * self.panels] * self.height
 
-    @staged
-    def multiply(sums: Tile, a: list[Pointer], i: int, b: list[Pointer], j: int, parameters: Any, ahead: int) -> Tile:
+    def run(self, a: _Rows, b: _Panels, out: _Block) -> None:
+        spec, layout = self.spec, self.spec.b
+        # Past the last row or panel a tile repeats an earlier one; those sums are never read.
+        panels = [b.first + simd.where(p * self.width < b.columns, p * b.stride, 0) if p else b.first for p in range(self.panels)]
+        nothing = self.zeros("int16" if self.short else "int32" if spec.integer else self.real)
+        sums, j, ahead = simd.Variable(nothing), simd.Variable(0), simd.Variable(b.ahead)
+        if spec.integer:
+            simd.branch(out.adding == 0, lambda: self.put(self.zeros(spec.sums), out, add=False), likely=None)
+        for tap in simd.loop(0, a.taps):
+            starts = (a.table[simd.at_most(r, a.rows - 1) * a.pitch + tap] + a.offset for r in range(self.height))
+            rows, i = [simd.pointer(start, "uint8") for start in starts], simd.Variable(0)
+            segmented = spec.integer or layout.parameter_offset()
+            for start in simd.loop(0, a.depth, b.segment) if segmented else [0]:
+                end = simd.at_most(start + b.segment, a.depth) if segmented else a.depth
+                heads = [panel + j.value for panel in panels]
+                parameters = [layout.parameters(head, self.real) if spec.by_fma else [] for head in heads]
+                j.value += layout.parameter_offset()
+                for first in simd.loop(start, end, a.run) if spec.integer else [start]:
+                    fields = [(row + i.value).view("float32") for row in rows]
+                    i.value += 4 * len(spec.fields)
+                    last = simd.at_most(first + a.run, end) if spec.integer else end
+                    for _ in [first] if spec.single_turn else simd.loop(first, last, spec.step):
+                        here = [row + i.value for row in rows], [panel + j.value for panel in panels]
+                        sums.value = self.multiply(sums.value, *here, parameters, [p + ahead.value for p in panels])
+                        i.value += spec.step * simd.itemsize(spec.a)
+                        j.value += spec.unroll * layout.row_bytes
+                        ahead.value += b.pace
+                    if spec.integer:
+                        self.flush(sums.value, fields, heads, out)
+                        sums.value = nothing
+        if not spec.integer:
+            done = sums.value
+            simd.branch(out.adding != 0, lambda: self.put(done, out, add=True), lambda: self.put(done, out, add=False), likely=None)
+
+    def multiply(self, sums: Tile, a: list[Pointer], b: list[Pointer], parameters: Any, ahead: list[Pointer]) -> Tile:
+        """One turn of the inner loop."""
+        spec, layout = self.spec, self.spec.b
         for p, panel in enumerate(b):
-            for line in range(0, b_bytes, simd.CACHE_LINE):
-                simd.prefetch(panel + ahead + line, 2)
-            place = 0
-            for row in (panel + j + turn * layout.row_bytes for turn in range(spec.unroll)):
-                for weights in layout.values(row, real, parameters[p]) if by_fma else layout.codes(row):
-                    for r in range(height):
-                        element = (a[r] + i).view(spec.a)[place].to(real) if by_fma else (a[r] + i).view("int32")[place]
-                        sums[r][p] = dot(sums[r][p], simd.splat(element, element.dtype, width), weights)
-                    place += 1
+            for line in range(0, spec.unroll * layout.row_bytes, simd.CACHE_LINE):
+                simd.prefetch(ahead[p] + line, 2)
+            rows = (panel + turn * layout.row_bytes for turn in range(spec.unroll))
+            decoded = (layout.values(row, self.real, parameters[p]) if spec.by_fma else layout.codes(row) for row in rows)
+            for k, weights in enumerate(itertools.chain.from_iterable(decoded)):
+                for r, row in enumerate(a):
+                    x = row.view(spec.a)[k].to(self.real) if spec.by_fma else row.view("int32")[k]
+                    sums[r][p] = self.dot(sums[r][p], simd.splat(x, x.dtype, self.width), weights)
         return sums
 
-    @staged
-    def put(sums: Tile, block: Pointer, stride: int, adding: Any) -> None:
-        if sums[0][0].lanes != width:  # short sums leave through `flush` alone
-            return
-        places = [(block + r * stride + p * width, sums[r][p]) for r in range(height) for p in range(panels)]
+    def put(self, sums: Tile, out: _Block, *, add: bool) -> None:
+        for r, p in itertools.product(range(self.height), range(self.panels)):
+            place, value = out.start + r * out.stride + p * self.width, sums[r][p].to(self.spec.sums)
+            simd.store(place, simd.load(place, self.width) + value if add else value)
 
-        def write(add: bool) -> None:
-            for place, value in places:
-                simd.store(place, simd.load(place, width) + value.to(spec.sums) if add else value)
-
-        simd.branch(adding != 0, lambda: write(True), lambda: write(False))
-
-    @staged
-    def clear(block: Pointer, stride: int) -> None:
-        put([[simd.zeros(spec.sums, width)] * panels] * height, block, stride, 0)
-
-    @staged
-    def flush(sums: Tile, a: list[Pointer], i: int, b: list[Pointer], j: int, block: Pointer, stride: int) -> None:
+    def flush(self, sums: Tile, fields: list[Pointer], heads: list[Pointer], out: _Block) -> None:
         """Add a run's integer sums to the block, with the zero points and scales of both sides applied."""
-        for p, (scale, zero, offset, column_sum) in enumerate(parameters_at(b, j) if integer else []):
-            for r in range(height):
-                field = {name: (a[r] + i).view("float32")[n] for n, name in enumerate(spec.fields)}
-                total, place = sums[r][p], block + r * stride + p * width
-                start = simd.splat(field["start"].view("int32") if "start" in field else 0, "int32", width)
-                total = simd.dot_words(start, total, simd.splat(1, "int16", 2 * width)) if short else total + start
-                total = total.to(spec.sums)
+        for p, head in enumerate(heads):
+            scale, zero, offset, column_sum = self.spec.b.parameters(head, "float32")
+            for r in range(self.height):
+                field = {name: fields[r][n] for n, name in enumerate(self.spec.fields)}
+                start = simd.splat(field["start"].view("int32") if "start" in field else 0, "int32", self.width)
+                ones = simd.splat(1, "int16", 2 * self.width)
+                total = (simd.dot_words(start, sums[r][p], ones) if self.short else sums[r][p] + start).to(self.spec.sums)
+                place = out.start + r * out.stride + p * self.width
+                result = simd.load(place, self.width)
                 if column_sum is not None:
                     total = simd.fma(column_sum, -field["zero"], total)
                 if zero is not None:
                     total = simd.fma(zero, -field["sum"], total)
-                earlier = simd.load(place, width)
                 if offset is not None:
-                    earlier = simd.fma(offset, field["sum"] * field["scale"], earlier)
-                if "scale" in field:
-                    simd.store(
-                        place, simd.fma(total, field["scale"] if scale is None else scale * field["scale"], earlier)
-                    )
-                else:
-                    simd.store(place, earlier + total)
-
-    @routine
-    def tile(
-        table: Table,
-        pitch: int,
-        rows: int,
-        offset: int,
-        taps: int,
-        depth: int,
-        segment: int,
-        run: int,
-        first_panel: Pointer,
-        panel_stride: int,
-        columns: int,
-        block: Pointer,
-        stride: int,
-        adding: int,
-        ahead: int,
-        pace: int,
-    ) -> None:
-        b, j, sums = panels_of(first_panel, panel_stride, columns), 0, zeros()
-        if integer and not adding:
-            clear(block, stride)
-        for tap in range(taps):
-            a, i, left = rows_of(table + tap, pitch, rows, offset), 0, depth
-            while left > 0:
-                head, parameters = j, parameters_at(b, j)
-                j += parameter_bytes
-                end = max(left - segment, 0)
-                while left > end:
-                    fields = i
-                    i += field_bytes
-                    stop = left - step if single_turn else max(left - run, end)
-                    while left > stop:
-                        sums = multiply(sums, a, i, b, j, parameters, ahead)
-                        i, j, ahead, left = i + a_bytes, j + b_bytes, ahead + pace, left - step
-                        if single_turn:
-                            break
-                    if integer:
-                        flush(sums, a, fields, b, head, block, stride)
-                        sums = zeros()
-        if not integer:
-            put(sums, block, stride, adding)
-
-    return tile
+                    result = simd.fma(offset, field["sum"] * field["scale"], result)
+                exact = scale is None or "scale" not in field
+                simd.store(place, result + total if exact else simd.fma(total, scale * field["scale"], result))
 
 
 @generator
@@ -194,64 +160,30 @@ def strip(target: Target, spec: TileSpec) -> Kernel:
     `table[row * pitch + tap] + offset` is the address of `depth` elements of A. While it works, the tile prefetches
     from `ahead` bytes past each panel's start onward, `pace` bytes a turn.
     """
-    tiles = [_tile(target, spec, *shape) for shape in spec.shapes]
     panel_width = spec.b.columns
 
     @staged
-    def fitting_tile(*arguments: Any) -> int:
+    def fitting_tile(a: list[Any], b: list[Any], out: list[Any], shapes: Any = spec.shapes) -> Any:
         """Run the shortest tile that covers the rows. Returns how many panels it took."""
+        (height, panels), *taller = shapes
 
-        def choose(n: int) -> Any:
-            def run() -> int:
-                tiles[n](*arguments)
-                return spec.shapes[n][1]
+        def run() -> int:
+            _Tile(target, spec, height, panels).run(_Rows(*a), _Panels(*b), _Block(*out))
+            return panels
 
-            if n == len(tiles) - 1:
-                return run()
-            return simd.branch(arguments[2] <= spec.shapes[n][0], run, lambda: choose(n + 1), likely=None)
-
-        return choose(0)
+        if not taller:
+            return run()
+        return simd.branch(_Rows(*a).rows <= height, run, lambda: fitting_tile(a, b, out, taller), likely=None)
 
     @kernel(block=spec.sums)
     def multiply(
-        table: Table,
-        pitch: int,
-        rows: int,
-        offset: int,
-        taps: int,
-        depth: int,
-        panel: Pointer,
-        panel_stride: int,
-        columns: int,
-        block: Pointer,
-        stride: int,
-        adding: int,
-        ahead: int,
-        ahead_stride: int,
-        pace: int,
-        *,
-        segment: int,
-        run: int,
+        table: Table, pitch: int, rows: int, offset: int, taps: int, depth: int,
+        panel: Pointer, panel_stride: int, columns: int, block: Pointer, stride: int, adding: int,
+        ahead: int, ahead_stride: int, pace: int, *, segment: int, run: int,
     ) -> None:
         while columns > 0:
-            done = fitting_tile(
-                table,
-                pitch,
-                rows,
-                offset,
-                taps,
-                depth,
-                segment,
-                run,
-                panel,
-                panel_stride,
-                columns,
-                block,
-                stride,
-                adding,
-                ahead,
-                pace,
-            )
+            a = table, pitch, rows, offset, taps, depth, run
+            done = fitting_tile(a, (panel, panel_stride, columns, segment, ahead, pace), (block, stride, adding))
             panel += done * panel_stride
             ahead += done * (ahead_stride - panel_stride)
             block += done * panel_width

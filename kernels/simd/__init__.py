@@ -16,6 +16,7 @@ from .arithmetic import (
     where,
     zeros,
 )
+from .control import Variable, branch, loop
 from .conversion import decode_minifloat
 from .dot import byte_of, dot_bfloat16, dot_bytes, dot_small_bytes, dot_words, halves, pinned
 from .dtypes import FLOAT8, FLOATS, is_float, itemsize
@@ -36,7 +37,7 @@ from .lanewise import (
 )
 from .lowering import Closure, Kernel, Table, generator, kernel, routine
 from .memory import CACHE_LINE, address, advance, gather, load, load_as, pointer, prefetch, store, stream
-from .staging import branch, local, staged
+from .staging import local, staged
 from .system import atomic_add, atomic_load, atomic_swap, call, call_c, fence, pause
 from .target import TIERS, Target
 from .values import Pointer, Value, constant, shuffle

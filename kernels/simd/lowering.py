@@ -1,24 +1,18 @@
-"""From a Python function to machine code for one tier.
-
-Numba types the function and lowers it to LLVM IR. Its own back end is left out: that compiles every helper apart,
-and always for the host CPU. Here a kernel is optimized once, for its tier's features and no others.
-"""
+"""Kernels: their calling convention, and their one run through LLVM, for their tier's features and no others."""
 
 from __future__ import annotations
 
 import functools
 import inspect
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
-from numba.core import compiler, types
+from numba.core import types
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
-from .arithmetic import at_least, at_most
+from .frontend import Library, context, lowered
 from .memory import pointer
 from .staging import PointerType, from_numba, register, to_numba
 from .target import Target
@@ -29,58 +23,16 @@ Table = Pointer  # of int64 words
 Closure = Pointer  # another kernel with its keyword arguments bound; see `call`
 
 
-class _Library:
-    """Takes the place of Numba's code library, and only collects IR."""
-
-    recorded_timings = None
-
-    def __init__(self) -> None:
-        self.codegen = cpu_target.target_context.codegen()
-        self.modules: dict[str, str] = {}
-        self._reload_init: set[Any] = set()
-
-    def create_ir_module(self, name: str) -> ir.Module:
-        return ir.Module(name)
-
-    def add_ir_module(self, module: ir.Module) -> None:
-        module.triple = target().triple
-        self.modules[module.name] = str(module)
-
-    def add_linking_library(self, library: Any) -> None:
-        if isinstance(library, _Library):
-            self.modules.update(library.modules)
-        elif library is not None and library.name != "nrt":  # kernels allocate nothing
-            module = library._get_module_for_linking().clone()
-            module.triple, module.data_layout = target().triple, ""
-            self.modules[f"{library.name}{id(library)}"] = str(module).replace(" linkonce_odr ", " weak_odr ")
-
-
-@functools.cache
-def _lowered(function: Callable[..., Any], kinds: tuple[Any, ...], tier: Target) -> Any:
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-    flags.forceinline = True
-    flags.nrt = False
-    flags.error_model = "numpy"  # no checks for division by zero, so no exceptions
-    # Numba would compile its own min and max as functions apart, which takes longer than most kernels.
-    names = function.__globals__ | {"min": at_most, "max": at_least}
-    function = FunctionType(function.__code__, names, closure=function.__closure__)
-    with global_compiler_lock, emitting(None, tier):
-        contexts = cpu_target.typing_context, cpu_target.target_context
-        return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, library=_Library())
-
-
 def routine(function: Callable[..., Any]) -> Callable[..., Any]:
     """A helper with run-time loops. Numba compiles it once for each set of types, and kernels inline it."""
 
     @functools.wraps(function)
     def invoke(*arguments: Any) -> Any:
         kinds, values = zip(*map(to_numba, arguments), strict=True)
-        result = _lowered(function, kinds, target())
-        context = cpu_target.target_context
+        result = lowered(function, kinds, target())
         if builder().function.name != "rehearsal":
-            context.active_code_library.add_linking_library(result.library)
-        _, value = context.call_internal_no_propagate(builder(), result.fndesc, result.signature, values)
+            context().active_code_library.add_linking_library(result.library)
+        _, value = context().call_internal_no_propagate(builder(), result.fndesc, result.signature, values)
         return from_numba(result.signature.return_type, value)
 
     register(invoke, invoke, [(types.VarArg(types.Any),)])
@@ -105,8 +57,8 @@ class Kernel:
 
     def module(self, symbol: str) -> Any:
         """The optimized LLVM module."""
-        library, entry = _Library(), ir.Module(symbol)
-        with global_compiler_lock, cpu_target.target_context.push_code_library(library):
+        library, entry = Library(), ir.Module(symbol)
+        with global_compiler_lock, context().push_code_library(library):
             with emitting(None, self.target):
                 self._emit_entry(entry, symbol)
                 library.add_ir_module(entry)

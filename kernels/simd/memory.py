@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils
 
-from .arithmetic import at_least, where
+from .arithmetic import where
+from .control import branch, loop
 from .dtypes import itemsize, llvm_type
 from .lanewise import first_lanes
-from .staging import branch, local, staged
+from .staging import local, staged
 from .values import ADDRESS, I32, I64, Pointer, Value, as_value, builder, constant, instruction, suffix, target
 
 CACHE_LINE = 64
@@ -41,8 +41,8 @@ def _has_masks(dtype: str) -> bool:
 
 def _copy(source: Pointer, destination: Pointer, count: Any) -> None:
     """Stands in for a masked move, which LLVM would otherwise unroll into a branch for every lane."""
-    with cgutils.for_range(builder(), as_value(at_least(count, 0), "int64").ir) as loop:
-        (destination + Value(loop.index, "int64")).write(source[Value(loop.index, "int64")])
+    for i in loop(0, count):
+        (destination + i).write(source[i])
 
 
 @staged

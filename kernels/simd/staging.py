@@ -52,9 +52,10 @@ class Array:
 
 
 def _numba_context() -> Any:
-    from numba.core.registry import cpu_target
+    """Only for its data models, which all of Numba's contexts share."""
+    from .frontend import context
 
-    return cpu_target.target_context
+    return context()
 
 
 def from_numba(kind: Any, value: Any) -> Any:
@@ -136,23 +137,6 @@ def staged(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make straight-line Python over vectors callable from Numba code. Other staged functions call it as it is."""
     register(function, function, [(types.VarArg(types.Any),)])
     return function
-
-
-def branch(
-    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] | None = None, *, likely: bool | None = True
-) -> Any:
-    """A run-time `if` inside a staged function. Both arms return alike: None, a value, or nested lists of them."""
-    if isinstance(condition, bool):
-        return then() if condition else otherwise() if otherwise else None
-    arms = []
-    with builder().if_else(condition.ir, likely=likely) as blocks:
-        for block, arm in zip(blocks, (then, otherwise or (lambda: None)), strict=True):
-            with block:
-                arms.append((*to_numba(arm()), builder().block))
-    merged = builder().phi(arms[0][1].type)
-    for _, value, block in arms:
-        merged.add_incoming(value, block)
-    return from_numba(arms[0][0], merged)
 
 
 @staged
