@@ -21,6 +21,7 @@ from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
+import ml_dtypes
 import numba
 import platformdirs
 from numba.core.compiler_lock import global_compiler_lock
@@ -48,7 +49,8 @@ def entries() -> list[Path]:
 
 @cache
 def _toolchain() -> bytes:
-    digest = hashlib.sha256(repr((numba.__version__, llvmlite.__version__, sys.version, sys.platform)).encode())
+    versions = [module.__version__ for module in (numba, llvmlite, ml_dtypes)]
+    digest = hashlib.sha256(repr((versions, sys.version, sys.platform)).encode())
     for path in sorted(Path(simd.__file__).parent.parent.rglob("*.py")):
         digest.update(path.read_bytes())
     return digest.digest()

@@ -15,7 +15,7 @@ from . import elementwise, quantization
 from .operands import Operand, c_strides
 from .plans import Bound, Plan, ceil_div, round_up
 from .quantization import Quantized
-from .tuning import tuning
+from .tuning import even_part, tuning
 
 SHORT_RUN = 32  # elements whose four-bit products fit int16 sums; also the smallest common group
 _PACK_TASK_BYTES = 1 << 17
@@ -97,7 +97,7 @@ def geometry(
     if groups <= 1 or not length:
         depth = round_up(length, align)
         return _shared(
-            layout, tuple(stack), columns, taps, length, depth, max(depth, align), min(max(depth, align), longest)
+            layout, tuple(stack), columns, taps, length, depth, max(depth, align), even_part(depth, longest, max(align, 16))
         )
     pieces = ceil_div(size, longest)
     segment = round_up(ceil_div(size, pieces), align)

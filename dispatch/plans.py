@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels import runtime, simd
-from . import code_cache, pool
+from . import code_cache, pool, results
 from .operands import Operand, c_strides, is_addressable
 from .settings import Settings
 
@@ -128,12 +128,10 @@ class Plan:
     def assemble(self) -> None:
         """Fetch the kernels' code, and lay the phases out as the table that `runtime.launch` runs."""
         self.program = _Assembler().program(self.phases)
-        self.simple = (
-            len(self.results) == 1
-            and not self.wrap
-            and self.workspace_bytes <= pool.WORKSPACE_BYTES
-            and not self.settings.verbose
-        )
+        large = any(results.is_large(*result) for result in self.results)
+        self.empty: Callable[..., np.ndarray] = results.empty if large else np.empty
+        unusual = large or self.wrap or self.workspace_bytes > pool.WORKSPACE_BYTES or self.settings.verbose
+        self.simple = len(self.results) == 1 and not unusual
         pool.hire(self.threads)
 
 

@@ -87,7 +87,8 @@ class Product:
         vectors = layout.columns // self.plan.target.lanes(self.real)
         if vectors > self.tuning.panel_vectors:  # float64 sums for a narrower weight's panels
             height = 2
-        return TileSpec(a, layout, self.sums, limits.tile_shapes(vectors, height))
+        unroll = max(self.tuning.unroll // (layout.unit if simd.is_float(a) and a != layout.code else 1), 1)
+        return TileSpec(a, layout, self.sums, limits.tile_shapes(vectors, height), unroll)
 
     def _choose_for_plain(self) -> None:
         target, matrices = self.plan.target, self.weight.data
@@ -146,30 +147,31 @@ class Product:
             "sum": layout.zeros or layout.offsets,
             "start": layout.zero,
         }
-        self.run, unroll, height = packed.segment, 1, self.tuning.height
+        self.run, height = packed.segment, self.tuning.height
         if tile.has_short_sums(self.plan.target, code):
             largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * layout.largest_code
             self.run = min(self.run, 2 ** int(math.log2(4 * ((2**15 - 1) // (2 * largest)))))
             height = self.tuning.decoding_height
         elif layout.code in NIBBLES:
             height = self.tuning.decoding_height + (self.plan.target.registers >= 32)
+        unroll = 1 if layout.code in NIBBLES else self.tuning.unroll
         whole = min(self.run, packs.SHORT_RUN)
         if layout.code in NIBBLES and packed.segment % whole == 0 == packed.depth % whole:
             unroll = whole // layout.unit
         self.spec = self._tile(code, layout, height)._replace(
             unroll=unroll,
             fields=tuple(name for name, used in fields.items() if used),
-            single_turn=self.run == unroll * layout.unit,
+            single_turn=self.run == unroll * layout.unit and layout.code in NIBBLES,
         )
 
     @property
     def block_depth(self) -> int:
         """KC: whole segments. Narrower elements of A go deeper for the same bytes."""
         packed = self.geometry
-        deepest = self.tuning.block_depth * (4 if self.spec.integer else 1 if self.spec.by_fma else 2)
-        deepest //= 2 if self.real == "float64" and packed.layout.code != "float64" and not packed.layout.scales else 1
-        unit = packed.segment if packed.layout.parameter_offset() or self.spec.integer else 8
-        return max(min(deepest // unit * unit, round_up(packed.depth, unit)), unit)
+        typical = self.tuning.block_depth * (4 if self.spec.integer else 1 if self.spec.by_fma else 2)
+        typical //= 2 if self.real == "float64" and self.spec.b.columns > self.tuning.panel_vectors * self.plan.target.lanes("float64") else 1
+        unit = packed.segment if packed.layout.parameter_offset() or self.spec.integer else 16
+        return limits.even_part(packed.depth, typical, unit)
 
     def _row_bytes(self, depth: int) -> int:
         """Of a prepared row of A, up to this depth."""
@@ -274,7 +276,10 @@ class Product:
             if self.spec.integer:
                 return x
         x = elementwise.converted(plan, x, self.spec.a, rounding)
-        return elementwise.copied(plan, x, packed.depth - x.shape[-1]) if x.shape[-1] < packed.depth else x
+        # Rows a multiple of 4 KiB apart share the same sets of L1, which costs a wide product more than a copy does.
+        crowded = x.ndim > 1 and x.shape[-2] >= self.height and x.strides[-2] and x.strides[-2] % 4096 == 0
+        padding = packed.depth - x.shape[-1] + (simd.CACHE_LINE // x.itemsize if crowded and packed.columns >= limits.COLUMNS_FOR_SPREADING else 0)
+        return elementwise.copied(plan, x, padding) if padding else x
 
     def _by_rows(self, kernel: simd.Kernel, x: Operand, **arguments: object) -> None:
         rows, depth = math.prod(x.shape[:-1]), self.geometry.depth

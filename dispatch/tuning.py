@@ -13,16 +13,17 @@ class Tuning(NamedTuple):
     decoding_height: int  # MR when decoding weights takes registers too
     # KC. It fixes the order of the sums, so it must not depend on the rows, the threads or the caches found.
     block_depth: int
+    unroll: int  # steps in a turn of the inner loop; a core shared with another thread has no slots for its overhead
 
 
 # 12 sums, 2 vectors of B and a broadcast leave one of 16 registers spare. Six rows of 512 floats take 12 KiB of L1.
-_NARROW = Tuning(panel_vectors=2, height=6, decoding_height=4, block_depth=512)
-# 24 sums and 4 vectors of B in 32 registers. A panel 1024 deep takes 256 KiB of a 1 MiB L2.
-_WIDE = Tuning(panel_vectors=4, height=6, decoding_height=4, block_depth=1024)
+_NARROW = Tuning(panel_vectors=2, height=6, decoding_height=4, block_depth=512, unroll=4)
+# 24 sums and 4 vectors of B in 32 registers. Two panels 512 deep take a quarter of a 1 MiB L2.
+_WIDE = Tuning(panel_vectors=4, height=6, decoding_height=4, block_depth=512, unroll=2)
 
 SUMS_IN_FLIGHT = 8  # two FMA pipes with a latency of four; shorter tiles take more panels to have as many
 MAX_BLOCK_WIDTH = 256  # NC; wider gains nothing, as a strip of A is by then read once in 16 uses
-L2_SHARE = 0.5  # for a block of B; the rest is for the next block, A and the sums
+L2_SHARE = 0.25  # for a block of B; the next one takes as much, and a sibling thread may have the other half
 TASK_ROWS = 510  # MC; each task streams B again, which at this height is under 2% of its time
 TASKS_PER_THREAD = 4  # so that a late or slow thread leaves work for the others to take
 LEAST_TASK_NANOSECONDS = 4000  # against about 0.1 us to take a task and fill its table
@@ -33,6 +34,7 @@ ROWS_FOR_SWEEPS = 3
 # A narrow pack is decoded in registers up to this many rows, and beyond it once into scratch.
 ROWS_FOR_DECODING = 8
 ROWS_FOR_BFLOAT16 = 64  # its decoding is one instruction
+COLUMNS_FOR_SPREADING = 2048  # from here on, copying A to spread its rows over L1 costs under 1% and gains 5%
 
 # Rough speeds of one core, only to decide how many threads and tasks a product deserves.
 BYTES_PER_NANOSECOND = 40
@@ -41,6 +43,16 @@ VECTOR_STEPS_PER_NANOSECOND = 6
 
 def tuning(target: Target) -> Tuning:
     return _WIDE if target.registers >= 32 else _NARROW
+
+
+def even_part(depth: int, typical: int, unit: int) -> int:
+    """The length, in whole units, of even parts of `depth` that are at most half as long again as `typical`.
+
+    A short last block would cost a pass over the sums for little work.
+    """
+    units = max(-(-depth // unit), 1)
+    parts = 1 if 2 * units * unit <= 3 * typical else -(-units // max(typical // unit, 1))
+    return -(-units // parts) * unit
 
 
 def tile_shapes(vectors: int, tallest: int) -> tuple[tuple[int, int], ...]:

@@ -49,6 +49,7 @@ def epilogue(target: Target, spec: EpilogueSpec) -> Kernel:
             destination = row_at(out, row + i, out_type) + column
             found = locate(operands, row + i, column)
             for j in range(0, columns, width):
+                simd.prefetch(simd.advance(destination + j, rows * out[1]), 2)  # for the strip that comes next
                 simd.store(destination + j, chain(block + i * stride, found, j, columns - j), columns - j)
 
     return finish

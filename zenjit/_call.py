@@ -41,8 +41,9 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
         return _call_slowly(operator, now, static, out, arrays)
     if out is not None or _listeners or not plan.simple:
         return _run(plan, out, arrays)
-    result = _empty(*plan.results[0])
-    pool.launch(_state, plan.program, *_memory.buffers, *arrays, result)
+    (shape, dtype), (arena, workspace) = plan.results[0], _memory.buffers
+    result = _empty(shape, dtype)
+    pool.launch(_state, plan.program, arena, workspace, *arrays, result)
     return result
 
 
@@ -83,7 +84,7 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
             tracing.pending.explaining(plan)
         start, compiled = time.perf_counter(), tracing.pending.compile_seconds
     if out is None or not plan.writes_out:
-        results = [_empty(*result) for result in plan.results]
+        results = [plan.empty(*result) for result in plan.results]
     else:
         results = [out]
         for i, array in enumerate(arrays):

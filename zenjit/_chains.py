@@ -56,6 +56,7 @@ class PostOp:
 
 
 _NAMED = {name: PostOp(Step(name)) for name in ACTIVATIONS}
+_RESOLVED = {name: (step.steps, step.arrays) for name, step in _NAMED.items()}
 _ZERO = np.zeros((), np.int32)
 _BINARY = {name: Step(name, 1) for name in ("add", "mul")}
 
@@ -83,7 +84,12 @@ def _step(item: Any) -> PostOp:
 
 def resolve(post_ops: Any) -> tuple[Steps, tuple[Any, ...]]:
     """The steps, which are a static argument of the call, and their arrays."""
-    if type(post_ops) is not tuple and type(post_ops) is not list:
+    kind = type(post_ops)
+    if kind is str and post_ops in _RESOLVED:
+        return _RESOLVED[post_ops]
+    if kind is PostOp:
+        return post_ops.steps, post_ops.arrays
+    if kind is not tuple and kind is not list:
         if post_ops is None:
             return (), ()
         if isinstance(post_ops, str | PostOp) or not isinstance(post_ops, Sequence):

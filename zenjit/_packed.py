@@ -48,13 +48,14 @@ Operands = tuple[Form, tuple[Any, ...]]
 class PackedWeight:
     """A weight packed for `linear`, `matmul` or `conv2d`; see `prepack`. It works under any ISA and precision."""
 
-    __slots__ = ("__weakref__", "_dtype", "_forms", "_groups", "_op", "_quantization", "_ready", "_shape", "_whole")
+    __slots__ = ("__weakref__", "_dtype", "_forms", "_groups", "_holds_integers", "_op", "_quantization", "_ready", "_shape", "_whole")
 
     def __init__(self, weight: np.ndarray | QuantizedArray, op: str, groups: int = 1) -> None:
         self._op, self._groups, self._shape, self._dtype = op, groups, weight.shape, weight.dtype
         self._forms: dict[Hashable, Any] = {}
         self._ready: dict[Hashable, Operands] = {}  # by options and input, so that a repeated call is one look-up
         self._quantization = None
+        self._holds_integers = isinstance(weight, np.ndarray) and weight.dtype.name in SMALL_INTEGERS
         self._whole: Any  # the form that `unpack` reads
         if isinstance(weight, QuantizedArray):
             types = [None if p is None else p.dtype for p in (weight.scale, weight.zero_point, weight.offset)]

@@ -22,7 +22,7 @@ from .dispatch.quantization import Layout, Quantized
 from .kernels.simd import FLOAT8, FLOATS
 
 _PACKABLE = frozenset(map(np.dtype, PACKABLE))
-_UINT8 = np.dtype(np.uint8)
+_current = settings.current
 
 
 def as_packed(weight: Any, name: str, op: str, const_weights: Any, groups: int = 1) -> PackedWeight | None:
@@ -52,22 +52,24 @@ def weight_arguments(
     weight: Any, name: str, op: str, x: Any, precision: Any, const_weights: Any
 ) -> tuple[Form | None, tuple[Any, ...]]:
     """A static argument and arrays for `call`; `Side.of_weight` reads them. `x` is the product's left side."""
-    packed = weight if type(weight) is PackedWeight and weight._op == op and const_weights is False else None
-    packed = packed or as_packed(weight, name, op, const_weights)
-    if packed is None:
-        return None, (weight,)
+    if type(weight) is not PackedWeight or weight._op != op or const_weights is not False:
+        packed = as_packed(weight, name, op, const_weights)
+        if packed is None:
+            return None, (weight,)
+        weight = packed
+    kind = None  # or whether the input is unsigned, and whether it has a zero point
     if type(x) is QuantizedArray:
         kind = x._layout.code == "uint8", x._arrays[2] is not None
-    else:
-        kind = packed._quantization is None and (x if type(x) is np.ndarray else view_of(x, "x")).dtype == _UINT8, False
-    now = settings.current()
+    elif weight._holds_integers:
+        kind = view_of(x, "x").dtype == np.uint8, False
+    now = _current()
     try:
-        return packed._ready[now, precision, kind]
+        return weight._ready[now, precision, kind]
     except (KeyError, TypeError):
-        found = packed._operands(chosen_precision(now, precision), *kind)
-        if len(packed._ready) > 64:
-            packed._ready.clear()
-        packed._ready[now, precision, kind] = found
+        found = weight._operands(chosen_precision(now, precision), *(kind or ()))
+        if len(weight._ready) > 64:
+            weight._ready.clear()
+        weight._ready[now, precision, kind] = found
         if const_weights:  # a derived form counts against the limit
             weight_cache._trim()
         return found

@@ -42,6 +42,11 @@ class TileSpec(NamedTuple):
         return not self.integer and not self.a == self.b.code == "bfloat16"
 
     @property
+    def ragged(self) -> bool:
+        """Whether a run may end between turns. Four-bit packs are padded to whole ones."""
+        return self.unroll > 1 and self.b.unit < 8
+
+    @property
     def step(self) -> int:
         """Elements along K in one turn of the inner loop."""
         return self.unroll * self.b.unit
@@ -84,12 +89,24 @@ class _Tile:
         # Past the last row or panel a tile repeats an earlier one; those sums are never read.
         panels = [b.first + simd.where(p * self.width < b.columns, p * b.stride, 0) if p else b.first for p in range(self.panels)]
         nothing = self.zeros("int16" if self.short else "int32" if spec.integer else self.real)
-        sums, j, ahead = simd.Variable(nothing), simd.Variable(0), simd.Variable(b.ahead)
+        sums, (i, j, ahead) = simd.Variable(nothing), map(simd.Variable, (0, 0, b.ahead))
+
+        def turn(rows: list[Pointer], parameters: Any, count: int) -> None:
+            # The tallest tile shares the next block with other strips, so it asks for half as many lines.
+            lines = -(-count * layout.row_bytes // simd.CACHE_LINE // (2 if self.height == spec.shapes[-1][0] > 4 else 1))
+            for panel, line in itertools.product(panels, range(lines if count == spec.unroll else 0)):
+                simd.prefetch(panel + ahead.value + line * simd.CACHE_LINE, 2)
+            here = [row + i.value for row in rows], [panel + j.value for panel in panels]
+            sums.value = self.multiply(sums.value, *here, parameters, count)
+            i.value += count * layout.unit * simd.itemsize(spec.a)
+            j.value += count * layout.row_bytes
+            ahead.value += b.pace
+
         if spec.integer:
             simd.branch(out.adding == 0, lambda: self.put(self.zeros(spec.sums), out, add=False), likely=None)
         for tap in simd.loop(0, a.taps):
             starts = (a.table[simd.at_most(r, a.rows - 1) * a.pitch + tap] + a.offset for r in range(self.height))
-            rows, i = [simd.pointer(start, "uint8") for start in starts], simd.Variable(0)
+            rows, i.value = [simd.pointer(start, "uint8") for start in starts], 0
             segmented = spec.integer or layout.parameter_offset()
             for start in simd.loop(0, a.depth, b.segment) if segmented else [0]:
                 end = simd.at_most(start + b.segment, a.depth) if segmented else a.depth
@@ -100,12 +117,11 @@ class _Tile:
                     fields = [(row + i.value).view("float32") for row in rows]
                     i.value += 4 * len(spec.fields)
                     last = simd.at_most(first + a.run, end) if spec.integer else end
-                    for _ in [first] if spec.single_turn else simd.loop(first, last, spec.step):
-                        here = [row + i.value for row in rows], [panel + j.value for panel in panels]
-                        sums.value = self.multiply(sums.value, *here, parameters, [p + ahead.value for p in panels])
-                        i.value += spec.step * simd.itemsize(spec.a)
-                        j.value += spec.unroll * layout.row_bytes
-                        ahead.value += b.pace
+                    whole = last - (last - first) % spec.step if spec.ragged else last
+                    for _ in [first] if spec.single_turn else simd.loop(first, whole, spec.step):
+                        turn(rows, parameters, spec.unroll)
+                    for _ in simd.loop(whole, last, layout.unit) if spec.ragged else []:
+                        turn(rows, parameters, 1)
                     if spec.integer:
                         self.flush(sums.value, fields, heads, out)
                         sums.value = nothing
@@ -113,13 +129,11 @@ class _Tile:
             done = sums.value
             simd.branch(out.adding != 0, lambda: self.put(done, out, add=True), lambda: self.put(done, out, add=False), likely=None)
 
-    def multiply(self, sums: Tile, a: list[Pointer], b: list[Pointer], parameters: Any, ahead: list[Pointer]) -> Tile:
-        """One turn of the inner loop."""
+    def multiply(self, sums: Tile, a: list[Pointer], b: list[Pointer], parameters: Any, count: int) -> Tile:
+        """Add the products with `count` rows of B."""
         spec, layout = self.spec, self.spec.b
         for p, panel in enumerate(b):
-            for line in range(0, spec.unroll * layout.row_bytes, simd.CACHE_LINE):
-                simd.prefetch(ahead[p] + line, 2)
-            rows = (panel + turn * layout.row_bytes for turn in range(spec.unroll))
+            rows = (panel + turn * layout.row_bytes for turn in range(count))
             decoded = (layout.values(row, self.real, parameters[p]) if spec.by_fma else layout.codes(row) for row in rows)
             for k, weights in enumerate(itertools.chain.from_iterable(decoded)):
                 for r, row in enumerate(a):

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+import ml_dtypes
+import numpy as np
 from llvmlite import ir
 
 from .arithmetic import at_most, where
 from .dtypes import integer_like, is_float, is_signed, itemsize, llvm_type
-from .values import Value, as_half, builder, target
+from .values import Value, as_half, builder, constant, target
 
 
 class _Minifloat(NamedTuple):
@@ -40,7 +42,7 @@ def converted(value: Value, dtype: str) -> Value:
     if is_float(source) and itemsize(source) < 4:
         return _widened(value).to(dtype)
     if is_float(dtype) and itemsize(dtype) < 4:
-        return _narrowed(_rounded_to_odd(value) if source == "float64" else value.to("float32"), dtype)
+        return _narrowed(_rounded_to_odd(value) if source == "float64" and _rounds_once(dtype) else value.to("float32"), dtype)
     if dtype == "bool":
         return value != 0
     if is_float(source) and not is_float(dtype) and itemsize(dtype) < 4:
@@ -55,6 +57,12 @@ def converted(value: Value, dtype: str) -> Value:
     else:
         name = ("sext" if is_signed(source) else "zext") if grows else "trunc"
     return Value(getattr(builder(), name)(value.ir, llvm_type(dtype, value.lanes)), dtype, value.lanes)
+
+
+def _rounds_once(dtype: str) -> bool:
+    """Whether `astype` rounds float64 directly. Before 0.7, ml_dtypes took its own types through float32."""
+    just_past_a_tie = 1 + float(ml_dtypes.finfo(dtype).eps) / 2 + 2.0**-40
+    return bool(np.array(just_past_a_tie).astype(dtype) != 1)
 
 
 def _rounded_to_odd(value: Value) -> Value:
@@ -85,7 +93,7 @@ def decode_minifloat(code: Value, dtype: str) -> Value:
     subnormal = magnitude.to("float32") * 2.0 ** (1 - form.bias - form.mantissa)
     result = where(magnitude < 2**form.mantissa, subnormal, normal)
     if form.nan is not None:
-        special = where(magnitude == form.overflow, math.inf, math.nan) if form.has_infinity else math.nan
+        special = where(magnitude == form.overflow, constant(math.inf, "float32"), math.nan) if form.has_infinity else math.nan
         result = where(magnitude >= form.overflow, special, result)
     return (result.view("int32") | ((code >> width) << 31)).view("float32")
 

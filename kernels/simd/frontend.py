@@ -16,6 +16,7 @@ from numba.core import compiler, cpu, typed_passes, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.typing import context as typing_context
+from numba.core.typing import templates
 
 from .arithmetic import at_least, at_most
 from .target import Target
@@ -34,9 +35,19 @@ class _Context(cpu.CPUContext):
         """Kernels allocate nothing, so they do not link Numba's runtime."""
 
 
+class _TypingContext(typing_context.BaseContext):
+    def install_registry(self, registry: Any, *arguments: Any, **keywords: Any) -> None:
+        # Kernels call no methods, and merely installing one would load all of Numba.
+        loader = self._registries.setdefault(registry, templates.RegistryLoader(registry))
+        for attributes in loader.new_registrations("attributes"):
+            if not issubclass(attributes, templates._OverloadAttributeTemplate):
+                self.insert_attributes(attributes(self))
+        super().install_registry(registry, *arguments, **keywords)
+
+
 @functools.cache
 def context() -> _Context:
-    return _Context(typing_context.BaseContext())
+    return _Context(_TypingContext())
 
 
 class _Pipeline(compiler.CompilerBase):
