@@ -5,11 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ..kernels import simd
+
+
+@lru_cache(maxsize=256)
+def name_of(dtype: np.dtype) -> str:
+    """`dtype.name`, which takes NumPy microseconds."""
+    return dtype.name
 
 
 def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:

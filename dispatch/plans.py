@@ -12,12 +12,13 @@ import numpy as np
 
 from ..kernels import runtime, simd
 from . import code_cache, pool, results
-from .operands import Operand, c_strides, is_addressable
+from .operands import Operand, c_strides, is_addressable, name_of
 from .settings import Settings
 
 # The arguments of `runtime.launch`. Results come after the operands.
 _PROGRAM_SLOT, _WORKSPACE_SLOT, _FIRST_SLOT = 2, 3, 4
 
+_SEQUENCES = (list, tuple)
 _NANOSECONDS_PER_THREAD = 2000  # less work than this does not repay a fork and join of about 1 us
 
 
@@ -143,7 +144,7 @@ def _kernels(item: Any) -> Iterator[simd.Kernel]:
 
 
 def _operand(slot: int, array: np.ndarray) -> Operand:
-    return Operand(slot, array.dtype.name, array.shape, array.strides, 0, array.flags.writeable)
+    return Operand(slot, name_of(array.dtype), array.shape, array.strides, 0, array.flags.writeable)
 
 
 class _Assembler:
@@ -156,9 +157,12 @@ class _Assembler:
         start = len(self.words)
         self.words += [0] * len(items)
         for position, item in enumerate(items, start):
+            if type(item) is int:  # most are, and a decoder plans its attention anew for each token
+                self.words[position] = item
+                continue
             if isinstance(item, Bound):
                 item = [code_cache.address(item.kernel), *item.words]
-            if isinstance(item, list | tuple):
+            if isinstance(item, _SEQUENCES):
                 item = Operand(_PROGRAM_SLOT, "int64", (), (), self.table(item))
             if isinstance(item, Operand):
                 self.relocations += [position, item.slot]

@@ -1,6 +1,6 @@
 """JIT-compiled deep-learning operators for NumPy."""
 
-from . import formats, integer, post, testing
+from . import formats, genomics, integer, post, simd, testing
 from ._arrays import asarray, bfloat16, to_torch
 from ._inspection import *
 from ._ops.attention import *

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from ._dlpack import from_dlpack
-from .dispatch.operands import is_addressable
+from .dispatch.operands import is_addressable, name_of
 
 bfloat16 = ml_dtypes.bfloat16
 
@@ -63,7 +63,7 @@ def view_of(value: Any, name: str) -> np.ndarray:
 def as_array(value: Any, name: str) -> np.ndarray:
     """An input as kernels can read it: a view where possible, else a copy."""
     array = view_of(value, name)
-    if array.dtype.kind in "OSUTMm" or array.dtype.names or array.dtype.name.startswith("void"):
+    if array.dtype.kind in "OSUTMm" or array.dtype.names or name_of(array.dtype).startswith("void"):
         what = f"dtype {array.dtype}" if array.ndim or isinstance(value, np.ndarray) else type(value).__name__
         raise TypeError(f"{name} must be an array of numbers, got {what}")
     return array if is_addressable(array) else array.astype(array.dtype.newbyteorder("="), order="C")

@@ -1,0 +1,3 @@
+"""`post.custom`."""
+
+custom = None
