@@ -7,8 +7,7 @@ import numpy as np
 import zenjit as zj
 from tests.support import assert_near, f64
 
-# The tolerance of every path: float32 roundings of the sum of the terms' sizes, at its largest in the image's channel.
-ULPS = 4.0
+ULPS = 4.0  # roundings of the sum of the terms' sizes
 
 
 def two(value):
@@ -47,5 +46,7 @@ def check(x, weight, bias=None, *, values=None, after=lambda y: y, ulps=ULPS, **
     bias = 0 if bias is None else f64(bias)
     with np.errstate(invalid="ignore"):
         expected, size = convolve(x, weight, **geometry) + bias, convolve(abs(x), abs(weight), **geometry) + abs(bias)
-    assert_near(actual, after(expected), ulps=ulps, scale=size.max((-3, -2), keepdims=True, initial=0))
+    if keywords.get("algorithm") == "winograd":  # a tile's outputs share their errors, even those in the padding
+        ulps, size = 2 * ulps, size.max((-3, -2), keepdims=True)
+    assert_near(actual, after(expected), ulps=ulps, scale=size)
     return actual

@@ -96,6 +96,7 @@ def test_layers_of_several_blocks_and_tasks(rng, shape, algorithm):
     x, weight = np.maximum(normal(rng, shape[:4]), 0), normal(rng, (3, 3, *shape[3:]))
     for filters in (weight, packed(weight, {})):
         y = check(x, filters, padding=1, algorithm=algorithm)
+    zj.testing.assert_close(y, convolve(x, weight, padding=1), k=9 * shape[3])
     for threads in (1, 3):
         with zj.options(threads=threads):
             assert_same_bits(zj.conv2d(x, filters, padding=1, algorithm=algorithm), y)

@@ -256,6 +256,6 @@ def conv2d(
     )
     geometry, weights = None, (weight,)
     if packed:
-        geometry, weights = packed._ready.get((now, route)) or _pack(packed, now, route, const_weights)  # type: ignore[assignment]
+        geometry, weights = packed._ready.get((now, route)) or _pack(packed, now, route, const_weights)
     steps, operands = _chains.resolve(post_ops)
     return call(_CONV2D, (route, geometry, layout, steps, dtype), out, bias, *arrays, *weights, *operands)
