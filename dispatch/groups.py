@@ -1,6 +1,6 @@
 """Scheduling a group of products. Each output belongs to one task, so no schedule changes its bits.
 
-A plan sees no routing. It chooses a schedule that suits any, and `kernels/groups.py` sizes the pieces by the real loads.
+A plan sees no routing. It chooses a schedule that suits any, and `kernels/groups.py` sizes the pieces by the loads.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ AT_START = (0,)  # a cursor that never moves
 # The last task to end leaves other threads idle for half its length on average: at 16 to a thread, 3% of the time.
 _MOST_TASKS_PER_THREAD = 16
 _TASK_NANOSECONDS = 2 * tuning.LEAST_TASK_NANOSECONDS  # a gated task starts two streams of weights
+_SHORTEST_NANOSECONDS = 2000  # where balance is worth more than that
 
 
 class Load(NamedTuple):
@@ -65,7 +66,7 @@ class Work(NamedTuple):
         product = self.product
         columns, height = product.geometry.columns, product.height
         per_row = math.ceil(product.nanoseconds(MAX_ROWS, columns) / MAX_ROWS)
-        # Where decoding in registers sums otherwise than the dot step, no piece of a tall run may be short enough for it.
+        # Where decoding in registers sums otherwise than the dot step, no piece of a tall run may turn to it.
         few = 0 if product.spec.by_fma else product.decoding_rows
         return Matrix(
             columns // 2 if self.second else columns,
@@ -147,6 +148,8 @@ def task_list(plan: Plan, matrices: Sequence[Matrix], runs: Any, load: Load, sch
     nanoseconds = sum(m.fixed * load.experts + m.per_row * load.rows for m in matrices) / len(matrices)
     threads = plan.threads_for(nanoseconds)
     share = max(1, min(_MOST_TASKS_PER_THREAD, int(nanoseconds / threads / _TASK_NANOSECONDS)))
+    if load.experts > 1:  # uneven loads fill the threads evenly only in smaller pieces
+        share = max(share, min(tuning.TASKS_PER_THREAD, int(nanoseconds / threads / _SHORTEST_NANOSECONDS)))
     wanted, reason = threads * share if threads > 1 else 1, "it was asked for"
     if schedule == "auto":
         schedule, reason = choose(matrices, load, threads, wanted)

@@ -135,7 +135,7 @@ def weighted_sum(
     shape: tuple[int, int, int],
     finish: Bound,
 ) -> None:
-    """Add the phase that sums rows of `values`. `shape` is a chunk's (tokens, outputs of each, slots of each output)."""
+    """Add the phase that sums rows of `values`. `shape` is a chunk's (tokens, outputs of each, slots of an output)."""
     (tokens, outputs, top_k), columns = shape, values.shape[-1]
     height = _height(top_k * columns)
     task = Bound(

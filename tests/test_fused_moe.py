@@ -48,8 +48,10 @@ def test_fused_moe_precision_rounds_the_inputs_of_both_products(rng):
 
 @pytest.mark.parametrize(
     "shape",
-    [(0, 3, 2, 8, 4), (4, 1, 1, 8, 4), (3, 400, 6, 8, 4), (3, 2, 0, 8, 4), (3, 2, 2, 8, 0), (3, 2, 2, 0, 4)]
-    + [(1, 2, 5, 1, 1), (1500, 2, 2, 9, 3), (2, 2, 2, 2100, 5)],
+    [
+        *[(0, 3, 2, 8, 4), (3, 2, 0, 8, 4), (3, 2, 2, 8, 0), (3, 2, 2, 0, 4)],  # tokens, experts, top-k, H, I
+        *[(4, 1, 1, 8, 4), (3, 400, 6, 8, 4), (1, 2, 5, 1, 1), (1500, 2, 2, 9, 3), (2, 2, 2, 2100, 5)],
+    ],
     ids=str,
 )
 def test_fused_moe_edge_shapes(rng, shape):

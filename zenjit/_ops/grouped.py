@@ -123,7 +123,8 @@ def _plan_listed(
     quantize_input: Any,
     *rest: Any,
 ) -> None:
-    operands, works, runs, shapes = iter(rest), [], [], []
+    operands, runs, heights = iter(rest), [], []
+    works: list[Work] = []
     chain_operands = rest[len(rest) - sum(step.operands for step in steps) :]
     plan.shown = []
     for i, (layout, form, dtype) in enumerate(entries, first):
@@ -135,12 +136,12 @@ def _plan_listed(
         plan.shown += [(x.shape, x.dtype), (weight.shape, weight.dtype)]
         if out.size:
             runs += [len(works), 0, out.shape[0]]
-            shapes.append(out.shape[0])
+            heights.append(out.shape[0])
             works.append(Work(product, rows, elementwise.epilogue(plan, product.sums, compute, out, chain)))
     plan.wrap = None  # it would wrap only the first result
     if works:
-        why = groups.multiply(plan, works, (len(works), *runs), Load(sum(shapes), len(works), max(shapes)), schedule)
-        works[shapes.index(max(shapes))].product.describe(max(shapes), why)
+        why = groups.multiply(plan, works, (len(works), *runs), Load(sum(heights), len(works), max(heights)), schedule)
+        works[heights.index(max(heights))].product.describe(max(heights), why)
 
 
 _STACKED = Operator("group_matmul", "group_sizes bias x weights", _plan_stacked)
