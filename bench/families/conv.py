@@ -56,7 +56,7 @@ def cases(full: bool) -> Iterator[Case]:
                     yield Case((bar,), dtype, (batch, side, c, c_out), conv, variant)
 
 
-def by_taps(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, stride: int) -> np.ndarray:
+def by_taps(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, stride: int, relu: bool = True) -> np.ndarray:
     size, _, per_group, c_out = weight.shape
     groups, pad, side = x.shape[-1] // per_group, size // 2, (x.shape[1] - 1) // stride + 1
     x = np.pad(x, [(0, 0), (pad, pad), (pad, pad), (0, 0)])
@@ -68,7 +68,7 @@ def by_taps(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, stride: int) ->
         else:
             tap = weight[i, j].reshape(per_group, groups, -1)
             y += (pixels.swapaxes(0, 1) @ tap.swapaxes(0, 1)).swapaxes(0, 1).reshape(y.shape)
-    return np.maximum(y, 0).reshape(len(x), side, side, c_out)
+    return (np.maximum(y, 0) if relu else y).reshape(len(x), side, side, c_out)
 
 
 def conv(case: Case) -> Contest:
