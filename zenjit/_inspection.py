@@ -8,7 +8,8 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from .dispatch import isa, settings, tracing
+from . import _html
+from .dispatch import interrupts, isa, settings, tracing
 from .dispatch.plans import Plan
 from .kernels.simd import TIERS
 
@@ -31,7 +32,8 @@ class Explanation:
 
     @cached_property
     def _listings(self) -> list[str]:
-        return [kernel.assembly() for kernel in self._plan.kernels()]
+        with interrupts.deferred():
+            return [kernel.assembly() for kernel in self._plan.kernels()]
 
     @property
     def asm(self) -> str:
@@ -39,7 +41,8 @@ class Explanation:
 
     @cached_property
     def llvm_ir(self) -> str:
-        return "\n".join(kernel.llvm_ir() for kernel in self._plan.kernels())
+        with interrupts.deferred():
+            return "\n".join(kernel.llvm_ir() for kernel in self._plan.kernels())
 
     @property
     def inner_loop(self) -> str:
@@ -65,6 +68,9 @@ class Explanation:
 
     def __repr__(self) -> str:
         return "\n".join([self.op, *(f"  {name:8}{value}" for name, value in self._fields().items())])
+
+    def _repr_html_(self) -> str:
+        return _html.card(self.op, self._fields(), {"inner loop": self.inner_loop.expandtabs()}, "inner loop")
 
 
 class _Planned(BaseException):
@@ -127,6 +133,9 @@ class CpuInfo(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return "\n".join(f"{name:17}{value}" for name, value in self._fields().items())
+
+    def _repr_html_(self) -> str:
+        return _html.card("cpu_info", self._fields())
 
 
 def cpu_info() -> CpuInfo:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _granularity
+from . import _granularity, _html
 from ._arrays import as_array
 from .dispatch.plans import ceil_div
 from .dispatch.quantization import Layout
@@ -290,6 +290,9 @@ class QuantizedArray:
                     f"{name}={array.flat[0]!s}" if array.size == 1 else f"{name}={array.dtype}{list(array.shape)}"
                 )
         return f"QuantizedArray({', '.join(fields)})"
+
+    def _repr_html_(self) -> str:
+        return _html.quantized_array(self)
 
 
 _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal)

@@ -1,1 +1,156 @@
-__all__: list[str] = []
+"""Vectors for your own kernels: in a `@post.custom` step, or in a `@numba.njit` function.
+
+Vectors also take `+ - * /`, `**` with a constant, and comparisons, which combine with `& | ^ ~`.
+"""
+
+from __future__ import annotations
+
+import functools as _functools
+import operator as _operator
+import typing as _typing
+
+import numba as _numba
+import numpy as _np
+
+from . import _njit, _tape
+from .dispatch import isa as _isa
+from .kernels import simd as _simd
+from .kernels.simd import foreign as _foreign
+
+__all__ = [
+    "abs",
+    "erf",
+    "exp",
+    "fma",
+    "lanes",
+    "load",
+    "log",
+    "maximum",
+    "minimum",
+    "sqrt",
+    "store",
+    "sum",
+    "tanh",
+    "where",
+]
+
+_Vector = _typing.Any
+_Function = _typing.Callable[..., _typing.Any]
+
+# Numba compiles users' functions for its own target, whatever the `isa` option says.
+_foreign.compile_for(_isa.best())
+
+
+def _public(step: _Function | None) -> _typing.Callable[[_Function], _Function]:
+    """Numba stages the decorated function. A custom step records `step` instead; None if it has no use there."""
+
+    def decorate(function: _Function) -> _Function:
+        name, count = function.__name__, function.__code__.co_argcount
+        least = count - len(function.__defaults__ or ())
+
+        @_functools.wraps(function)
+        def either(*arguments: _typing.Any) -> _Vector:
+            if not least <= len(arguments) <= count:
+                parameters = ", ".join(function.__code__.co_varnames[:count])
+                raise TypeError(f"simd.{name} takes ({parameters}), got {len(arguments)} argument(s)")
+            if _tape.recording.tape is None:
+                _simd.values.builder()  # raises outside compiled code
+                return function(*arguments)
+            if step is None:
+                raise TypeError(f"simd.{name} is for @njit loops; a custom step treats each element on its own")
+            return _tape.recording.tape.record(step, *arguments)
+
+        _foreign.register(either)
+        return either
+
+    return decorate
+
+
+@_public(_operator.abs)
+def abs(x: _Vector) -> _Vector:
+    """The magnitude of each lane."""
+    return _operator.abs(*_njit.floats(x))
+
+
+@_public(_simd.minimum)
+def minimum(a: _Vector, b: _Vector) -> _Vector:
+    """The smaller in each lane; NaN if either is."""
+    return _simd.minimum(*_njit.numbers(a, b))
+
+
+@_public(_simd.maximum)
+def maximum(a: _Vector, b: _Vector) -> _Vector:
+    """The larger in each lane; NaN if either is."""
+    return _simd.maximum(*_njit.numbers(a, b))
+
+
+@_public(_tape.choose)
+def where(condition: _Vector, a: _Vector, b: _Vector) -> _Vector:
+    """`a` in the lanes where the comparison holds, else `b`."""
+    return _simd.where(condition, *_njit.numbers(a, b, beside=condition))
+
+
+@_public(_simd.fma)
+def fma(a: _Vector, b: _Vector, c: _Vector) -> _Vector:
+    """`a * b + c`, rounded once where the CPU can."""
+    return _simd.fma(*_njit.floats(a, b, c))
+
+
+@_public(_simd.sqrt)
+def sqrt(x: _Vector) -> _Vector:
+    """The square root of each lane."""
+    return _simd.sqrt(*_njit.floats(x))
+
+
+@_public(_simd.exp)
+def exp(x: _Vector) -> _Vector:
+    """e to the power of each lane."""
+    return _foreign.as_written(_simd.exp, *_njit.floats(x))
+
+
+@_public(_simd.log)
+def log(x: _Vector) -> _Vector:
+    """The natural logarithm of each lane."""
+    return _foreign.as_written(_simd.log, *_njit.floats(x))
+
+
+@_public(_simd.tanh)
+def tanh(x: _Vector) -> _Vector:
+    """The hyperbolic tangent of each lane."""
+    return _foreign.as_written(_simd.tanh, *_njit.floats(x))
+
+
+@_public(_simd.erf)
+def erf(x: _Vector) -> _Vector:
+    """The error function of each lane."""
+    return _foreign.as_written(_simd.erf, *_njit.floats(x))
+
+
+@_public(None)
+def sum(x: _Vector) -> _Vector:
+    """The sum of a vector's lanes, as a number. The sum of a comparison counts the lanes where it holds."""
+    (x,) = _njit.floats(x)
+    return _simd.total(x) if x.lanes else x
+
+
+@_public(None)
+def load(array: _np.ndarray, index: int, fill: float = 0.0) -> _Vector:
+    """The vector `array.flat[index : index + lanes(array)]`. Lanes outside the array, at either end, hold `fill`."""
+    return _njit.load(array, index, fill)
+
+
+@_public(None)
+def store(array: _np.ndarray, index: int, value: _Vector) -> None:
+    """Write a vector from `array.flat[index]` on. Lanes outside the array, at either end, are dropped."""
+    _njit.store(array, index, value)
+
+
+def lanes(kind: _typing.Any = "float32") -> int:
+    """The elements in a vector, for an array or a type. It works in plain Python too."""
+    return _njit.lanes(_np.dtype(kind.dtype if isinstance(kind, _np.ndarray) else kind).name)
+
+
+@_numba.extending.overload(lanes, prefer_literal=True, strict=False)
+def _lanes(kind: _typing.Any = "float32") -> _Function:
+    count = _njit.lanes_of_type(kind)
+    return lambda kind="float32": count
