@@ -113,7 +113,8 @@ def attention(
     query_bytes = round_up(dim, width) * a_size
     if packed:
         longest = max(block, dim + 1)
-        score = mix = Bound(tile.strip(target, tile.TileSpec(a, layout, compute, shapes)), segment=longest, run=longest)
+        spec = tile.TileSpec(a, layout, compute, shapes, tuning.tuning(target).unroll)
+        score = mix = Bound(tile.strip(target, spec), segment=longest, run=longest)
         pack_keys, pack_values = (
             Bound(
                 packing.pack(target, packing.PackSpec(x.dtype, layout, along_k, values if values != x.dtype else "")),
@@ -198,7 +199,6 @@ def attention(
         parts=parts,
         dim=dim,
         stride=stride,
-        query_bytes=query_bytes,
         **sights,
         **_offsets(
             round_up(height * pitch * size, simd.CACHE_LINE),

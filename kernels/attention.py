@@ -17,6 +17,11 @@ from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, ker
 PEAK, TOTAL = -2, -1  # from the end of a state
 MAX_STRIP = 8  # rows whose scores exist at once
 
+_LOG2_E = math.log2(math.e)
+_ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest integer in the low bits, biased as an exponent
+# The minimax polynomial for 2^x on [-1/2, 1/2] that is exact at 0, highest term first. It is off by under 1e-7.
+_TWO_TO_THE: list[Any] = [0.00132647423, 0.00967151798, 0.0555073376, 0.24022242, 0.693146978, 1.0]
+
 
 def vector_width(target: Target, compute: str) -> int:
     """Two registers: a panel is a multiple of it, and it fills one register with 16-bit weights."""
@@ -32,18 +37,31 @@ def _visible(row: int, group: int, lead: int, window: int) -> list[Value]:
 
 @staged
 def _weight(score: Value, peak: Value) -> Value:
-    return simd.exp_normal(score - simd.where(peak == -math.inf, 0, peak))
+    """`exp(score - peak)`, or 0 below the normal numbers. As it is at most 1, it takes a quarter fewer steps."""
+    x = score - simd.where(peak == -math.inf, 0, peak)
+    if x.dtype == "float64":
+        return simd.exp_normal(x)
+    x = simd.at_least(x, -127 / _LOG2_E)
+    shifted = simd.fma(x, _LOG2_E, _ROUNDER)
+    fraction, power = simd.fma(x, _LOG2_E, _ROUNDER - shifted), _TWO_TO_THE[0]
+    for coefficient in _TWO_TO_THE[1:]:
+        power = simd.fma(power, fraction, coefficient)
+    return power * (simd.bits(shifted) << 23).view("float32")
 
 
 @generator
 def starting(target: Target, source: str, rounded: str, a: str, compute: str) -> Kernel:
-    """Copy queries to the addresses in `table`, padded with zeros to whole vectors, and clear their states."""
+    """Copy queries, padded with zeros to whole vectors, list the copies in `table`, and clear their states."""
     width = vector_width(target, compute)
 
-    @kernel(states=compute)
-    def start(table: Table, row: int, rows: int, states: Pointer, *, q: Rows, dim: int, pitch: int) -> None:
+    @kernel(copies=a, states=compute)
+    def start(
+        table: Table, copies: Pointer, row: int, rows: int, states: Pointer, *, q: Rows, dim: int, pitch: int
+    ) -> None:
+        spacing = (dim + width - 1) // width * width
         for i in range(rows):
-            query, copy, state = row_at(q, row + i, source), simd.pointer(table[i], a), states + i * pitch
+            query, copy, state = row_at(q, row + i, source), copies + i * spacing, states + i * pitch
+            table[i] = simd.address(copy)
             for j in range(0, dim, width):
                 simd.store(copy + j, simd.load_as(rounded, query + j, width, dim - j))
             for j in range(0, pitch, width):
@@ -250,7 +268,6 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         value_dim: int,
         pitch: int,
         stride: int,
-        query_bytes: int,
         table_at: int,
         queries_at: int,
         scores_at: int,
@@ -267,15 +284,13 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         queries = weight_rows + MAX_STRIP
         for i in range(strip):
             weight_rows[i] = simd.address(weights) + i * stride * size
-        for i in range(count):
-            queries[i] = simd.address(scratch) + queries_at + i * query_bytes
         k_gap, v_gap = whole_lanes(dim) * panel * size, block * panel * size + simd.CACHE_LINE
         # Blocks start at multiples of `block`, so a row's bits do not depend on the rows beside it.
         part = origin + index % parts * span
         begin = max(_visible(row, group, lead, window)[0] // block * block, part)
         end = min(_visible(row + count - 1, group, lead, window)[1], min(part + span, keys))
         for careful in range(2):
-            simd.call(start, queries, base + row, count, states)
+            simd.call(start, queries, scratch + queries_at, base + row, count, states)
             for key in range(begin, end, block):
                 length = min(block, end - key)
                 if panel:

@@ -96,7 +96,8 @@ def _theirs(model: str) -> Reading:
     prompts, ids = [tokenizer(p, return_tensors="pt") for p in _prompts(model)], tokenizer(TEXT).input_ids
     with torch.inference_mode():
         whole = [network.generate(**prompt, max_new_tokens=STEPS, do_sample=False) for prompt in prompts]
-        return Reading([w[0, -STEPS:].tolist() for w in whole], *_read(network(torch.tensor([ids])).logits[0], ids))
+        logits = network(torch.tensor([ids])).logits[0].numpy()
+    return Reading([tokens[0, -STEPS:].tolist() for tokens in whole], *_read(logits, ids))
 
 
 def _apart(job: Callable[..., Reading], *arguments: Any) -> Reading:
