@@ -113,9 +113,9 @@ def gated(plan: Plan, product: Product, a: Operand, hidden: Operand, bias: Opera
     span = rows if bias else 0
     if activation == "swiglu_oai":
         finish = Bound(
-            kernels.swiglu_oai(plan.target, compute, bool(bias)),
+            kernels.swiglu_oai(plan.target, compute, bias.dtype if bias else ""),
             out=(groups.by_expert(hidden, bias.shape[0]) if bias else hidden).rows(),
-            bias=bias and groups.by_row(elementwise.converted(plan, bias, compute), rows).rows(),
+            bias=bias and groups.by_row(elementwise.contiguous(plan, bias), rows).rows(),
         )
         return Work(product, a, finish, span)
     gate, up = (

@@ -12,14 +12,14 @@ _SUM_COLUMNS = 2048  # so that a token's sums stay in L1
 
 
 @generator
-def swiglu_oai(target: Target, compute: str, biased: bool) -> Kernel:
+def swiglu_oai(target: Target, compute: str, bias_type: str) -> Kernel:
     """The epilogue for columns that alternate gate and up: each pair becomes one column of `out`."""
-    width = 2 * target.lanes(compute)
+    width, biased, added_type = 2 * target.lanes(compute), bool(bias_type), bias_type or compute
 
     @simd.staged
     def gate(out: Pointer, sums: Pointer, bias: Pointer, count: int) -> None:
         pairs = simd.load(sums, width, count)
-        pairs = pairs + simd.load(bias, width, count) if biased else pairs
+        pairs = pairs + simd.load_as(compute, bias, width, count) if biased else pairs
         g, u = simd.at_most(pairs[0::2], _OAI_LIMIT), simd.clamp(pairs[1::2], -_OAI_LIMIT, _OAI_LIMIT)
         simd.store(out, (u + 1) * (g * sigmoid(g * _OAI_SLOPE)), count // 2)
 
@@ -29,7 +29,7 @@ def swiglu_oai(target: Target, compute: str, biased: bool) -> Kernel:
     ) -> None:
         for i in range(rows):
             destination = row_at(out, row + i, compute) + column // 2
-            added = row_at(bias, row + i, compute) + column if biased else block
+            added = row_at(bias, row + i, added_type) + column if biased else simd.pointer(block, added_type)
             for j in range(0, columns, width):
                 gate(destination + j // 2, block + i * stride + j, added + j, columns - j)
 

@@ -12,7 +12,7 @@ from zenjit.dispatch import moe as planning
 
 
 def biases(rng, gate_up, down, scale=1.0):
-    return {"gate_up_bias": normal(rng, gate_up.shape[:-1], scale=scale), "down_bias": normal(rng, down.shape[:-1])}
+    return {"gate_up_bias": normal(rng, gate_up.shape[:-1], "bfloat16", scale), "down_bias": normal(rng, down.shape[:-1])}
 
 
 def test_fused_moe_on_every_tier(isa, rng):
@@ -96,7 +96,7 @@ def test_fused_moe_takes_any_layout_and_stays_inside_its_arrays(rng):
     arrays = layer(rng, 7, hidden=9, inner=5)
     arrays += tuple(biases(rng, *arrays[1:3]).values())
     each = [layouts(a) for a in arrays]
-    cases = [[found[name] for found in each] for name in each[0]]
+    cases = [[found[name] for found in each] for name in each[5]]
     for *given, first, second in cases + [[guarded(a, at) for a in arrays] for at in ("start", "end")]:
         for activation in "silu", "swiglu_oai":
             keywords = {"gate_up_bias": first, "down_bias": second, "activation": activation}

@@ -145,7 +145,7 @@ def _plan_listed(
 
 
 _STACKED = Operator("group_matmul", "group_sizes bias x weights", _plan_stacked)
-_LISTED = Operator("group_matmul_list", "x,weights,bias", _plan_listed)
+_LISTED = Operator("group_matmul_list", "bias", _plan_listed)
 
 
 def _one_each(items: Any, name: str, count: int, of: str) -> Sequence[Any]:

@@ -22,7 +22,7 @@ from ..dispatch.products import Input, Product
 from ..dispatch.quantization import Layout
 from .grouped import SCHEDULES, checked_bias, integers
 
-_FEW = 64  # ids; Python's min and max are quicker than NumPy's on so few
+_FEW = 48  # ids; sorting so few in Python is quicker than NumPy's min and max
 _HIDDEN = np.empty(0, np.float32)  # stands for the input of `down` when its pack is chosen
 
 
@@ -144,9 +144,10 @@ _SLOTS = Operator("expert_slots", _ARRAYS, _plan_layer)
 def checked_ids(expert_ids: Any, experts: int) -> np.ndarray:
     ids = integers(expert_ids, "expert_ids")
     if ids.size:
-        listed = ids.ravel().tolist() if ids.size <= _FEW else (int(ids.min()), int(ids.max()))
-        if min(listed) < -1 or max(listed) >= experts:
-            wrong = min(listed) if min(listed) < -1 else max(listed)
+        listed = ids.ravel().tolist() if ids.size <= _FEW else [int(ids.min()), int(ids.max())]
+        listed.sort()
+        if listed[0] < -1 or listed[-1] >= experts:
+            wrong = listed[0] if listed[0] < -1 else listed[-1]
             raise ValueError(
                 f"expert_ids holds {wrong}, but there are {experts} experts; "
                 f"an id must be from 0 to {experts - 1}, or -1 to skip the slot"
@@ -159,7 +160,8 @@ def _layer(
     x: Any,
     gate_up: Any,
     down: Any,
-    routing_and_biases: tuple[Any, ...],
+    ids: Any,
+    mix_and_biases: tuple[Any, ...],
     post_ops: Any,
     static: tuple[Any, ...],
     const_weights: Any,
@@ -169,15 +171,14 @@ def _layer(
     layout, inputs = (x._layout, x._arrays) if type(x) is QuantizedArray else (None, (x,))
     first, gate_ups = weight_arguments(gate_up, "gate_up", "linear", x, static[2], const_weights)
     second, downs = weight_arguments(down, "down", "linear", _HIDDEN, static[2], const_weights)
-    ids, *others = routing_and_biases
     if operator is not _MLP:
         if not first:
             gate_ups = (as_array(gate_up, "gate_up"),)
         shape = (first or gate_ups[0]).shape
         ids = checked_ids(ids, shape[0]) if len(shape) == 3 else integers(ids, "expert_ids")
     steps, operands = (None, ()) if operator is _SLOTS else _chains.resolve(post_ops)
-    forms = layout, first, second
-    return call(operator, (forms, steps, *static), out, ids, *others, *inputs, *gate_ups, *downs, *operands)
+    arrays = mix_and_biases + inputs + gate_ups + downs + operands
+    return call(operator, ((layout, first, second), steps, *static), out, ids, *arrays)
 
 
 def fused_moe(
@@ -204,9 +205,9 @@ def fused_moe(
     `expert_weights` are [..., top_k]; no weights means 1, and id -1 skips a slot. `schedule` decides only how threads
     share the work. The other keywords are those of `linear`.
     """
-    arrays = expert_ids, expert_weights, gate_up_bias, down_bias
+    arrays = expert_weights, gate_up_bias, down_bias
     static = activation, schedule, precision, quantize_input, dtype
-    return _layer(_MOE, x, gate_up, down, arrays, post_ops, static, const_weights, out)
+    return _layer(_MOE, x, gate_up, down, expert_ids, arrays, post_ops, static, const_weights, out)
 
 
 def gated_mlp(
@@ -230,7 +231,7 @@ def gated_mlp(
     The other keywords are those of `linear`.
     """
     static = activation, "auto", precision, quantize_input, dtype
-    return _layer(_MLP, x, gate_up, down, (None, None, gate_up_bias, down_bias), post_ops, static, const_weights, out)
+    return _layer(_MLP, x, gate_up, down, None, (None, gate_up_bias, down_bias), post_ops, static, const_weights, out)
 
 
 def expert_slots(
@@ -255,7 +256,7 @@ def expert_slots(
     """
     static = activation, schedule, precision, quantize_input, dtype
     return _layer(
-        _SLOTS, x, gate_up, down, (expert_ids, None, gate_up_bias, down_bias), (), static, const_weights, None
+        _SLOTS, x, gate_up, down, expert_ids, (None, gate_up_bias, down_bias), (), static, const_weights, None
     )
 
 
