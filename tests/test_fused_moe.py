@@ -12,7 +12,10 @@ from zenjit.dispatch import moe as planning
 
 
 def biases(rng, gate_up, down, scale=1.0):
-    return {"gate_up_bias": normal(rng, gate_up.shape[:-1], "bfloat16", scale), "down_bias": normal(rng, down.shape[:-1])}
+    return {
+        "gate_up_bias": normal(rng, gate_up.shape[:-1], "bfloat16", scale),
+        "down_bias": normal(rng, down.shape[:-1]),
+    }
 
 
 def test_fused_moe_on_every_tier(isa, rng):

@@ -92,6 +92,7 @@ def test_group_matmul_cache_follows_the_values(rng):
         ({"group_sizes": [3.0, 0, 1, 70, 0, 9]}, TypeError, "group_sizes has dtype float64"),
         ({"group_sizes": None}, ValueError, "group_sizes must be given"),
         ({"weights": np.zeros((6, 37, 64))}, ValueError, r"weights must be \[E, 64, N\]"),
+        ({"weights": [zj.QuantizedArray(np.zeros((64, 37), np.int8), 1.0)] * 6}, TypeError, "np.stack it"),
         ({"x": np.zeros((1, 83, 64))}, ValueError, "it must be a matrix"),
         ({"bias": np.zeros((83, 37))}, ValueError, "bias has shape"),
         ({"schedule": None}, ValueError, "schedule must be one of"),

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _chains, _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
-from .._packed import Form
+from .._packed import Form, PackedWeight
 from .._quantized import QuantizedArray
 from .._weights import Side, chosen_precision, float_product, weight_arguments
 from ..dispatch import elementwise, groups, settings
@@ -224,6 +224,8 @@ def group_matmul(
         if not isinstance(x, list | tuple):
             raise ValueError(f"group_sizes must be given unless x is a list of matrices; x is {type(x).__name__}")
         return _listed(x, weights, bias, post_ops, (schedule, precision, quantize_input), const_weights, dtype, out)
+    if isinstance(weights, list | tuple) and any(isinstance(w, QuantizedArray | PackedWeight) for w in weights):
+        raise TypeError("with group_sizes, weights must be one [E, K, N] stack, got a list; np.stack it before packing")
     if type(x) is QuantizedArray:
         layout, inputs = x._layout, x._arrays
     else:
