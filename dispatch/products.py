@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..kernels import simd
@@ -88,7 +89,7 @@ class Product:
         if vectors > self.tuning.panel_vectors:  # float64 sums for a narrower weight's panels
             height = 2
         unroll = max(self.tuning.unroll // (layout.unit if simd.is_float(a) and a != layout.code else 1), 1)
-        return TileSpec(a, layout, self.sums, limits.tile_shapes(vectors, height), unroll)
+        return TileSpec(a, layout, self.sums, limits.tile_shapes(vectors, height, limits.SUMS_IN_FLIGHT // (2 if layout.scales and simd.is_float(a) else 1)), unroll)
 
     def _choose_for_plain(self) -> None:
         target, matrices = self.plan.target, self.weight.data
@@ -126,20 +127,14 @@ class Product:
             return
         wide, _ = packs.layout_for(target, a)
         self.spec = self._tile(a, wide, self.tuning.height)
-        self.fetch = Bound(
-            packing.unpack(target, layout, wide),
-            panel_bytes=packed.taps * packed.tap_bytes,
-            tap_bytes=packed.tap_bytes,
-            segment=packed.segment,
-        )
-        self.why += f", and decoded to {a} a block at a time into L2"
-        if not (pairs and self.plan.settings.batch_invariant):  # with FMA steps both ways give the same bits
-            self.decoding_rows = limits.ROWS_FOR_BFLOAT16 if layout.code == "bfloat16" else limits.ROWS_FOR_DECODING
-            self.decoding = self._tile(a, layout, self.tuning.decoding_height)
+        rows = limits.ROWS_FOR_BFLOAT16 if layout.code == "bfloat16" else limits.ROWS_FOR_DECODING
+        if pairs and self.plan.settings.batch_invariant:  # only with FMA steps do both ways give the same bits
+            rows = 0
+        self._unpack_beyond(rows, self._tile(a, layout, self.tuning.decoding_height))
 
     def _choose_integer_step(self, packed: Geometry) -> None:
         layout, a = packed.layout, self.input
-        self.geometry, self.why = packed, "the weight is packed, and both sides are integers"
+        self.geometry, self.why = packed, "both sides are integers; the weight is packed"
         code = "int16" if layout.unit == 2 else "uint8" if a.dtype == "uint8" and a.kind != "dynamic" else "int8"
         fields = {
             "scale": a.kind != "exact",
@@ -147,21 +142,30 @@ class Product:
             "sum": layout.zeros or layout.offsets,
             "start": layout.zero,
         }
-        self.run, height = packed.segment, self.tuning.height
+        self.run, nibbles = packed.segment, layout.code in NIBBLES
         if tile.has_short_sums(self.plan.target, code):
             largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * layout.largest_code
             self.run = min(self.run, 2 ** int(math.log2(4 * ((2**15 - 1) // (2 * largest)))))
-            height = self.tuning.decoding_height
-        elif layout.code in NIBBLES:
-            height = self.tuning.decoding_height + (self.plan.target.registers >= 32)
-        unroll = 1 if layout.code in NIBBLES else self.tuning.unroll
-        whole = min(self.run, packs.SHORT_RUN)
-        if layout.code in NIBBLES and packed.segment % whole == 0 == packed.depth % whole:
-            unroll = whole // layout.unit
-        self.spec = self._tile(code, layout, height)._replace(
-            unroll=unroll,
-            fields=tuple(name for name, used in fields.items() if used),
-            single_turn=self.run == unroll * layout.unit and layout.code in NIBBLES,
+        # Short runs end so often that their loop is worth unrolling whole.
+        whole = self.run in (16, packs.SHORT_RUN) and packed.segment % self.run == 0 == packed.depth % self.run
+
+        def tile_for(panels: Layout, height: int) -> TileSpec:
+            unroll = self.run // panels.unit if whole else self.tuning.unroll // (2 if panels.unit == 8 else 1)
+            names = tuple(name for name, used in fields.items() if used)
+            return self._tile(code, panels, height)._replace(unroll=unroll, fields=names, single_turn=whole)
+
+        self.spec = tile_for(layout._replace(code="uint8", unit=4) if nibbles else layout, self.tuning.height)
+        if nibbles:
+            self._unpack_beyond(limits.ROWS_FOR_NIBBLES, tile_for(layout, self.tuning.decoding_height))
+
+    def _unpack_beyond(self, rows: int, decoding: TileSpec) -> None:
+        """Up to this many rows decode the pack in registers; more decode it into scratch, as `spec` reads it."""
+        packed = self.geometry
+        self.decoding_rows, self.decoding = rows, decoding if rows else None
+        self.why += f", and decoded to {self.spec.b.code} a block at a time into L2"
+        self.fetch = Bound(
+            packing.unpack(self.plan.target, packed.layout, self.spec.b),
+            panel_bytes=packed.taps * packed.tap_bytes, tap_bytes=packed.tap_bytes, segment=packed.segment,
         )
 
     @property
@@ -190,7 +194,7 @@ class Product:
     def _blocked(self, spec: TileSpec, fetch: Bound | None = None, few: int = 0, direct: Bound | None = None) -> Bound:
         packed, depth, panel_width = self.geometry, self.block_depth, spec.b.columns
         taps = max(1, min(packed.taps, self.tuning.block_depth // depth))
-        fetched = depth // spec.b.unit * spec.b.row_bytes if fetch else 0
+        fetched = replace(packed, layout=spec.b).bytes_for(min(depth, packed.depth)) if fetch else 0
         together = spec.shapes[0][1]  # the sums need room for the widest tile
         room = min(isa.cache_bytes()[2] * limits.L2_SHARE, blocks.PRODUCT_SCRATCH // 4)
         panels = min(int(room) // (taps * (fetched or packed.bytes_for(depth))), limits.MAX_BLOCK_WIDTH // panel_width)

@@ -22,6 +22,7 @@ _NARROW = Tuning(panel_vectors=2, height=6, decoding_height=4, block_depth=512, 
 _WIDE = Tuning(panel_vectors=4, height=6, decoding_height=4, block_depth=512, unroll=2)
 
 SUMS_IN_FLIGHT = 8  # two FMA pipes with a latency of four; shorter tiles take more panels to have as many
+SUMS_PER_ROW = 4  # a lone row waits on its weights, not on its sums, and more panels only spill
 MAX_BLOCK_WIDTH = 256  # NC; wider gains nothing, as a strip of A is by then read once in 16 uses
 L2_SHARE = 0.25  # for a block of B; the next one takes as much, and a sibling thread may have the other half
 TASK_ROWS = 510  # MC; each task streams B again, which at this height is under 2% of its time
@@ -33,6 +34,7 @@ ROWS_FOR_DOTS = 16
 ROWS_FOR_SWEEPS = 3
 # A narrow pack is decoded in registers up to this many rows, and beyond it once into scratch.
 ROWS_FOR_DECODING = 8
+ROWS_FOR_NIBBLES = 32  # for integer steps, which need only a shift and a mask
 ROWS_FOR_BFLOAT16 = 64  # its decoding is one instruction
 COLUMNS_FOR_SPREADING = 2048  # from here on, copying A to spread its rows over L1 costs under 1% and gains 5%
 
@@ -55,7 +57,7 @@ def even_part(depth: int, typical: int, unit: int) -> int:
     return -(-units // parts) * unit
 
 
-def tile_shapes(vectors: int, tallest: int) -> tuple[tuple[int, int], ...]:
+def tile_shapes(vectors: int, tallest: int, sums: int = SUMS_IN_FLIGHT) -> tuple[tuple[int, int], ...]:
     """(rows, panels) of the tiles for panels this many vectors wide. Odd heights above one run on the next tile."""
     heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
-    return tuple((height, max(1, SUMS_IN_FLIGHT // (height * vectors))) for height in heights)
+    return tuple((height, max(1, min(sums, SUMS_PER_ROW * height) // (height * vectors))) for height in heights)

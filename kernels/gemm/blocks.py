@@ -77,10 +77,9 @@ def blocked(target: Target) -> Kernel:
                         ahead, share = panel + _STREAM_AHEAD, extent
                     pace = (share * step + count * length - 1) // max(count * length, 1)
                     if fetched_bytes:
-                        each = fetched_bytes * length // block_depth
                         panel, stride = scratch, fetched_bytes * block_taps
                         for t in range(count):
-                            simd.call(fetch, matrix, tap + t, k, length, j, width, panel + t * each, stride)
+                            simd.call(fetch, matrix, tap + t, k, length, j, width, panel + t * fetched_bytes, stride)
                     distance = simd.address(ahead) - simd.address(panel) if tap_bytes else 0
                     for i in range(0, rows, height):
                         tall, place = min(height, rows - i), sums + i * row_bytes

@@ -59,7 +59,7 @@ class Layout(NamedTuple):
             return simd.load_as(dtype, start, self.columns)
 
         scale, *others = (read(name) if getattr(self, name) else None for name in PARAMETERS)
-        if self.code == "float4_e2m1fn":
+        if self.zero == FLOAT4_ZERO:
             scale = simd.splat(0.5, dtype, self.columns) if scale is None else scale * 0.5
         return [scale, *others]
 
@@ -116,7 +116,7 @@ class Layout(NamedTuple):
             else:
                 parts = tuple(simd.byte_of(words, place) for place in range(4))
             for part in parts:
-                yield part.to(dtype)
+                yield simd.pinned(part).to(dtype)  # or LLVM decodes the whole row first, and spills it
 
 
 PARAMETERS = ("scales", "zeros", "offsets", "sums")

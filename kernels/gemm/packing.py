@@ -129,19 +129,22 @@ _ROWS_AHEAD = 8  # each row starts a new page, where the hardware prefetcher sta
 
 @generator
 def unpack(target: Target, source: Layout, wide: Layout) -> Kernel:
-    """`fetch` from packed panels, decoded once for all the rows that will use them."""
+    """`fetch` from packed panels, decoded to floats or to bytes once for all the rows that will use them."""
     unit, width, row_bytes, parameter_bytes = source.unit, source.columns, source.row_bytes, source.parameter_offset()
-    wide_bytes = unit * wide.row_bytes // wide.unit
+    wide_bytes, kept_bytes = unit * wide.row_bytes // wide.unit, wide.parameter_offset()
 
     @staged
-    def parameters_at(segment: Pointer) -> Any:
+    def parameters_at(segment: Pointer, out: Pointer) -> Any:
+        """Floats take the parameters in; bytes keep a copy."""
+        for at in range(0, kept_bytes, width):
+            simd.store(out + at, simd.load(segment + at, width))
         return source.parameters(segment, "float32")
 
     @staged
     def decode(row: Pointer, parameters: Any, out: Pointer) -> None:
-        values = list(source.values(row, "float32", parameters))
-        for n, start in enumerate(range(0, unit, wide.unit)):
-            lanes = wide.encode(simd.interleave(values[start : start + wide.unit]), 0)
+        values = source.values(row, "float32", parameters)
+        rows = (wide.encode(simd.interleave([next(values) for _ in range(wide.unit)]), 0) for _ in range(unit // wide.unit))
+        for n, lanes in enumerate(rows if simd.is_float(wide.code) else source.codes(row)):
             simd.store((out + n * wide.row_bytes).view(wide.lane), lanes)
 
     @kernel()
@@ -163,8 +166,8 @@ def unpack(target: Target, source: Layout, wide: Layout) -> Kernel:
         for p in range((columns + width - 1) // width):
             row, out = matrix + (column // width + p) * panel_bytes + start, panels + p * stride
             for done in range(0, depth, segment):
-                parameters = parameters_at(row)
-                row += parameter_bytes
+                parameters = parameters_at(row, out)
+                row, out = row + parameter_bytes, out + kept_bytes
                 for _ in range(min(segment, depth - done) // unit):
                     decode(row, parameters, out)
                     row, out = row + row_bytes, out + wide_bytes

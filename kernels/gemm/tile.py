@@ -43,8 +43,8 @@ class TileSpec(NamedTuple):
 
     @property
     def ragged(self) -> bool:
-        """Whether a run may end between turns. Four-bit packs are padded to whole ones."""
-        return self.unroll > 1 and self.b.unit < 8
+        """Whether a run may end between turns."""
+        return self.unroll > 1 and not self.single_turn
 
     @property
     def step(self) -> int:
@@ -133,7 +133,7 @@ class _Tile:
         """Add the products with `count` rows of B."""
         spec, layout = self.spec, self.spec.b
         for p, panel in enumerate(b):
-            rows = (panel + turn * layout.row_bytes for turn in range(count))
+            rows = (panel + n * layout.row_bytes for n in range(count))
             decoded = (layout.values(row, self.real, parameters[p]) if spec.by_fma else layout.codes(row) for row in rows)
             for k, weights in enumerate(itertools.chain.from_iterable(decoded)):
                 for r, row in enumerate(a):
