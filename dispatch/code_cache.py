@@ -39,12 +39,14 @@ def folder() -> Path:
     return Path(os.path.expanduser(chosen)) if chosen else platformdirs.user_cache_path("zenjit")
 
 
-def entries() -> list[Path]:
-    """Our own files only: the folder may be one that the user keeps other things in."""
-    try:
-        return [path for path in folder().iterdir() if _ENTRY.fullmatch(path.name)]
-    except OSError:
-        return []
+def entries() -> dict[Path, int]:
+    """Our own files, with their sizes. The folder may be one that the user keeps other things in."""
+    found = {}
+    for path in folder().glob("*.o*"):
+        with contextlib.suppress(OSError):  # another process has just renamed or removed it
+            if _ENTRY.fullmatch(path.name):
+                found[path] = path.stat().st_size
+    return found
 
 
 @cache

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..kernels import runtime
 from ..kernels.simd import CACHE_LINE, TIERS, Kernel
-from . import code_cache
+from . import code_cache, results
 from .code_cache import immortal
 from .settings import MAX_THREADS
 
@@ -26,6 +26,12 @@ def aligned_empty(nbytes: int, alignment: int = CACHE_LINE) -> np.ndarray:
     raw = np.empty(nbytes + alignment, np.uint8)
     start = -raw.ctypes.data % alignment
     return raw[start : start + nbytes]
+
+
+def large_workspace(nbytes: int) -> np.ndarray:
+    """For a call that needs more than `WORKSPACE_BYTES`. The largest come on whole pages, which are used again."""
+    request = (nbytes,), np.dtype(np.uint8)
+    return results.empty(*request) if results.is_large(*request) else aligned_empty(nbytes)
 
 
 class _Memory(threading.local):

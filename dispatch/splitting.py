@@ -53,8 +53,11 @@ def _cut(product: Product, batch: int, rows: int, columns: int, threads: int, sp
     return min(rows, round_up(ceil_div(rows, down), row_unit)), width
 
 
-def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish: Bound) -> None:
-    """Add the phase for prepared rows `a`, which fall evenly to the `matrices`, in C order."""
+def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish: Bound, upper: bool = False) -> None:
+    """Add the phase for prepared rows `a`, which fall evenly to the `matrices`, in C order.
+
+    With `upper`, outputs below the diagonal need not be computed.
+    """
     batch, columns = matrices.size, product.geometry.columns
     rows = math.prod(a.shape[:-1]) // batch
     threads = plan.threads_for(batch * product.nanoseconds(rows, columns))
@@ -75,6 +78,7 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
         height=height,
         width=width,
         by_columns=by_columns,
+        upper=upper * product.spec.b.columns,
     )
     down, across = ceil_div(rows, height), ceil_div(columns, width)
     plan.phase(task, batch * down * across, threads)

@@ -95,7 +95,7 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
             results.append(_empty(*result))
     arena, workspace = _memory.buffers
     if plan.workspace_bytes > pool.WORKSPACE_BYTES:
-        workspace = pool.aligned_empty(plan.workspace_bytes)
+        workspace = pool.large_workspace(plan.workspace_bytes)
     pool.launch(_state, plan.program, arena, workspace, *arrays, *results)
     if out is not None and results[0] is not out:
         out[...] = results[0]

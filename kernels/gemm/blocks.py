@@ -114,6 +114,7 @@ def product_task(target: Target) -> Kernel:
     """A task that computes `height` x `width` outputs of one product of a batch.
 
     Threads start on even runs of the tasks, so `by_columns` decides whether they part the columns or the rows.
+    `upper`, unless 0, is a multiple of the panel width to which outputs left of the diagonal are left out.
     """
 
     @kernel()
@@ -130,15 +131,21 @@ def product_task(target: Target) -> Kernel:
         height: int,
         width: int,
         by_columns: int,
+        upper: int,
     ) -> None:
         down, across = (rows + height - 1) // height, (columns + width - 1) // width
         matrix, part = index // (down * across), index % (down * across)
         row = (part % down if by_columns else part // across) * height
         column = (part // down if by_columns else part % across) * width
+        end = min(column + width, columns)
+        if upper:
+            column = max(column, row - row % upper)
+        if column >= end:
+            return
         table, first, count = simd.pointer(scratch, "int64"), matrix * rows + row, min(height, rows - row)
         for i in range(count):
             table[i] = row_address(a, first + i)
-        weight, wide = row_address(matrices, matrix), min(width, columns - column)
+        weight, wide = row_address(matrices, matrix), end - column
         simd.call(product, table, count, weight, column, wide, finish, first, scratch + 8 * MAX_ROWS)
 
     return task
