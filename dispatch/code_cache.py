@@ -27,7 +27,7 @@ import platformdirs
 from numba.core.compiler_lock import global_compiler_lock
 
 from ..kernels import simd
-from . import tracing
+from . import interrupts, tracing
 
 _ENTRY = re.compile(r"\w+_[0-9a-f]{32}\.o(\.\w+\.tmp)?")
 _addresses: dict[simd.Kernel, int] = {}
@@ -107,7 +107,7 @@ def address(kernel: simd.Kernel) -> int:
     """Where the kernel's code lies in this process."""
     if kernel not in _addresses:
         start = time.perf_counter()
-        with global_compiler_lock:
+        with interrupts.deferred(), global_compiler_lock:
             symbol = _symbol(kernel)
             if not _engine().get_function_address(symbol):
                 code = _read(symbol)

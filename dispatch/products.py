@@ -89,7 +89,15 @@ class Product:
         if vectors > self.tuning.panel_vectors:  # float64 sums for a narrower weight's panels
             height = 2
         unroll = max(self.tuning.unroll // (layout.unit if simd.is_float(a) and a != layout.code else 1), 1)
-        return TileSpec(a, layout, self.sums, limits.tile_shapes(vectors, height, limits.SUMS_IN_FLIGHT // (2 if layout.scales and simd.is_float(a) else 1)), unroll)
+        return TileSpec(
+            a,
+            layout,
+            self.sums,
+            limits.tile_shapes(
+                vectors, height, limits.SUMS_IN_FLIGHT // (2 if layout.scales and simd.is_float(a) else 1)
+            ),
+            unroll,
+        )
 
     def _choose_for_plain(self) -> None:
         target, matrices = self.plan.target, self.weight.data
@@ -165,7 +173,9 @@ class Product:
         self.why += f", and decoded to {self.spec.b.code} a block at a time into L2"
         self.fetch = Bound(
             packing.unpack(self.plan.target, packed.layout, self.spec.b),
-            panel_bytes=packed.taps * packed.tap_bytes, tap_bytes=packed.tap_bytes, segment=packed.segment,
+            panel_bytes=packed.taps * packed.tap_bytes,
+            tap_bytes=packed.tap_bytes,
+            segment=packed.segment,
         )
 
     @property
@@ -173,7 +183,12 @@ class Product:
         """KC: whole segments. Narrower elements of A go deeper for the same bytes."""
         packed = self.geometry
         typical = self.tuning.block_depth * (4 if self.spec.integer else 1 if self.spec.by_fma else 2)
-        typical //= 2 if self.real == "float64" and self.spec.b.columns > self.tuning.panel_vectors * self.plan.target.lanes("float64") else 1
+        typical //= (
+            2
+            if self.real == "float64"
+            and self.spec.b.columns > self.tuning.panel_vectors * self.plan.target.lanes("float64")
+            else 1
+        )
         unit = packed.segment if packed.layout.parameter_offset() or self.spec.integer else 16
         return limits.even_part(packed.depth, typical, unit)
 
@@ -282,7 +297,11 @@ class Product:
         x = elementwise.converted(plan, x, self.spec.a, rounding)
         # Rows a multiple of 4 KiB apart share the same sets of L1, which costs a wide product more than a copy does.
         crowded = x.ndim > 1 and x.shape[-2] >= self.height and x.strides[-2] and x.strides[-2] % 4096 == 0
-        padding = packed.depth - x.shape[-1] + (simd.CACHE_LINE // x.itemsize if crowded and packed.columns >= limits.COLUMNS_FOR_SPREADING else 0)
+        padding = (
+            packed.depth
+            - x.shape[-1]
+            + (simd.CACHE_LINE // x.itemsize if crowded and packed.columns >= limits.COLUMNS_FOR_SPREADING else 0)
+        )
         return elementwise.copied(plan, x, padding) if padding else x
 
     def _by_rows(self, kernel: simd.Kernel, x: Operand, **arguments: object) -> None:

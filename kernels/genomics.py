@@ -22,7 +22,9 @@ def count_bits(target: Target, dtype: str, packed: bool, missing: bool) -> Kerne
     def count(sums: list[Value], source: Pointer, k: int, left: int, out: Pointer, stride: int) -> list[Value]:
         if packed:
             codes = simd.load(source + k // 4, lanes // 4, (left + 3) // 4)[[i // 4 for i in range(lanes)]]
-            low, high = (codes & simd.constant([bit << 2 * (i % 4) for i in range(lanes)], dtype) != 0 for bit in (1, 2))
+            low, high = (
+                codes & simd.constant([bit << 2 * (i % 4) for i in range(lanes)], dtype) != 0 for bit in (1, 2)
+            )
             bad = sums[BAD]
         else:
             codes = simd.load(source + k, lanes, left)
@@ -30,7 +32,9 @@ def count_bits(target: Target, dtype: str, packed: bool, missing: bool) -> Kerne
         ones = low.to("int8") + high.to("int8")
         counts: Any = [simd.where(high & ~low, 0, c) if missing else c for c in (2 - ones, ones)]
         whole = counts
-        counts = simd.branch(left >= lanes, lambda: whole, lambda: [simd.where(simd.first_lanes(left, lanes), c, 0) for c in whole])
+        counts = simd.branch(
+            left >= lanes, lambda: whole, lambda: [simd.where(simd.first_lanes(left, lanes), c, 0) for c in whole]
+        )
         for row, values in enumerate(counts if missing else counts[1:]):
             simd.store(out + row * stride + k, values, left)
         return [sums[ZEROS] + counts[0].to("int16"), sums[ONES] + counts[1].to("int16"), bad]
@@ -64,14 +68,18 @@ def finish_pairs(target: Target, missing: bool, metric: bool) -> Kernel:
         return 1 - 2 / 3 * (totals[bit].to("float64") / simd.at_least(counted, 1))
 
     @staged
-    def pairs(products: Pointer, left: Pointer, right: Pointer, i: int, j: int, columns: int, mirrored: int, out: Pointer) -> None:
+    def pairs(
+        products: Pointer, left: Pointer, right: Pointer, i: int, j: int, columns: int, mirrored: int, out: Pointer
+    ) -> None:
         others = simd.at_most(simd.constant(range(lanes), "int64") + j, columns - 1)
         mine = [simd.splat(left[i * TOTALS + bit], "int32", lanes) for bit in (ZEROS, ONES)]
         theirs = [simd.gather(right, others * TOTALS + bit) for bit in (ZEROS, ONES)]
 
         def product(a: int, b: int) -> Value:
             row, column, stride = simd.splat(size * i + a, "int64", lanes), size * others + b, size * columns
-            return simd.gather(products, simd.where((column < row) & (mirrored != 0), column * stride + row, row * stride + column))
+            return simd.gather(
+                products, simd.where((column < row) & (mirrored != 0), column * stride + row, row * stride + column)
+            )
 
         if missing:
             tallies = [product(a, b) for a in (0, 1) for b in (0, 1)]
@@ -81,12 +89,23 @@ def finish_pairs(target: Target, missing: bool, metric: bool) -> Kernel:
             tallies = [2 * mine[ZEROS] - only_theirs, only_theirs, 2 * mine[ONES] - both, both]
         if metric:
             total = simd.at_least(sum(tallies[1:], tallies[0]).to("float64"), 1)  # where it is 0, so is each tally
-            tallies = [4.5 * t.to("float64") / total * (share(mine, n // 2) * share(theirs, n % 2)) for n, t in enumerate(tallies)]
+            tallies = [
+                4.5 * t.to("float64") / total * (share(mine, n // 2) * share(theirs, n % 2))
+                for n, t in enumerate(tallies)
+            ]
         simd.store(out + 4 * (i * columns + j), simd.interleave(tallies), 4 * (columns - j))
 
     @kernel(products="int32", left="int32", right="int32", out="float64" if metric else "int32")
     def task(
-        index: int, scratch: Pointer, *, products: Pointer, left: Pointer, right: Pointer, out: Pointer, columns: int, mirrored: int
+        index: int,
+        scratch: Pointer,
+        *,
+        products: Pointer,
+        left: Pointer,
+        right: Pointer,
+        out: Pointer,
+        columns: int,
+        mirrored: int,
     ) -> None:
         for j in range(0, columns, lanes):
             pairs(products, left, right, index, j, columns, mirrored, out)

@@ -1,6 +1,6 @@
 """JIT-compiled deep-learning operators for NumPy."""
 
-from . import formats, genomics, integer, post, simd, testing
+from . import _progress, formats, genomics, integer, post, simd, testing
 from ._arrays import asarray, bfloat16, to_torch
 from ._inspection import *
 from ._ops.attention import *
@@ -22,3 +22,4 @@ from .dispatch import tracing as _tracing
 __version__ = "0.1.0"
 
 _tracing.verbose_listener = _recording.log_record
+_progress.install()

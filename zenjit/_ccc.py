@@ -26,15 +26,25 @@ def _counts(plan: Plan, codes: Operand, totals: Operand, fields: int, packed: bo
     counts = plan.temporary((codes.shape[0] * (1 + missing), fields), "uint4")
     task = Bound(
         kernels.count_bits(plan.target, codes.dtype, packed, missing),
-        codes=elementwise.contiguous(plan, codes).rows(), out=counts, totals=totals, fields=fields,
+        codes=elementwise.contiguous(plan, codes).rows(),
+        out=counts,
+        totals=totals,
+        fields=fields,
     )
     plan.phase(task, codes.shape[0], plan.threads_for(counts.size / 10))
     return counts
 
 
 def _plan_chunk(
-    plan: Plan, fields: int, packed: bool, missing: bool,
-    left: Operand, right: Operand | None, products: Operand, left_totals: Operand, right_totals: Operand,
+    plan: Plan,
+    fields: int,
+    packed: bool,
+    missing: bool,
+    left: Operand,
+    right: Operand | None,
+    products: Operand,
+    left_totals: Operand,
+    right_totals: Operand,
 ) -> None:
     a = _counts(plan, left, left_totals, fields, packed, missing)
     b = _counts(plan, right, right_totals, fields, packed, missing) if right else a
@@ -46,11 +56,18 @@ def _plan_chunk(
     plan.flops = products.size * fields * (2 if right else 1)
 
 
-def _plan_finish(plan: Plan, missing: bool, metric: bool, mirrored: bool, products: Operand, left: Operand, right: Operand) -> None:
+def _plan_finish(
+    plan: Plan, missing: bool, metric: bool, mirrored: bool, products: Operand, left: Operand, right: Operand
+) -> None:
     out = plan.result((left.shape[0], right.shape[0], 2, 2), "float64" if metric else "int32", 0)
     task = Bound(
         kernels.finish_pairs(plan.target, missing, metric),
-        products=products, left=left, right=right, out=out, columns=right.shape[0], mirrored=mirrored,
+        products=products,
+        left=left,
+        right=right,
+        out=out,
+        columns=right.shape[0],
+        mirrored=mirrored,
     )
     plan.phase(task, left.shape[0], plan.threads_for(out.size))
     plan.describe(task, "the tallies follow from the products and each vector's totals")
@@ -67,9 +84,13 @@ def checked_fields(left: Any, right: Any, fields: Any) -> int:
         if codes.ndim != 2:
             raise ValueError(f"{name} has shape {codes.shape}; it must be [vectors, fields]")
         if codes.dtype.name not in (_checks.INTEGERS if count is None else ("uint8", "int8")):
-            raise TypeError(f"{name} has dtype {codes.dtype}; it must hold {'integer codes 0..3' if count is None else 'packed codes as uint8'}")
+            raise TypeError(
+                f"{name} has dtype {codes.dtype}; it must hold {'integer codes 0..3' if count is None else 'packed codes as uint8'}"
+            )
         if count is not None and codes.shape[1] != ceil_div(count, 4):
-            raise ValueError(f"fields is {count}, which packs into {ceil_div(count, 4)} bytes, but {name} has shape {codes.shape}")
+            raise ValueError(
+                f"fields is {count}, which packs into {ceil_div(count, 4)} bytes, but {name} has shape {codes.shape}"
+            )
         if codes.shape[1] != left.shape[1]:
             raise ValueError(f"left has shape {left.shape} and right has shape {codes.shape}; their fields must match")
     count = left.shape[1] if count is None else count
@@ -88,9 +109,20 @@ def pairs(left: Any, right: Any, missing: bool, fields: Any, metric: bool) -> np
     for start in range(0, count if products.size else 0, chunk):
         part = np.s_[:, start // per_item : (start + chunk) // per_item]
         static = min(chunk, count - start), fields is not None, missing
-        call(_CHUNK, static, None, left[part], None if right is None else right[part], products, left_totals, right_totals)
+        call(
+            _CHUNK,
+            static,
+            None,
+            left[part],
+            None if right is None else right[part],
+            products,
+            left_totals,
+            right_totals,
+        )
         for name, totals in (("left", left_totals), ("right", right_totals)):
             if totals[:, kernels.BAD].any():
                 row = np.flatnonzero(totals[:, kernels.BAD])[0]
-                raise ValueError(f"{name}[{row}] holds a code outside 0..3; if the codes are packed four to a byte, pass fields=")
+                raise ValueError(
+                    f"{name}[{row}] holds a code outside 0..3; if the codes are packed four to a byte, pass fields="
+                )
     return call(_FINISH, (missing, metric, right is None), None, products, left_totals, right_totals)

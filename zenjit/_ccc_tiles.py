@@ -11,11 +11,11 @@ from dask.highlevelgraph import HighLevelGraph
 
 from . import _ccc
 from ._arrays import as_array
-from ._workers import own_share
+from ._options import options
 
 
 def _tile(left: np.ndarray, right: np.ndarray | None, missing: bool, fields: int | None, metric: bool) -> np.ndarray:
-    with own_share():
+    with options(threads=1):  # Dask gives each task one core
         return _ccc.pairs(left, right, missing, fields, metric)
 
 

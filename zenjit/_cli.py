@@ -25,7 +25,9 @@ def _warmup(arguments: argparse.Namespace) -> int:
 
     _warmup.run(arguments.dtype or ["float32", "bfloat16"])
     if not os.access(code_cache.folder(), os.W_OK):
-        print(f"zenjit: cannot write to {code_cache.folder()}, so nothing was kept; set ZENJIT_CACHE_DIR", file=sys.stderr)
+        print(
+            f"zenjit: cannot write to {code_cache.folder()}, so nothing was kept; set ZENJIT_CACHE_DIR", file=sys.stderr
+        )
         return 1
     print(_cache_summary())
     return 0
@@ -71,9 +73,18 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--small", action="store_true", help="use tiny sizes: a quick check, with times that mean little")
     command("info", _info, "show the CPU, its ISA tiers, the options in force and the kernel cache")
     warmup = command("warmup", _warmup, "compile the common kernels into the kernel cache")
-    warmup.add_argument("--dtype", action="append", choices=["float32", "bfloat16", "float16", "float64"], help="default: float32 and bfloat16")
-    command("cache", _cache, "show or empty the kernel cache").add_argument("action", choices=["info", "clear"], nargs="?", default="info")
-    profiler.add_arguments(command("profile", profiler.run, "report where the time goes in logs of zenjit, ZenDNN, oneDNN or PyTorch"))
+    warmup.add_argument(
+        "--dtype",
+        action="append",
+        choices=["float32", "bfloat16", "float16", "float64"],
+        help="default: float32 and bfloat16",
+    )
+    command("cache", _cache, "show or empty the kernel cache").add_argument(
+        "action", choices=["info", "clear"], nargs="?", default="info"
+    )
+    profiler.add_arguments(
+        command("profile", profiler.run, "report where the time goes in logs of zenjit, ZenDNN, oneDNN or PyTorch")
+    )
     return parser
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _html
 from ._arrays import as_array
 from ._ops.elementwise import cast
 from ._packs import Matrices, Needs, Pack, matrices_of
@@ -48,7 +48,18 @@ Operands = tuple[Form, tuple[Any, ...]]
 class PackedWeight:
     """A weight packed for `linear`, `matmul` or `conv2d`; see `prepack`. It works under any ISA and precision."""
 
-    __slots__ = ("__weakref__", "_dtype", "_forms", "_groups", "_holds_integers", "_op", "_quantization", "_ready", "_shape", "_whole")
+    __slots__ = (
+        "__weakref__",
+        "_dtype",
+        "_forms",
+        "_groups",
+        "_holds_integers",
+        "_op",
+        "_quantization",
+        "_ready",
+        "_shape",
+        "_whole",
+    )
 
     def __init__(self, weight: np.ndarray | QuantizedArray, op: str, groups: int = 1) -> None:
         self._op, self._groups, self._shape, self._dtype = op, groups, weight.shape, weight.dtype
@@ -156,6 +167,9 @@ class PackedWeight:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PackedWeight, (self.unpack(), self._op, self._groups)
+
+    def _repr_html_(self) -> str:
+        return _html.packed_weight(self)
 
     def __repr__(self) -> str:
         kind = f"{'quantized ' if self._quantization else ''}{self._dtype}"

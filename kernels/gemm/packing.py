@@ -143,7 +143,9 @@ def unpack(target: Target, source: Layout, wide: Layout) -> Kernel:
     @staged
     def decode(row: Pointer, parameters: Any, out: Pointer) -> None:
         values = source.values(row, "float32", parameters)
-        rows = (wide.encode(simd.interleave([next(values) for _ in range(wide.unit)]), 0) for _ in range(unit // wide.unit))
+        rows = (
+            wide.encode(simd.interleave([next(values) for _ in range(wide.unit)]), 0) for _ in range(unit // wide.unit)
+        )
         for n, lanes in enumerate(rows if simd.is_float(wide.code) else source.codes(row)):
             simd.store((out + n * wide.row_bytes).view(wide.lane), lanes)
 

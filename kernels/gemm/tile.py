@@ -87,13 +87,18 @@ class _Tile:
     def run(self, a: _Rows, b: _Panels, out: _Block) -> None:
         spec, layout = self.spec, self.spec.b
         # Past the last row or panel a tile repeats an earlier one; those sums are never read.
-        panels = [b.first + simd.where(p * self.width < b.columns, p * b.stride, 0) if p else b.first for p in range(self.panels)]
+        panels = [
+            b.first + simd.where(p * self.width < b.columns, p * b.stride, 0) if p else b.first
+            for p in range(self.panels)
+        ]
         nothing = self.zeros("int16" if self.short else "int32" if spec.integer else self.real)
         sums, (i, j, ahead) = simd.Variable(nothing), map(simd.Variable, (0, 0, b.ahead))
 
         def turn(rows: list[Pointer], parameters: Any, count: int) -> None:
             # The tallest tile shares the next block with other strips, so it asks for half as many lines.
-            lines = -(-count * layout.row_bytes // simd.CACHE_LINE // (2 if self.height == spec.shapes[-1][0] > 4 else 1))
+            lines = -(
+                -count * layout.row_bytes // simd.CACHE_LINE // (2 if self.height == spec.shapes[-1][0] > 4 else 1)
+            )
             for panel, line in itertools.product(panels, range(lines if count == spec.unroll else 0)):
                 simd.prefetch(panel + ahead.value + line * simd.CACHE_LINE, 2)
             here = [row + i.value for row in rows], [panel + j.value for panel in panels]
@@ -127,14 +132,21 @@ class _Tile:
                         sums.value = nothing
         if not spec.integer:
             done = sums.value
-            simd.branch(out.adding != 0, lambda: self.put(done, out, add=True), lambda: self.put(done, out, add=False), likely=None)
+            simd.branch(
+                out.adding != 0,
+                lambda: self.put(done, out, add=True),
+                lambda: self.put(done, out, add=False),
+                likely=None,
+            )
 
     def multiply(self, sums: Tile, a: list[Pointer], b: list[Pointer], parameters: Any, count: int) -> Tile:
         """Add the products with `count` rows of B."""
         spec, layout = self.spec, self.spec.b
         for p, panel in enumerate(b):
             rows = (panel + n * layout.row_bytes for n in range(count))
-            decoded = (layout.values(row, self.real, parameters[p]) if spec.by_fma else layout.codes(row) for row in rows)
+            decoded = (
+                layout.values(row, self.real, parameters[p]) if spec.by_fma else layout.codes(row) for row in rows
+            )
             for k, weights in enumerate(itertools.chain.from_iterable(decoded)):
                 for r, row in enumerate(a):
                     x = row.view(spec.a)[k].to(self.real) if spec.by_fma else row.view("int32")[k]
@@ -154,7 +166,9 @@ class _Tile:
                 field = {name: fields[r][n] for n, name in enumerate(self.spec.fields)}
                 start = simd.splat(field["start"].view("int32") if "start" in field else 0, "int32", self.width)
                 ones = simd.splat(1, "int16", 2 * self.width)
-                total = (simd.dot_words(start, sums[r][p], ones) if self.short else sums[r][p] + start).to(self.spec.sums)
+                total = (simd.dot_words(start, sums[r][p], ones) if self.short else sums[r][p] + start).to(
+                    self.spec.sums
+                )
                 place = out.start + r * out.stride + p * self.width
                 result = simd.load(place, self.width)
                 if column_sum is not None:
@@ -191,9 +205,24 @@ def strip(target: Target, spec: TileSpec) -> Kernel:
 
     @kernel(block=spec.sums)
     def multiply(
-        table: Table, pitch: int, rows: int, offset: int, taps: int, depth: int,
-        panel: Pointer, panel_stride: int, columns: int, block: Pointer, stride: int, adding: int,
-        ahead: int, ahead_stride: int, pace: int, *, segment: int, run: int,
+        table: Table,
+        pitch: int,
+        rows: int,
+        offset: int,
+        taps: int,
+        depth: int,
+        panel: Pointer,
+        panel_stride: int,
+        columns: int,
+        block: Pointer,
+        stride: int,
+        adding: int,
+        ahead: int,
+        ahead_stride: int,
+        pace: int,
+        *,
+        segment: int,
+        run: int,
     ) -> None:
         while columns > 0:
             a = table, pitch, rows, offset, taps, depth, run

@@ -119,7 +119,10 @@ def register(key: Any, function: Callable[..., Any], patterns: Sequence[Any], *,
             if kws:
                 raise errors.TypingError(f"pass the arguments of {key.__name__} by position")
             if (args, target()) not in results:
-                results[args, target()] = rehearse(function, args)[0]
+                try:
+                    results[args, target()] = rehearse(function, args)[0]
+                except TypeError as error:  # Numba adds the source line only to its own errors
+                    raise errors.TypingError(str(error)) from error
             return results[args, target()](*args)
 
     Template.key = key

@@ -12,6 +12,7 @@ from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
 from .._packed import Form
 from .._quantized import QuantizedArray
+from .._sharded import ShardedWeight, sharded_linear
 from .._weights import Side, chosen_precision, float_product, weight_arguments
 from ..dispatch import elementwise, settings, splitting
 from ..dispatch.elementwise import Chain
@@ -180,6 +181,9 @@ def linear(
     quantized weight. `const_weights` promises that a plain weight will not change, so that its pack can be cached.
     The result has the type of `x`, unless `dtype` or `out` says otherwise.
     """
+    if type(weight) is ShardedWeight:
+        keywords = {"precision": precision, "quantize_input": quantize_input}
+        return sharded_linear(linear, x, weight, bias, post_ops, dtype, out, **keywords)
     return _multiply(_LINEAR, x, weight, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
 
 

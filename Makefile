@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench bench-compare peers notebooks clean
+
+demo: $(VENV)/.has-base
+	$(BIN)/zenjit demo
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -n auto --dist loadfile -q $(ARGS)
+
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p zenjit
+
+bench: $(VENV)/.has-test
+	$(BIN)/pytest bench -q $(ARGS)
+
+bench-compare: bench
+	$(BIN)/python -m bench.compare $(BASE)
+
+# zentorch pins its own build of torch, so it comes without dependencies. llama.cpp compiles for this CPU.
+peers: $(VENV)/.has-peers
+	$(BIN)/pip install -q --no-deps zentorch==2.13.0.2
+	$(BIN)/pip install -q llama-cpp-python
+
+notebooks: $(VENV)/.has-notebooks
+	$(BIN)/python notebooks/run.py $(ARGS)
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# One stamp for each extra in pyproject.toml.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".$(if $(filter base,$*),,[$*])"
+	touch $@

@@ -1,0 +1,53 @@
+"""Weights split across the workers of a Dask cluster. Needs the `dask` extra."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+try:
+    import distributed
+except ImportError as error:
+    raise ImportError("zenjit.distributed needs Dask: pip install 'dask[array,distributed]'") from error
+
+from . import _checks
+from ._arrays import as_array
+from ._packed import PackedWeight, prepack
+from ._quantized import QuantizedArray
+from ._sharded import Shard, ShardedWeight, joined, submit
+from .dispatch.plans import ceil_div, round_up
+
+__all__ = ["ShardedWeight", "shard"]
+
+_PANEL = 64  # rows; the widest panel of any tier, so that no part but the last ends in a partial one
+
+
+def shard(weight: Any, client: Any, *, threshold: int = 0) -> ShardedWeight:
+    """Pack the rows of a [N, K] weight, or the experts of an [E, N, K] one, on the workers of a Dask client.
+
+    `linear` and `fused_moe` take the result, send only activations, and on equal CPUs give the bits of the prepacked
+    local weight. A weight of fewer than `threshold` rows in all is packed here instead.
+    """
+    if not isinstance(client, distributed.Client):
+        raise TypeError(f"client must be a dask.distributed.Client, got {type(client).__name__}")
+    if isinstance(weight, PackedWeight):
+        weight = prepack(weight, "linear").unpack()
+    weight = weight if isinstance(weight, QuantizedArray) else as_array(weight, "weight")
+    if weight.ndim not in (2, 3):
+        raise ValueError(f"weight has shape {weight.shape}; it must be [N, K] or [E, N, K]")
+    if not weight.size or weight.size // weight.shape[-1] < _checks.integer(threshold, "threshold", 0):
+        return ShardedWeight(weight, client, [], prepack(weight))
+    workers = dict(sorted(client.nthreads().items()))
+    if not workers:
+        raise ValueError("client has no workers; start some, or call client.wait_for_workers(n) first")
+    hosts = {worker: distributed.comm.get_address_host(worker) for worker in workers}
+    neighbours = Counter(hosts.values())
+    share = ceil_div(len(weight), len(workers))
+    share = round_up(share, _PANEL) if weight.ndim == 2 and share > _PANEL else share
+    shards = []
+    for start, (worker, threads) in zip(range(0, len(weight), share), workers.items(), strict=False):
+        place = Shard(start, min(start + share, len(weight)), worker, threads, neighbours[hosts[worker]], None)
+        [part] = client.scatter([weight[place.start : place.stop]], workers=[worker], hash=False)
+        shards.append(place._replace(pack=submit(client, place, prepack, part)))
+    joined(client, lambda: [submit(client, place, repr, place.pack) for place in shards])  # raises what packing did
+    return ShardedWeight(weight, client, shards)
