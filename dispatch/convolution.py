@@ -10,7 +10,7 @@ from ..kernels import depthwise as depthwise_kernels
 from ..kernels import simd
 from ..kernels import windows as kernels
 from ..kernels.depthwise import PIXELS, DepthwiseSpec
-from . import elementwise, splitting, tuning, windows
+from . import elementwise, isa, splitting, tuning, windows
 from .elementwise import Chain
 from .operands import Operand
 from .packs import Weight
@@ -172,6 +172,9 @@ def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
     steps = conv.pixels * ceil_div(conv.channels, lanes) * (conv.taps * conv.inputs + 8)  # the epilogue counts as 8
     threads = plan.threads_for(steps / tuning.VECTOR_STEPS_PER_NANOSECOND)
     height = windows.lines_per_task(lines, threads)
+    streaming = x.is_contiguous(1) and conv.down.stride <= conv.down.taps and x.nbytes > isa.cache_bytes()[2]
+    added = conv.down.stride * x.strides[1] * streaming
+    vectors = ceil_div(across.out, PIXELS) * ceil_div(conv.channels, lanes)
     task = Bound(
         depthwise_kernels.depthwise(plan.target, spec),
         images=windows.images(x, conv.down, across, windows.zeros(plan, x.shape[3] * x.itemsize)),
@@ -184,6 +187,7 @@ def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
         channels=conv.channels,
         inputs=conv.inputs,
         outputs=conv.outputs,
+        pace=ceil_div(added, vectors),
     )
     plan.phase(task, ceil_div(lines, height), threads)
     kind = "depthwise" if conv.inputs == 1 else f"narrow groups of {conv.inputs} channels"

@@ -38,7 +38,8 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
     """A task that computes `height` lines of outputs, `length` pixels at a time.
 
     Its table has `pitch` addresses for each turn of the loop over taps. With a span, `images` has one tap along a
-    line and a stride of one, so the table lists input pixels.
+    line and a stride of one, so the table lists input pixels. The hardware cannot follow so many streams, so each
+    vector prefetches `pace` bytes of the input lines that the next line of outputs adds.
     """
     real, span, stride, panel = spec.real, spec.span, spec.stride, spec.panel
     lanes, words, reach = target.lanes(real), target.lanes("int64"), (PIXELS - 1) * stride + span
@@ -126,12 +127,15 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
         channels: int,
         inputs: int,
         outputs: int,
+        pace: int,
     ) -> None:
         down, across = images + DOWN, images + ACROSS
         table, sums = simd.pointer(scratch, "int64"), simd.pointer(scratch + TABLE_BYTES, real)
         turns, width = down[TAPS] * across[TAPS], (min(channels, CHANNELS) + lanes - 1) // lanes * lanes + lanes
         for line in range(index * height, min(index * height + height, lines)):
             image, top = line // down[OUT], line % down[OUT] * down[STRIDE] - down[BEFORE]
+            below = top + (down[TAPS] - 1) * down[DILATION] + 1
+            ahead = simd.pointer(images[FIRST] + image * images[IMAGE_BYTES] + below * down[BYTES], "uint8")
             for left in range(0, across[OUT], length):
                 for i in range(down[TAPS]):
                     y = top + i * down[DILATION]
@@ -147,7 +151,9 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
                         c, end = first, min(first + CHANNELS, channels)
                         while c + lanes <= end:
                             vector(row, pitch, turns, weights, c, None, inputs, outputs, sums + c - first, width)
-                            c += lanes
+                            for j in range(0, pace, simd.CACHE_LINE):
+                                simd.prefetch(ahead + j, 2)
+                            c, ahead = c + lanes, ahead + pace
                         if c < end:
                             vector(row, pitch, turns, weights, c, end - c, inputs, outputs, sums + c - first, width)
                         count = min(PIXELS, across[OUT] - x)

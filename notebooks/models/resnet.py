@@ -90,6 +90,7 @@ class ResNet50:
             raise ValueError(f"calibration applies to int8, but dtype is {dtype!r}")
         self.floats = "float32" if dtype == "int8" else dtype
         self.dynamic = dtype == "int8" and calibration is None
+        self.in_place = calibration is None
         self.layers = {}
         for name, (weight, bias) in folded(weights).items():
             weight = zj.quantize(weight, axis=3) if dtype == "int8" else weight.astype(dtype)
@@ -102,8 +103,8 @@ class ResNet50:
     def conv(self, name: str, x: Any, stride: int, relu: bool, residual: Any) -> Any:
         weight, bias = self.layers[name]
         steps = ([] if residual is None else [zj.post.add(residual)]) + ["relu"] * relu + self.quantizers.get(name, [])
-        padding = weight.shape[0] // 2
-        return zj.conv2d(x, weight, bias, stride=stride, padding=padding, post_ops=steps, quantize_input=self.dynamic)
+        out = residual if self.in_place else None  # nothing reads the residual again
+        return zj.conv2d(x, weight, bias, stride=stride, padding=weight.shape[0] // 2, post_ops=steps, quantize_input=self.dynamic, out=out)
 
     def calibrate(self, name: str, *arguments: Any) -> np.ndarray:
         y = self.conv(name, *arguments)
