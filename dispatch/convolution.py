@@ -10,6 +10,7 @@ from ..kernels import depthwise as depthwise_kernels
 from ..kernels import simd
 from ..kernels import windows as kernels
 from ..kernels.depthwise import PIXELS, DepthwiseSpec
+from ..kernels.simd import Target
 from . import elementwise, isa, splitting, tuning, windows
 from .elementwise import Chain
 from .operands import Operand
@@ -22,20 +23,23 @@ POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "dep
 
 MAX_TAPS = kernels.TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
 _FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
-_NARROW_GROUP = 16  # up to here a group leaves part of a panel empty, or its taps are too short
+_GROUPED_ROWS = 60  # so that the lines and pages of a task's pixels are still at hand for the next group
+_COLUMNS_PER_WIDENED_ROW = 3  # short tasks each decode the filter, which beyond this costs more than widening saves
+_LEAST_WIDENED_BYTES = 1 << 21  # a smaller float32 copy of the input stays in the caches
 _UNROLLED_SPANS = (3, 5, 7)  # the common filter widths get kernels of their own, at strides 1 and 2
 
 
-def filter_path(width: int, groups: int, inputs: int, outputs: int) -> str:
+def filter_path(target: Target, width: int, groups: int, inputs: int, outputs: int) -> str:
     """The direct path that a filter's shape suggests."""
-    if groups > 1 and inputs and (inputs == 1 or max(inputs, outputs) <= _NARROW_GROUP):
+    half_panel = tuning.tuning(target).panel_vectors * target.lanes() // 2  # narrower groups would waste the rest
+    if groups > 1 and inputs and (inputs == 1 or max(inputs, outputs) <= half_panel):
         return DEPTHWISE
     return LINES if groups == 1 and width > 1 and 0 < inputs <= _FEW_CHANNELS else TAPS
 
 
-def direct_path(conv: Convolution) -> str:
+def direct_path(target: Target, conv: Convolution) -> str:
     down, across = conv.down, conv.across
-    path = filter_path(across.taps, conv.groups, conv.inputs, conv.outputs)
+    path = filter_path(target, across.taps, conv.groups, conv.inputs, conv.outputs)
     if conv.groups == conv.taps == 1 and not (down.before or down.after or across.before or across.after):
         return POINTWISE
     if conv.groups == 1 and conv.taps > MAX_TAPS and conv.inputs:
@@ -69,6 +73,7 @@ class Source(NamedTuple):
     def prepared(self, product: Product, groups: int, view: Callable[[Operand], Operand] = lambda x: x) -> Operand:
         """[N, H, W, groups, row], in the form that the product reads."""
         x = view(self.x)
+        x = elementwise.contiguous(product.plan, x) if groups > 1 else x  # the groups of a pixel must lie in order
         x = x.view((*x.shape[:3], groups, x.shape[3] // groups))
         scale, zero = (p and view(p).broadcast_to(x.shape[:4], "x") for p in (self.scale, self.zero))
         return product.prepare(x, scale, zero)
@@ -82,14 +87,23 @@ class Result(NamedTuple):
     real: str  # of the sums
     compute: str
 
-    def finish(self, plan: Plan, groups: int = 1) -> Bound:
-        """The epilogue. Its rows are pixels, group after group."""
+    def finish(self, plan: Plan) -> Bound:
+        return elementwise.epilogue(plan, self.real, self.compute, self.out, self.chain)
 
-        def by_group(o: Operand) -> Operand:
-            return o.view((*o.shape[:3], groups, o.shape[3] // groups)).transpose(3, 0, 1, 2, 4)
 
-        chain = Chain(self.chain.steps, tuple(map(by_group, self.chain.operands)))
-        return elementwise.epilogue(plan, self.real, self.compute, by_group(self.out), chain)
+def _widened_pitch(length: int) -> int:
+    return round_up(length, 32) | 16  # an odd number of cache lines keeps rows off the same sets of L1
+
+
+def _rows_to_widen(product: Product, conv: Convolution, x: Operand) -> int:
+    """How many 16-bit rows a task can widen in its scratch; 0 where one pass over the whole input is better."""
+    as_they_lie = x.is_contiguous(-1) and not product.weight.order and product.geometry.depth == conv.inputs
+    if x.dtype not in ("bfloat16", "float16") or product.spec.a != "float32" or not as_they_lie:
+        return 0
+    rows = (kernels.TABLE_BYTES - simd.CACHE_LINE) // (8 + 4 * _widened_pitch(conv.inputs))
+    rows -= rows % product.height
+    large = 4 * conv.pixels * conv.inputs >= _LEAST_WIDENED_BYTES
+    return rows if large and conv.outputs <= _COLUMNS_PER_WIDENED_ROW * rows else 0
 
 
 def pointwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, result: Result) -> None:
@@ -98,11 +112,15 @@ def pointwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
         strides = image, line * conv.down.stride, pixel * conv.across.stride, channel
         return replace(x, shape=(conv.batch, conv.down.out, conv.across.out, x.shape[3]), strides=strides)
 
-    product = source.product(plan, weight, result.real)
+    product, why = source.product(plan, weight, result.real), "a 1x1 filter is a plain product"
+    if widened := _rows_to_widen(product, conv, source.x):
+        rows = source.x.view((*source.x.shape[:3], 1, conv.inputs))
+        _multiply(plan, conv, product, rows, result, f"{why}, and each task widens its own rows", widened)
+        return
     splitting.multiply(
         plan, product, source.prepared(product, 1, sampled), product.weight.matrices, result.finish(plan)
     )
-    plan.why = f"a 1x1 filter is a plain product; {plan.why}"
+    plan.why = f"{why}; {plan.why}"
 
 
 def over_taps(plan: Plan, conv: Convolution, source: Source, weight: Weight, result: Result) -> None:
@@ -121,30 +139,42 @@ def over_lines(plan: Plan, conv: Convolution, source: Source, weight: Weight, re
     _multiply(plan, merged, Source(x).product(plan, weight, result.real), rows, result, why)
 
 
-def _multiply(plan: Plan, conv: Convolution, product: Product, rows: Operand, result: Result, why: str) -> None:
-    pixels, columns, matrices = conv.pixels, conv.outputs, product.weight.matrices
-    threads = plan.threads_for(conv.groups * product.nanoseconds(pixels, columns))
-    threshold = plan.settings.split_threshold
+def _multiply(
+    plan: Plan, conv: Convolution, product: Product, rows: Operand, result: Result, why: str, widened: int = 0
+) -> None:
+    pixels, columns, groups, matrices = conv.pixels, conv.outputs, conv.groups, product.weight.matrices
+    threads = plan.threads_for(groups * product.nanoseconds(pixels, columns))
+    threshold, wanted = plan.settings.split_threshold, tuning.TASKS_PER_THREAD * threads
     split = "" if threshold is None else "columns" if columns >= threshold else "rows"
-    height, width = splitting._cut(product, conv.groups, pixels, columns, threads, split)
-    height = min(height, kernels.TABLE_BYTES // (8 * conv.taps))
-    zeros = windows.zeros(plan, (rows.shape[-1] + 64) * rows.itemsize)  # a row may be padded to a whole step
+    height, width = splitting._cut(product, groups, pixels, columns, threads, split)
+    tallest = min(widened or height, kernels.TABLE_BYTES // (8 * conv.taps), _GROUPED_ROWS if groups > 1 else height)
+    if height > tallest:
+        height = min(tallest, round_up(ceil_div(pixels, ceil_div(pixels, tallest)), product.height))
+    down, prepare = ceil_div(pixels, height), None
+    if widened:
+        prepare = Bound(kernels.widen(plan.target, rows.dtype), length=conv.inputs, pitch=_widened_pitch(conv.inputs))
+        width = columns if down >= wanted and not split else width
+    together = ceil_div(groups, ceil_div(wanted, down)) if width >= columns else 1
+    # The zeros span every group, and a row may be padded to a whole step.
+    zeros = windows.zeros(plan, (groups - 1) * rows.strides[3] + (rows.shape[-1] + 64) * rows.itemsize)
     task = Bound(
         kernels.over_taps(plan.target),
         images=windows.images(rows, conv.down, conv.across, zeros),
         group_bytes=rows.strides[3],
         matrices=matrices,
         matrix_bytes=matrices.strides[0],
+        prepare=prepare,
         product=product.closure,
-        finish=result.finish(plan, conv.groups),
-        groups=conv.groups,
+        shift=Bound(kernels.shifted(plan.target), finish=result.finish(plan), first=0),
+        groups=groups,
+        together=together,
         pixels=pixels,
         columns=columns,
         height=height,
         width=width,
         by_columns=split == "columns" or (not split and conv.channels >= pixels),
     )
-    plan.phase(task, conv.groups * ceil_div(pixels, height) * ceil_div(columns, width), threads)
+    plan.phase(task, down * ceil_div(groups, together) * ceil_div(columns, width), threads)
     product.describe(max(height, product.in_place_rows + 1), f"tasks of {height}x{min(width, columns)} outputs")
     plan.why = f"{why}; {plan.why}"
 

@@ -14,7 +14,7 @@ from .plans import Bound, Plan, ceil_div, round_up
 from .products import Input, Product
 from .windows import Convolution
 
-TILES = (2, 4)  # outputs along a side. At 6 the rounding error is several times the direct kernel's.
+TILES = (2, 4)  # outputs along a side. Each step up multiplies the rounding error and the filter's size.
 _LEAST_CHANNELS = 16  # with fewer, the transforms take longer than the products that they save
 _JOB_TILES = 24  # each job streams the whole filter again
 _MOST_JOB_BYTES = 3 << 19  # of transformed input
@@ -68,16 +68,15 @@ def transform_filter(plan: Plan, m: int, weight: Operand, out: Operand) -> None:
 
 
 def _cut(product: Product, conv: Convolution, m: int, threads: int) -> tuple[int, int]:
-    """The tiles and the output channels of a job."""
-    tiles, chunks = _tiles(conv, m), ceil_div(conv.outputs, CHUNK)
-    fitting = _MOST_JOB_BYTES // ((m + 2) ** 2 * 4 * conv.inputs) // product.height * product.height
-    down = ceil_div(tiles, max(min(_JOB_TILES, fitting), product.height))
+    """How many blocks the tiles fall into, and the output channels of a job."""
+    units, chunks = ceil_div(_tiles(conv, m), product.height), ceil_div(conv.outputs, CHUNK)
+    tallest = min(_JOB_TILES, _MOST_JOB_BYTES // ((m + 2) ** 2 * 4 * conv.inputs))
+    blocks = ceil_div(units, max(tallest // product.height, 1))
     if chunks == 1:
-        down = round_up(down, threads)
-    height = min(tiles, round_up(ceil_div(tiles, down), product.height))
-    # Threads that share a job's tiles each transform them, so channels are parted only to even out the end.
-    parts = 1 if threads == 1 else min(chunks, ceil_div(2 * tuning.TASKS_PER_THREAD * threads, ceil_div(tiles, height)))
-    return height, ceil_div(chunks, parts) * CHUNK
+        blocks = min(round_up(blocks, threads), units)
+    # Threads that share a block's tiles each transform them, so channels are parted only to even out the end.
+    parts = 1 if threads == 1 else min(chunks, ceil_div(2 * tuning.TASKS_PER_THREAD * threads, blocks))
+    return blocks, ceil_div(chunks, parts) * CHUNK
 
 
 def convolve(plan: Plan, conv: Convolution, m: int, source: Source, weight: Weight, result: Result) -> None:
@@ -87,8 +86,9 @@ def convolve(plan: Plan, conv: Convolution, m: int, source: Source, weight: Weig
     x = elementwise.converted(plan, source.x, source.x.dtype if source.x.dtype in simd.FLOATS else "float32")
     product = Product(plan, Input("float32"), weight, "float32")
     threads = plan.threads_for(points * product.nanoseconds(tiles, conv.outputs))
-    height, width = _cut(product, conv, m, threads)
-    threads = min(threads, ceil_div(tiles, height) * ceil_div(conv.outputs, width))
+    blocks, width = _cut(product, conv, m, threads)
+    height = min(tiles, round_up(ceil_div(tiles, blocks), product.height))
+    threads = min(threads, blocks * ceil_div(conv.outputs, width))
     pitch = round_up(conv.inputs, 16) | 16  # an odd number of cache lines keeps rows off the same sets of L1
     memory = plan.temporary((threads, points * (height | 1) * (pitch + CHUNK) + CHUNK), "float32")
     images = windows.images(x, conv.down, conv.across, windows.zeros(plan, conv.inputs * x.itemsize))
@@ -106,6 +106,8 @@ def convolve(plan: Plan, conv: Convolution, m: int, source: Source, weight: Weig
         finish=result.finish(plan),
         tiles=tiles,
         columns=conv.outputs,
+        blocks=blocks,
+        unit=product.height,
         height=height,
         width=width,
         pitch=pitch,

@@ -34,8 +34,42 @@ def _fill(table: Table, images: Table, offset: int, line: int, first: int, count
 
 
 @generator
+def shifted(target: Target) -> Kernel:
+    """`finish` for a group, whose columns start at `first` in the result."""
+
+    @kernel()
+    def group_finish(
+        block: Pointer, stride: int, row: int, rows: int, column: int, columns: int, *, finish: Closure, first: int
+    ) -> None:
+        simd.call(finish, block, stride, row, rows, first + column, columns)
+
+    return group_finish
+
+
+@generator
+def widen(target: Target, source: str) -> Kernel:
+    """Copy the table's rows as float32, `pitch` apart after the table, and point the table at the copies."""
+    lanes = 2 * target.lanes()
+
+    @kernel()
+    def rows(table: Table, count: int, *, length: int, pitch: int) -> None:
+        out = simd.pointer(table + (count + 7) // 8 * 8, "float32")
+        for i in range(count):
+            row = simd.pointer(table[i], source)
+            for j in range(0, length, lanes):
+                simd.store(out + i * pitch + j, simd.load(row + j, lanes, length - j))
+            table[i] = simd.address(out + i * pitch)
+
+    return rows
+
+
+@generator
 def over_taps(target: Target) -> Kernel:
-    """A task that computes `height` pixels by `width` channels of one group, as a product summed over the taps."""
+    """A task that computes `height` pixels by `width` channels of `together` groups, each a product summed over taps.
+
+    `shift` is a `shifted` epilogue, and `prepare` is `widen` or nothing.
+    """
+    words = target.lanes("int64")
 
     @kernel()
     def task(
@@ -46,9 +80,11 @@ def over_taps(target: Target) -> Kernel:
         group_bytes: int,
         matrices: Pointer,
         matrix_bytes: int,
+        prepare: Closure,
         product: Closure,
-        finish: Closure,
+        shift: Closure,
         groups: int,
+        together: int,
         pixels: int,
         columns: int,
         height: int,
@@ -56,18 +92,39 @@ def over_taps(target: Target) -> Kernel:
         by_columns: int,
     ) -> None:
         down, across = (pixels + height - 1) // height, (columns + width - 1) // width
-        first = (index % down if by_columns else index // (groups * across)) * height
-        part = index // down if by_columns else index % (groups * across)
-        group, column, count = part // across, part % across * width, min(height, pixels - first)
+        parts = (groups + together - 1) // together * across
+        first, part = (
+            (index % down if by_columns else index // parts) * height,
+            index // down if by_columns else index % parts,
+        )
+        start, column, count = part // across * together, part % across * width, min(height, pixels - first)
         table, length = simd.pointer(scratch, "int64"), images[ACROSS + OUT]
         taps, done = images[DOWN + TAPS] * images[ACROSS + TAPS], 0
         while done < count:
             line, x = (first + done) // length, (first + done) % length
             run = min(count - done, length - x)
-            _fill(table + done * taps, images, group * group_bytes, line, x, run)
+            _fill(table + done * taps, images, start * group_bytes, line, x, run)
             done += run
-        matrix, wide = matrices + group * matrix_bytes, min(width, columns - column)
-        simd.call(product, table, count, matrix, column, wide, finish, group * pixels + first, scratch + TABLE_BYTES)
+        if simd.address(prepare):
+            simd.call(prepare, table, count)
+        own = simd.local("int64", 3)  # a copy of the closure, since other tasks are at other groups
+        own[0], own[1] = shift[0], shift[1]
+        for group in range(start, min(start + together, groups)):
+            for i in range(0, count * taps if group > start else 0, words):
+                simd.store(table + i, simd.load(table + i, words) + group_bytes)
+            own[2] = group * columns
+            finish, matrix = simd.address(own) if group else shift[1], matrices + group * matrix_bytes
+            simd.call(
+                product,
+                table,
+                count,
+                matrix,
+                column,
+                min(width, columns - column),
+                finish,
+                first,
+                scratch + TABLE_BYTES,
+            )
 
     return task
 

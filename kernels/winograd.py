@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 
 from . import simd
 from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, staged
-from .windows import ACROSS, BEFORE, BYTES, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, ZEROS
+from .windows import ACROSS, BEFORE, BYTES, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, TABLE_BYTES, ZEROS
 
 CHUNK = 64  # output channels whose matrices lie together, so that a task reads the filter front to back
-# The points of m = 4 are 0, +-A, +-B and infinity. These halve the rounding error of the usual 1 and 2, and every
+# The points of m = 4 are 0, +-A, +-B and infinity. These quarter the largest rounding error of the usual 1 and 2, and every
 # constant that they give the kernels is exact in float32. The points of m = 2 are 0, +-1 and infinity.
 _A, _B = 11 / 16, 3 / 2
 
@@ -143,8 +143,9 @@ def keep_sums(target: Target) -> Kernel:
 
 @generator
 def winograd(target: Target, m: int) -> Kernel:
-    """A task that takes jobs from `taken` until none is left: `height` tiles by `width` output channels each.
+    """A task that takes jobs from `taken` until none is left: one of `blocks` of tiles by `width` output channels.
 
+    Blocks are even runs of whole `unit`s of tiles, `height` tiles at most.
     A job's transformed input and its sums outgrow a task's scratch, so each task has `room` bytes of `memory`.
     """
     lanes, side = target.lanes(), m + 2
@@ -177,22 +178,24 @@ def winograd(target: Target, m: int) -> Kernel:
         finish: Closure,
         tiles: int,
         columns: int,
+        blocks: int,
+        unit: int,
         height: int,
         width: int,
         pitch: int,
     ) -> None:
         lines, length = images[DOWN + OUT], images[ACROSS + OUT]
         across, parts = (length + m - 1) // m, (columns + width - 1) // width
-        per_image, jobs = (lines + m - 1) // m * across, (tiles + height - 1) // height * parts
+        per_image, units = (lines + m - 1) // m * across, (tiles + unit - 1) // unit
         # An odd number of rows to a point spreads a tile's points over the sets of L1.
         rows, first_row = height | 1, (simd.address(memory) + index * room + row_bytes - 1) // row_bytes
         sums = simd.pointer(first_row * row_bytes, "float32")
         inputs, block = sums + points * rows * CHUNK, simd.local("float32", tile_floats)
         table, ready = simd.pointer(scratch, "int64"), -1
         job = simd.atomic_add(taken, 1)
-        while job < jobs:
-            first, start = job // parts * height, job % parts * width
-            count = min(height, tiles - first)
+        while job < blocks * parts:
+            first, start = job // parts * units // blocks * unit, job % parts * width
+            count = min((job // parts + 1) * units // blocks * unit, tiles) - first
             for t in range(first, first + count if first != ready else first):
                 top, left = t % per_image // across * m, t % across * m
                 simd.call(transform, t // per_image, top, left, inputs + (t - first) * pitch, rows * pitch)
@@ -203,7 +206,9 @@ def winograd(target: Target, m: int) -> Kernel:
                     for i in range(count):
                         table[i] = simd.address(inputs + (point * rows + i) * pitch)
                     matrix = matrices + (column // CHUNK * points + point) * matrix_bytes
-                    simd.call(product, table, count, matrix, 0, wide, keep, first_row + point * rows, scratch + 8192)
+                    simd.call(
+                        product, table, count, matrix, 0, wide, keep, first_row + point * rows, scratch + TABLE_BYTES
+                    )
                 for t in range(first, first + count):
                     for j in range(0, wide, lanes):
                         interpolate(sums + (t - first) * CHUNK + j, rows * CHUNK, block + j)

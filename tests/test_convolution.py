@@ -12,7 +12,7 @@ from tests.support import assert_same_bits, f64, guarded, layouts, normal, post_
 # The start of the kernel's name, the filter's shape and the keywords, for each path.
 PATHS = {
     "taps": ("taps", (3, 2, 19, 21), {"padding": 1}),
-    "groups": ("taps", (3, 3, 17, 36), {"padding": 1, "groups": 2, "stride": 2}),
+    "groups": ("taps", (3, 3, 33, 36), {"padding": 1, "groups": 2, "stride": 2}),
     "pointwise": ("pointwise", (1, 1, 19, 21), {"stride": 2}),
     "first layer": ("lines", (5, 5, 3, 21), {"padding": 2, "stride": 2}),
     "narrow": ("depthwise", (3, 3, 4, 20), {"padding": 1, "groups": 5}),
@@ -143,6 +143,20 @@ def test_types(rng, dtype, path):
         return
     for filters in (weight, packed(weight, keywords)):
         assert check(x, filters, **keywords).dtype == dtype
+
+
+def test_a_large_1x1_widens_its_rows_task_by_task(rng):
+    dtype = "float16"  # no tier has a dot step for it
+    x, weight = guarded(normal(rng, (2, 85, 87, 150), dtype)), normal(rng, (1, 1, 150, 21), dtype)
+    for filters in (weight, packed(weight, {})):
+        assert "widens its own rows" in zj.explain(zj.conv2d, x, filters, stride=2).why
+        check(x, filters, stride=2)
+
+
+def test_many_groups_to_a_task(rng):
+    x, weight = normal(rng, (2, 20, 20, 7 * 34)), normal(rng, (3, 3, 34, 7 * 5))
+    check(x, weight, normal(rng, 35), padding=1, groups=7)
+    check(zj.quantize(x), zj.quantize(weight), padding=1, groups=7)
 
 
 def test_mixed_types(rng):

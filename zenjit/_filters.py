@@ -69,13 +69,18 @@ class Filter:
     def __init__(self, weight: np.ndarray | QuantizedArray, groups: int) -> None:
         check_filter(weight.shape, groups)
         self.shape, self.suits_panels = weight.shape, _suits_panels(weight)
+        self.one_scale_per_tap = isinstance(weight, QuantizedArray) and weight.block_size[2] >= weight.shape[2]
         self.pack: Pack | None = None
         self.target = settings.current().isa
         self._kept: Any = None
         _, width, inputs, channels = weight.shape
         # With as many inputs as groups, only a call can tell whether the last axis is a depthwise multiplier.
         certain = weight.size and (groups == 1 or inputs != groups)
-        if certain and self.suits_panels and filter_path(width, groups, inputs, channels // groups) == TAPS:
+        if (
+            certain
+            and self.suits_panels
+            and filter_path(self.target, width, groups, inputs, channels // groups) == TAPS
+        ):
             self.pack = Pack(_matrices(weight, groups), self.target)
             if isinstance(weight, QuantizedArray):
                 self._kept = weight.scale, weight.zero_point, weight.block_size, weight.offset
@@ -125,8 +130,7 @@ def pack_for(packed: PackedWeight, wanted: Wanted) -> Pack:
     if wanted.path not in (TAPS, POINTWISE) or not whole.suits_panels:
         key = wanted.path, wanted.tile, wanted.shape, wanted.real, narrower, target.vector_bytes
         return packed._derived(key, lambda: Pack(_floats(packed, wanted), target))
-    sums = wanted.zero_point and name in ("int8", "uint8") and bool(packed._quantization)
-    sums = sums and packed._quantization[0][2] >= whole.shape[2]  # type: ignore[index]
+    sums = wanted.zero_point and name in ("int8", "uint8") and whole.one_scale_per_tap
     needs = Needs(narrower if narrower != name else "", wanted.unsigned_input, sums)
     if whole.pack and packed._key(target, needs) == packed._key(whole.target, Needs()):
         return whole.pack

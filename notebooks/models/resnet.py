@@ -104,7 +104,16 @@ class ResNet50:
         weight, bias = self.layers[name]
         steps = ([] if residual is None else [zj.post.add(residual)]) + ["relu"] * relu + self.quantizers.get(name, [])
         out = residual if self.in_place else None  # nothing reads the residual again
-        return zj.conv2d(x, weight, bias, stride=stride, padding=weight.shape[0] // 2, post_ops=steps, quantize_input=self.dynamic, out=out)
+        return zj.conv2d(
+            x,
+            weight,
+            bias,
+            stride=stride,
+            padding=weight.shape[0] // 2,
+            post_ops=steps,
+            quantize_input=self.dynamic,
+            out=out,
+        )
 
     def calibrate(self, name: str, *arguments: Any) -> np.ndarray:
         y = self.conv(name, *arguments)

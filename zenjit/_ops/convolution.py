@@ -93,7 +93,7 @@ def _route(
             "algorithm='winograd' needs a 3x3 float filter, float32 sums, and a stride, dilation and groups of 1, "
             f"but {fault}; use 'auto' or 'direct'"
         )
-    path, tile = convolution.direct_path(conv), 0
+    path, tile = convolution.direct_path(now.isa, conv), 0
     if not fault and algorithm != "direct":
         judged = conv._replace(batch=1) if now.batch_invariant else conv
         pairs = now.isa.has("avx512bf16") and {rounded(t.name, precision) for t in (x_type, weight_type)} == {
