@@ -13,8 +13,8 @@ from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, ker
 from .windows import ACROSS, BEFORE, BYTES, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, TABLE_BYTES, ZEROS
 
 CHUNK = 64  # output channels whose matrices lie together, so that a task reads the filter front to back
-# The points of m = 4 are 0, +-A, +-B and infinity. These quarter the largest rounding error of the usual 1 and 2, and every
-# constant that they give the kernels is exact in float32. The points of m = 2 are 0, +-1 and infinity.
+# The points of m = 4 are 0, +-A, +-B and infinity. These quarter the largest rounding error of the usual 1 and 2,
+# and every constant that they give the kernels is exact in float32. The points of m = 2 are 0, +-1 and infinity.
 _A, _B = 11 / 16, 3 / 2
 
 Line = Sequence[Value]
@@ -96,16 +96,16 @@ def transform_input(target: Target, m: int, source: str) -> Kernel:
     lanes, side = target.lanes(), m + 2
 
     @staged
-    def transform(pixels: Table, channel: int, count: int | None, out: Pointer, point: int) -> None:
+    def transform(pixels: Table, channel: int, out: Pointer, point: int) -> None:
         _both_ways(
             m,
             _input_line,
             side,
-            lambda i, j: simd.load_as("float32", simd.pointer(pixels[side * i + j], source) + channel, lanes, count),
+            lambda i, j: simd.load_as("float32", simd.pointer(pixels[side * i + j], source) + channel, lanes),
             lambda i, j, value: simd.store(out + (side * i + j) * point + channel, value),
         )
 
-    points = side * side
+    points, short_size = side * side, side * side * lanes
 
     @kernel(out="float32")
     def tile(image: int, top: int, left: int, out: Pointer, point: int, *, images: Table, channels: int) -> None:
@@ -117,11 +117,13 @@ def transform_input(target: Target, m: int, source: str) -> Kernel:
             for j in range(side):
                 x = left + j - across[BEFORE]
                 pixels[side * i + j] = simd.where((x >= 0) & (x < limit), start + x * across[BYTES], images[ZEROS])
-        whole = channels // lanes * lanes
-        for channel in range(0, whole, lanes):
-            transform(pixels, channel, None, out, point)
-        if whole < channels:
-            transform(pixels, whole, channels - whole, out, point)
+        # Masked loads would double the code. Instead the last vector overlaps, or short pixels are copied.
+        short = simd.local(source, short_size)
+        for i in range(points if channels < lanes else 0):
+            simd.store(short + i * lanes, simd.load(simd.pointer(pixels[i], source), lanes, channels))
+            pixels[i] = simd.address(short + i * lanes)
+        for channel in range(0, channels, lanes):
+            transform(pixels, max(min(channel, channels - lanes), 0), out, point)
 
     return tile
 

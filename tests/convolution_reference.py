@@ -34,7 +34,7 @@ def convolve(x, weight, stride=1, padding=0, dilation=1, groups=1):
     y = np.zeros((len(x), oh, ow, groups, outputs))
     for i, j in itertools.product(range(kh), range(kw)):
         pixels = x[:, i * dh :: sh, j * dw :: sw][:, :oh, :ow].reshape(len(x), oh, ow, groups, inputs)
-        y += np.einsum("nhwgk,kgo->nhwgo", pixels, weight[i, j])
+        y += (pixels[..., None, :] @ weight[i, j].swapaxes(0, 1))[..., 0, :]
     return y.reshape(len(x), oh, ow, groups * outputs)
 
 

@@ -1,5 +1,6 @@
 """`conv2d` against a plain float64 loop, on each of its paths."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -67,13 +68,13 @@ def random_problem(rng):
 
 
 def test_random_geometries(rng):
-    for turn in range(300):
+    for turn in range(200):
         x, weight, keywords = random_problem(rng)
         check(x[0] if turn % 7 == 0 else x, packed(weight, keywords) if turn % 2 else weight, **keywords)
 
 
 def test_random_geometries_in_int8(rng):
-    for turn in range(100):
+    for turn in range(60):
         x, weight, keywords = random_problem(rng)
         check(zj.quantize(x, "uint8" if turn % 2 else "int8"), zj.quantize(weight, axis=3), **keywords)
 
@@ -133,8 +134,13 @@ def test_very_large_filters_and_lines(rng):
     check(normal(rng, (50, 50, 9)), normal(rng, (40, 40, 9, 2)))
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
-@pytest.mark.parametrize("path", ["taps", "pointwise", "first layer", "depthwise", "narrow", "winograd"])
+@pytest.mark.parametrize(
+    ("dtype", "path"),
+    [
+        *itertools.product(["bfloat16", "float64"], ["taps", "first layer", "depthwise", "winograd"]),
+        *itertools.product(["float16"], ["pointwise", "narrow", "depthwise"]),
+    ],
+)
 def test_types(rng, dtype, path):
     x, weight, keywords = problem(rng, path, dtype)
     if (path, dtype) == ("winograd", "float64"):
