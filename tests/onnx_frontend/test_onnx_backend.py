@@ -1,0 +1,121 @@
+"""The `onnx` package's own node tests, for every supported operator."""
+
+import re
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.importorskip("onnx")
+
+import onnx
+from onnx.backend.test.loader import load_model_tests
+from onnx.backend.test.runner import Runner
+
+from zenjit.onnx import Backend, UnsupportedModelError
+from zenjit.onnx._support import NEWEST_OPSET, support_table
+from zenjit.onnx._table import LOWERINGS
+
+# The cases that must be refused at load, and the reason that the error must give.
+REFUSED = {
+    r"(average|max)pool_[13]d_.*": "1-D and 3-D",
+    r"averagepool_2d_dilations.*": "dilation",
+    r"maxpool_with_argmax_.*": "the `Indices` output",
+    r"batchnorm_.*_training_mode": "training",
+    r"training_dropout.*": "`training_mode` that is not a constant false",
+    r"cast(like)?_.*FLOAT8E4M3FNUZ.*": "type float8_e4m3fnuz",
+    r"cast(like)?_.*FLOAT8E5M2FNUZ.*": "type float8_e5m2fnuz",
+    r"cast_e8m0_.*": "type float8_e8m0fnu",
+    r"(cast(like)?_.*UINT2.*|(de)?quantizelinear_uint2)": "type uint2",
+    r"(cast(like)?_(.*_)?INT2.*|(de)?quantizelinear_int2)": "type int2",
+    r"equal_string.*": "type string",
+    r"identity_(sequence|opt)": "it is not a tensor",
+}
+# These want log(1 + 3e-8) to three digits, with no absolute tolerance. The kernel rounds the sum first, and gives 0.
+ROUNDED_SUM = r"logsoftmax_small_log_probability_float(32|64)_.*"
+
+
+@cache
+def cases_by_operator():
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    found = {}
+    for case in cases:
+        model = case.model or onnx.load(Path(case.model_dir, "model.onnx"))
+        # An "expanded" case is another operator's, written as the primitives that define it.
+        if len(model.graph.node) == 1 and "_expanded" not in case.name:
+            found.setdefault(model.graph.node[0].op_type, []).append((case, model))
+    return found
+
+
+def data_sets(case):
+    def stored(folder, kind):
+        return [onnx.load_tensor(file) for file in sorted(folder.glob(f"{kind}_*.pb"))]
+
+    folders = Path(case.model_dir).glob("test_data_set_*") if case.model_dir else ()
+    for pair in case.data_sets or [(stored(folder, "input"), stored(folder, "output")) for folder in folders]:
+        yield [
+            [onnx.numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else np.asarray(x) for x in side]
+            for side in pair
+        ]
+
+
+def check(case, model):
+    """Whether the case ran, as opposed to being rightly refused."""
+    name = case.name.removeprefix("test_")
+    reason = next((why for pattern, why in REFUSED.items() if re.fullmatch(pattern, name)), None)
+    if max(entry.version for entry in model.opset_import) > NEWEST_OPSET:
+        reason = "the newest known"
+    if reason:
+        with pytest.raises(UnsupportedModelError, match=re.escape(reason)):
+            Backend.prepare(model)
+        assert not Backend.is_compatible(model)
+        return False
+    prepared = Backend.prepare(model)
+    for inputs, expected in data_sets(case):
+        atol = np.finfo(expected[0].dtype).eps if re.fullmatch(ROUNDED_SUM, name) else case.atol
+        results = prepared.run(inputs)
+        assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected]
+        Runner.assert_similar_outputs(expected, results, case.rtol, atol)
+    return True
+
+
+def test_node_cases():
+    """One test, since the package takes seconds to generate its cases and each xdist worker would do so again."""
+    failures, unproven = [], []
+    for op in filter(onnx.defs.has, LOWERINGS):
+        ran = False
+        for case, model in cases_by_operator().get(op, []):
+            try:
+                ran |= check(case, model)
+            except (AssertionError, ValueError, pytest.fail.Exception) as error:
+                failures.append(f"{case.name}: {error}")
+        unproven += [] if ran else [op]
+    assert not failures, "\n".join(failures)
+    assert not unproven
+
+
+def test_run_node_and_run_model():
+    node = onnx.helper.make_node("Sub", ["a", "b"], ["c"])
+    result = Backend.run_node(node, [np.array([5, 7]), np.array([1, 2])])
+    assert result["c"].tolist() == result[0].tolist() == [4, 5]
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (int64[N] x) => (int64[N] y) { y = Neg(x) }'
+    )
+    for inputs in (np.array([3]), [np.array([3])], {"x": np.array([3])}):
+        assert Backend.run_model(model, inputs)[0].tolist() == [-3]
+    with pytest.raises(ValueError, match=r"inputs has 2 arrays.*\['x'\]"):
+        Backend.run_model(model, [np.array([3])] * 2)
+    with pytest.raises(ValueError, match="device must be 'CPU'"):
+        Backend.prepare(model, "CUDA")
+    assert issubclass(Backend, onnx.backend.base.Backend)
+    assert Backend.is_compatible(model) and not Backend.supports_device("CUDA")
+
+
+def test_the_docs_table_is_current():
+    page = (Path(__file__).parents[2] / "docs" / "onnx.md").read_text()
+    table = "\n".join(line for line in page.partition("## Operators")[2].splitlines() if line.startswith("|"))
+    assert table == support_table(), "paste in the output of: python -m zenjit.onnx"

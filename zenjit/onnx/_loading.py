@@ -1,0 +1,242 @@
+"""From a file, bytes or a `ModelProto` to a checked `Graph`."""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx.inliner
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from onnx import TensorProto, helper, numpy_helper
+
+from ._graph import Graph, Node, Shape
+from ._support import NEWEST_OPSET, UnsupportedModelError, refuse_unsupported
+from ._table import LOWERINGS
+
+_SMALL = 64  # elements; inference reads the values of shapes, axes and pads, and needs no weights
+_LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+
+
+class NodeArg(NamedTuple):
+    """An input or output of a model. An axis is a size, a name, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+class _Invalid(Exception):
+    """The model breaks ONNX's rules."""
+
+
+def _external_bytes(tensor: Any, path: Path | None) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    where = f"tensor {tensor.name!r} has its data in {location!r}"
+    if path is None:
+        raise _Invalid(f"{where}, but a model given in memory has no folder; give its path")
+    # A download cache links both the model and its data into one folder of blobs.
+    folders = path.parent.resolve(), path.resolve().parent
+    if "\0" in location or Path(location).is_absolute() or ".." in Path(location).parts:
+        raise _Invalid(f"{where}; the path must be relative, and stay inside the model's folder")
+    file = Path(os.path.realpath(folders[0] / location))
+    if not any(map(file.is_relative_to, folders)):
+        raise _Invalid(f"{where}, which is a link that leads outside the model's folder")
+    if not file.is_file():
+        raise _Invalid(f"{where}, but there is no such file in {folders[0]}")
+    size, offset = file.stat().st_size, int(entries.get("offset", 0))
+    length = int(entries.get("length", size - offset))
+    if not 0 <= offset <= offset + length <= size:
+        raise _Invalid(f"{where}, {length} bytes from offset {offset}, but the file has {size} bytes")
+    with file.open("rb") as stream:
+        stream.seek(offset)
+        return stream.read(length)
+
+
+def _array(tensor: Any, path: Path | None) -> np.ndarray:
+    name = tensor.name
+    try:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=_external_bytes(tensor, path))
+        if min(tensor.dims, default=0) < 0:
+            raise ValueError(f"its shape is {list(tensor.dims)}")
+        array = np.asarray(numpy_helper.to_array(tensor))
+    except (ValueError, TypeError, KeyError) as error:
+        raise _Invalid(f"tensor {name!r} is corrupt: {error}") from None
+    array.setflags(write=False)
+    return array
+
+
+def _attribute(attribute: Any, path: Path | None) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if isinstance(value, TensorProto):
+        return _array(value, path)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _node(proto: Any, index: int, opsets: dict[str, int], path: Path | None) -> Node:
+    domain = "" if proto.domain == "ai.onnx" else proto.domain
+    op = f"{domain}.{proto.op_type}" if domain else proto.op_type
+    label = f"node {proto.name!r} ({op})" if proto.name else f"node {index} ({op})"
+    if domain not in opsets:
+        raise _Invalid(f"{label} has no opset: the model does not import domain {domain!r}")
+    attrs = {attribute.name: _attribute(attribute, path) for attribute in proto.attribute}
+    inputs, outputs = list(proto.input), list(proto.output)
+    for names in (inputs, outputs):
+        while names and not names[-1]:
+            names.pop()
+    return Node(op, inputs, outputs, attrs, label, opsets[domain])
+
+
+def _order(nodes: list[Node], given: set[str]) -> list[int]:
+    """An order in which the nodes can run, as near to the file's as may be."""
+    makers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.outputs):
+            if name in makers or name in given:
+                raise _Invalid(f"{node.label} writes {name!r}, which already has a value")
+            makers[name] = index
+    waiting, readers = [{*node.inputs} - given - {""} for node in nodes], defaultdict(list)
+    for index, names in enumerate(waiting):
+        for name in names:
+            if name not in makers:
+                raise _Invalid(f"{nodes[index].label} reads {name!r}, which nothing defines")
+            readers[name].append(index)
+    ready, order = [index for index, names in enumerate(waiting) if not names], []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for name in nodes[order[-1]].outputs:
+            for index in readers[name]:
+                waiting[index].remove(name)
+                if not waiting[index]:
+                    heapq.heappush(ready, index)
+    if len(order) < len(nodes):
+        raise _Invalid("its nodes form a cycle")
+    return order
+
+
+def _shape(info: Any) -> Shape | None:
+    tensor = info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return None
+    return tuple(
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
+    )
+
+
+def _for_inference(proto: Any, node: Node, unknown: str) -> Any:
+    """A copy of the node that the `onnx` package can check without opening a file."""
+    if node.op == "com.microsoft.MatMulNBits":  # it has no schema there, and gives the type of its first input
+        return helper.make_node("Expand", [node.input(0), unknown], node.outputs)
+    copy = onnx.NodeProto()
+    copy.CopyFrom(proto)
+    copy.domain = "" if proto.domain == "ai.onnx" else proto.domain
+    for attribute in copy.attribute:
+        if isinstance(node.attrs[attribute.name], np.ndarray):
+            attribute.t.CopyFrom(numpy_helper.from_array(node.attrs[attribute.name]))
+    return copy
+
+
+def _infer(graph: Graph, model: Any, protos: list[Any], opsets: dict[str, int]) -> Exception | None:
+    """Fill in types and shapes, trusting only what the inputs declare. Returns the rule that the model breaks."""
+    unknown = graph.new_name()
+    inputs = [info for info in model.graph.input if info.name in graph.inputs]
+    inputs.append(helper.make_tensor_value_info(unknown, TensorProto.INT64, [None]))
+    small = []
+    for name, array in graph.constants.items():
+        inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
+        if array.size <= _SMALL and array.dtype.kind in "if":
+            small.append(numpy_helper.from_array(array, name))
+    nodes = [_for_inference(proto, node, unknown) for proto, node in zip(protos, graph.nodes, strict=True)]
+    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    skeleton = helper.make_model(helper.make_graph(nodes, "skeleton", inputs, [], small), opset_imports=imports)
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, opsets
+    fault, found = None, []
+    try:
+        for proto, node in zip(nodes, graph.nodes, strict=True):
+            if node.op in LOWERINGS and not proto.domain and proto.op_type == node.op:
+                onnx.checker.check_node(proto, context)
+        found = onnx.shape_inference.infer_shapes(skeleton, check_type=True, strict_mode=True).graph.value_info
+    except _ONNX_ERRORS as error:
+        fault = error
+        try:  # the list of unsupported nodes still wants what types there are
+            found = onnx.shape_inference.infer_shapes(skeleton).graph.value_info
+        except _ONNX_ERRORS:
+            found = []
+    for info in (*inputs, *found):
+        if info.type.tensor_type.elem_type:
+            graph.types[info.name] = np.dtype(helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
+        if (shape := _shape(info)) is not None:
+            graph.shapes[info.name] = shape
+    return fault
+
+
+def _argument(info: Any, graph: Graph) -> NodeArg:
+    kind = info.type.tensor_type.elem_type
+    if info.name in graph.types:
+        declared, kind = kind, helper.np_dtype_to_tensor_dtype(graph.types[info.name])
+        if declared not in (kind, TensorProto.UNDEFINED):
+            names = map(TensorProto.DataType.Name, (declared, kind))
+            raise _Invalid("output {!r} is declared as {}, but it is {}".format(info.name, *names))
+    shape = _shape(info) or graph.shapes.get(info.name, ())
+    return NodeArg(info.name, f"tensor({TensorProto.DataType.Name(kind).lower()})", list(shape))
+
+
+def _read(model: Any, path: Path | None) -> tuple[Graph, list[NodeArg], list[NodeArg]]:
+    if not model.graph.output:
+        raise _Invalid("it has no graph with outputs")
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
+    constants = {tensor.name: _array(tensor, path) for tensor in model.graph.initializer}
+    inputs = [info for info in model.graph.input if info.name not in constants]
+    faults = [f"input {info.name!r}: it is not a tensor" for info in inputs if not info.type.tensor_type.elem_type]
+    sparse = [tensor.values.name for tensor in model.graph.sparse_initializer]
+    faults += [f"initializer {name!r}: it is sparse" for name in sparse]
+    if opsets.get("", 0) > NEWEST_OPSET:
+        faults.append(f"the model: its opset is {opsets['']}, and the newest known is {NEWEST_OPSET}")
+    nodes, protos = [], []
+    for index, proto in enumerate(model.graph.node):
+        node = _node(proto, index, opsets, path)
+        key = next(iter(node.attrs), "")
+        literal = key in _LITERALS or isinstance(node.attrs.get("value"), np.ndarray)
+        if node.op == "Constant" and literal and len(node.outputs) == 1 and node.outputs[0] not in constants:
+            constants[node.outputs[0]] = np.asarray(node.attrs[key], _LITERALS.get(key))
+            constants[node.outputs[0]].setflags(write=False)
+        else:
+            nodes.append(node)
+            protos.append(proto)
+    given = {*constants, *sparse, *(info.name for info in inputs)}
+    order = _order(nodes, given)
+    graph = Graph([nodes[i] for i in order], constants, [i.name for i in inputs], [o.name for o in model.graph.output])
+    if missing := set(graph.outputs) - given - set(graph.producers()):
+        raise _Invalid(f"nothing defines its output {min(missing)!r}")
+    broken = _infer(graph, model, [protos[i] for i in order], opsets)
+    refuse_unsupported(graph, faults)
+    if broken:
+        raise _Invalid(" ".join(str(broken).split()))
+    return graph, [_argument(info, graph) for info in inputs], [_argument(info, graph) for info in model.graph.output]
+
+
+def load(source: Any) -> tuple[Graph, list[NodeArg], list[NodeArg]]:
+    """The graph, of supported nodes only, and its inputs and outputs."""
+    path = None
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        source = path.read_bytes()
+    elif not isinstance(source, bytes | bytearray | memoryview | onnx.ModelProto):
+        raise TypeError(f"path_or_model must be a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
+    try:
+        return _read(source if isinstance(source, onnx.ModelProto) else onnx.ModelProto.FromString(bytes(source)), path)
+    except UnsupportedModelError:
+        raise
+    # A damaged field may surface as any of these from protobuf or the onnx package.
+    except (_Invalid, DecodeError, ValueError, TypeError, KeyError, RuntimeError, *_ONNX_ERRORS) as error:
+        raise ValueError(f"{path or 'the model'} is not a valid ONNX model: {error}") from None

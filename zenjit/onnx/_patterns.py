@@ -1,0 +1,156 @@
+"""Operators that exporters write out as primitives, recognized again."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import _layers
+from ._graph import FLOATS, Graph, Matcher, Node, Pattern
+
+
+def _halved_product(factor: Pattern) -> list[Pattern]:
+    """x * factor / 2, in each order."""
+    return [("Mul", ("Mul", "x", factor), 0.5), ("Mul", ("Mul", "x", 0.5), factor), ("Mul", "x", ("Mul", factor, 0.5))]
+
+
+_SQUARE = ("Pow", "x", 2.0), ("Mul", "x", "x")
+_CUBE = ("Pow", "x", 3.0), *(("Mul", "x", square) for square in _SQUARE)
+_GELU = [
+    pattern
+    for scaled in (("Div", "x", math.sqrt(2)), ("Mul", "x", math.sqrt(0.5)))
+    for pattern in _halved_product(("Add", ("Erf", scaled), 1.0))
+]
+_GELU_TANH = [
+    pattern
+    for cube in _CUBE
+    for pattern in _halved_product(
+        ("Add", ("Tanh", ("Mul", ("Add", "x", ("Mul", cube, 0.044715)), math.sqrt(2 / math.pi))), 1.0)
+    )
+]
+_CENTERED = ("Sub", "x", ("ReduceMean=mean", "x"))  # each use must find the same mean
+_LAYER_NORM = [
+    ("Div", _CENTERED, ("Sqrt", ("Add", ("ReduceMean=variance", square), "epsilon")))
+    for square in (("Pow", _CENTERED, 2.0), ("Mul", _CENTERED, _CENTERED))
+]
+
+
+def _activation(graph: Graph, match: Matcher, node: Node) -> None:
+    if found := match(node.outputs[0], *_GELU):
+        node.become("Gelu", [found["x"]])
+    elif found := match(node.outputs[0], *_GELU_TANH):
+        node.become("Gelu", [found["x"]], approximate="tanh")
+    elif found := match(node.outputs[0], ("Mul", "x", ("Sigmoid", "x"))):
+        node.become("Swish", [found["x"]])
+
+
+def _first_of_trailing_axes(graph: Graph, mean: Node) -> int | None:
+    """Counted from the end, if a ReduceMean takes whole trailing axes and keeps them."""
+    axes: Any = graph.constants.get(mean.input(1), mean.attrs.get("axes", ()))
+    rank = graph.rank(mean.inputs[0]) or 0
+    axes = sorted(axis - rank if axis >= 0 else axis for axis in np.ravel(axes).tolist())
+    return axes[0] if axes and axes == list(range(-len(axes), 0)) and mean.attrs.get("keepdims", 1) else None
+
+
+def _layer_norm(graph: Graph, match: Matcher, node: Node) -> None:
+    """The bare normalization first; its weight and bias join it when their nodes come."""
+    if found := match(node.outputs[0], *_LAYER_NORM):
+        axes = {_first_of_trailing_axes(graph, found[key]) for key in ("mean", "variance")}
+        epsilon = graph.number(found["epsilon"])
+        if len(axes) == 1 and None not in axes and epsilon is not None and epsilon >= 0:
+            node.become("LayerNormalization", [found["x"]], axis=axes.pop(), epsilon=epsilon)
+    elif node.op != "Div" and (found := match(node.outputs[0], (node.op, ("LayerNormalization=norm",), "operand"))):
+        norm, operand = found["norm"], graph.constants.get(found["operand"])
+        taken = 1 if node.op == "Mul" else 2
+        if operand is not None and len(norm.inputs) <= taken and operand.ndim <= -norm.attrs.get("axis", -1):
+            node.become(norm.op, [*[*norm.inputs, ""][:taken], found["operand"]], **norm.attrs)
+
+
+def _unscaled(graph: Graph, match: Matcher, name: str) -> tuple[str, float]:
+    """The tensor before any constant factors, and their product."""
+    node = match.producers.get(name)
+    if node and node.op == "Mul":
+        for tensor, factor in (node.inputs, node.inputs[::-1]):
+            if (number := graph.number(factor)) is not None:
+                tensor, earlier = _unscaled(graph, match, tensor)
+                return tensor, earlier * number
+    return name, 1.0
+
+
+def _attention(graph: Graph, match: Matcher, node: Node) -> None:
+    found = match(node.outputs[0], ("MatMul", ("Softmax=softmax", "scores"), "v"))
+    if not found or node.attrs:
+        return
+    add = match.producers.get(found["scores"])
+    choices = [add.inputs, add.inputs[::-1]] if add and add.op == "Add" else [[found["scores"]]]
+    for scores, *mask in choices:
+        scores, scale = _unscaled(graph, match, scores)
+        product = match.producers.get(scores)
+        if product and product.op == "MatMul" and not product.attrs:
+            (q, q_scale), (keys, key_scale) = (_unscaled(graph, match, name) for name in product.inputs)
+            scale *= q_scale * key_scale
+            if math.isfinite(scale):
+                axis = found["softmax"].attrs.get("axis")
+                node.become("FusedAttention", [q, keys, found["v"], *mask], _layers.attention, scale=scale, axis=axis)
+            return
+
+
+def _reshape(graph: Graph, match: Matcher, node: Node) -> None:
+    """A shape that is put together from constants and the input's own sizes becomes a constant."""
+    found = match(node.outputs[0], ("Reshape", "x", ("Concat=parts",)))
+    if not found or node.attrs.get("allowzero"):
+        return
+    sizes: list[int] = []
+    for part in found["parts"].inputs:
+        own = match(part, ("Unsqueeze", ("Gather", ("Shape=shape", "x"), "axis")))
+        if part in graph.constants:
+            sizes += graph.constants[part].ravel().tolist()
+        elif own and own["x"] == found["x"] and not own["shape"].attrs and graph.number(own["axis"]) == len(sizes):
+            sizes.append(0)
+        else:
+            return
+    node.inputs[1] = graph.constant(np.array(sizes, np.int64))
+
+
+def _reciprocal(graph: Graph, match: Matcher, node: Node) -> None:
+    """A division by a constant becomes a product, which can be a post-op."""
+    divisor = graph.constants.get(node.inputs[1])
+    if node.op == "Div" and divisor is not None and divisor.dtype.name in ("float32", "float64"):
+        with np.errstate(all="ignore"):
+            factor = np.asarray(1 / divisor)
+        if (np.isfinite(factor) & (abs(factor) >= np.finfo(divisor.dtype).tiny)).all():
+            node.become("Mul", [node.inputs[0], graph.constant(factor)])
+
+
+def _batch_norm(graph: Graph, match: Matcher, node: Node) -> None:
+    """After a convolution it becomes a product and a sum, which can be post-ops."""
+    if match(node.inputs[0], ("Conv=conv",)) and graph.is_fixed(*node.inputs[1:]):
+        scale, bias, mean, var = (graph.constants[name].astype(np.float64) for name in node.inputs[1:])
+        dtype = graph.types[node.outputs[0]]
+        if dtype.itemsize >= 4 and scale.shape == bias.shape == mean.shape == var.shape:
+            with np.errstate(all="ignore"):
+                factor = scale / np.sqrt(var + node.attrs.get("epsilon", 1e-5))
+                names = [graph.constant(p.astype(dtype).reshape(-1, 1, 1)) for p in (factor, bias - mean * factor)]
+            node.become("Add", [graph.insert(node, "Mul", [node.inputs[0], names[0]]), names[1]])
+
+
+# In order: an earlier rule reads nodes that a later one would change.
+_RULES = [
+    (_activation, ("Mul",)),
+    (_layer_norm, ("Div", "Mul", "Add")),
+    (_reciprocal, ("Div",)),
+    (_attention, ("MatMul",)),
+    (_batch_norm, ("BatchNormalization",)),
+    (_reshape, ("Reshape",)),
+]
+
+
+def recognize(graph: Graph) -> None:
+    for rule, ops in _RULES:
+        match = Matcher(graph)
+        for node in list(graph.nodes):
+            if node.op in ops and (rule is _reshape or graph.types.get(node.outputs[0]) in FLOATS):
+                rule(graph, match, node)
+        graph.prune()

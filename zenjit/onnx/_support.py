@@ -1,0 +1,71 @@
+"""What a model may hold: the check at load, and the same facts as a table for the docs."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+
+from ._graph import Graph, Node
+from ._table import LOWERINGS
+
+NEWEST_OPSET = 29  # a later one may change what an operator means
+_TYPES = {
+    "bool",
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
+    *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"),
+}
+
+
+class UnsupportedModelError(ValueError):
+    """A model holds something that zenjit cannot run. `reasons` has a line for each such node."""
+
+    def __init__(self, reasons: list[str]) -> None:
+        super().__init__(reasons)
+        self.reasons = reasons
+
+    def __str__(self) -> str:
+        return "\n  ".join(["zenjit cannot run this model:", *self.reasons])
+
+
+def _foreign_types(graph: Graph, names: list[str]) -> list[str]:
+    found = set(map(graph.type_name, names)) - _TYPES - {""}
+    return [f"type {name.replace('object', 'string')} is not supported" for name in sorted(found)]
+
+
+def _reasons(graph: Graph, node: Node) -> Iterator[str]:
+    if node.op not in LOWERINGS:
+        yield "the operator is not supported"
+        return
+    lowering = LOWERINGS[node.op]
+    if node.opset < lowering.since:
+        yield f"opset {node.opset} is not supported; it needs {lowering.since} or later"
+        return
+    yield from _foreign_types(graph, node.inputs + node.outputs)
+    # A lowering takes each attribute that it honours as a parameter.
+    known = inspect.signature(lowering.expand or lowering.step or lowering.run).parameters  # type: ignore[arg-type]
+    yield from (f"attribute {name} is not supported" for name in node.attrs if name not in known)
+    yield from (f"not supported: {form}" for form, found in lowering.refuses.items() if found(graph, node))
+
+
+def refuse_unsupported(graph: Graph, faults: list[str]) -> None:
+    """Raise one error for these faults and for every node that cannot run."""
+    for node in graph.nodes:
+        if reasons := "; ".join(_reasons(graph, node)):
+            faults.append(f"{node.label}: {reasons}")
+    if not faults:  # a tensor that passes through no node
+        faults = [
+            f"tensor {name!r}: {why}" for name in graph.inputs + graph.outputs for why in _foreign_types(graph, [name])
+        ]
+    if faults:
+        raise UnsupportedModelError(faults)
+
+
+def support_table() -> str:
+    """The lowerings in Markdown. Operators with the same facts share a row."""
+    rows: dict[tuple[str, int, str], list[str]] = {}
+    for op, lowering in sorted(LOWERINGS.items()):
+        rows.setdefault((lowering.engine, lowering.since, "; ".join(lowering.refuses)), []).append(op)
+    lines = ["| Operators | Run as | From opset | Refused at load |", "|---|---|---|---|"]
+    for (engine, since, refused), ops in sorted(rows.items(), key=lambda row: (row[0][0].lower(), row[1])):
+        lines.append(f"| {', '.join(ops)} | {engine} | {since} | {refused} |")
+    return "\n".join(lines)
