@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba.core import errors, types
+from numba.core import errors
+from numba.core.types.misc import Omitted
 
 from .kernels import simd
 from .kernels.simd import Pointer, Value, bounded, foreign, values
@@ -25,7 +26,7 @@ def lanes(dtype: str) -> int:
 
 def lanes_of_type(kind: Any) -> int:
     """`lanes` for Numba's type of an array, a dtype, or its name."""
-    named = kind.value if isinstance(kind, types.Omitted) else getattr(kind, "literal_value", kind)
+    named = kind.value if isinstance(kind, Omitted) else getattr(kind, "literal_value", kind)
     try:
         return lanes(str(getattr(named, "dtype", named)))
     except TypeError as error:
@@ -57,9 +58,11 @@ def _place(array: Any, index: Any) -> tuple[Pointer, Value, Value]:
         raise TypeError(f"array must be C-contiguous, got {array.kind}; np.ascontiguousarray makes such a copy")
     if type(index) is not int and (not isinstance(index, Value) or index.lanes or "int" not in index.dtype):
         raise TypeError(f"index must be an integer, got {_described(index)}")
-    if type(index) is int or index.dtype == "uint64":
-        largest = 2**63 - 1  # beyond it, an index would turn negative
-        index = min(index, largest) if type(index) is int else simd.at_most(index, largest)
+    largest = 2**63 - 1  # beyond it, an index would turn negative
+    if isinstance(index, int):
+        index = min(index, largest)
+    elif index.dtype == "uint64":
+        index = simd.at_most(index, largest)
     return *foreign.elements(array), simd.convert(index, "int64")
 
 

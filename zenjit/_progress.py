@@ -17,8 +17,9 @@ from . import _jupyter
 from .dispatch import code_cache, pool
 from .kernels import runtime
 
-QUIET_SECONDS = 2.0  # a first call compiles for about half of this, which is not worth a message
+QUIET_SECONDS = 2.0  # a shorter wait, such as most first calls have, is not worth a message
 _TICK_SECONDS = 0.2
+_LINGER_SECONDS = 1.0  # bridges the gaps between the weights of a model, so that the line does not flicker
 _PREPARING = {
     "zenjit.kernels.simd.lowering": "compiling",
     "zenjit._packs": "packing weights",
@@ -72,13 +73,17 @@ class _Cell:
 
     def _watch(self) -> None:
         preparing = running = 0.0  # seconds: of all preparation in the cell, and of the present call
-        last = time.monotonic()
+        last = needed = time.monotonic()
         while not self._ended.wait(_TICK_SECONDS):
             work, before, last = _work(self._watched), last, time.monotonic()
             running = running + last - before if work and work.seen_before else 0.0
             preparing += last - before if work and work.preparing else 0.0
             waited = max(running, preparing if work and work.preparing else 0.0)
-            self._show(self._message(work, waited) if work and waited >= QUIET_SECONDS else {})
+            if work and waited >= QUIET_SECONDS:
+                needed = last
+                self._show(self._message(work, waited))
+            elif last - needed > _LINGER_SECONDS:
+                self._show({})
         self._show({})
 
     def _message(self, work: _Work, seconds: float) -> dict[str, str]:

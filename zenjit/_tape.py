@@ -140,9 +140,11 @@ class Vector:
     __and__ = __rand__ = _method(operator.and_)
     __or__ = __ror__ = _method(operator.or_)
     __xor__ = __rxor__ = _method(operator.xor)
-    __lt__, __le__, __gt__, __ge__ = map(_method, (operator.lt, operator.le, operator.gt, operator.ge))
+    __lt__, __le__ = _method(operator.lt), _method(operator.le)
+    __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
     __eq__, __ne__ = _method(operator.eq), _method(operator.ne)
-    __neg__, __pos__, __abs__, __invert__ = map(_method, (operator.neg, operator.pos, operator.abs, operator.invert))
+    __neg__, __pos__ = _method(operator.neg), _method(operator.pos)
+    __abs__, __invert__ = _method(operator.abs), _method(operator.invert)
 
     def __pow__(self, exponent: Any) -> Vector:
         constant = self._tape._operand(exponent)

@@ -60,8 +60,7 @@ def _public(step: _Function | None) -> _typing.Callable[[_Function], _Function]:
                 raise TypeError(f"simd.{name} is for @njit loops; a custom step treats each element on its own")
             return _tape.recording.tape.record(step, *arguments)
 
-        _foreign.register(either)
-        return either
+        return _simd.staged(either)
 
     return decorate
 

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba.core import errors, types
+from numba.core import types
 from numba.core.typeconv.rules import default_type_manager
 from numba.extending import lower_cast
 
-from . import staging, values
+from . import values
 from .staging import Array, VectorType, from_numba
 from .target import Target
 from .values import ADDRESS, Pointer, Value, as_value, builder, emitting
@@ -24,18 +24,6 @@ def compile_for(tier: Target) -> None:
     for dtype in FLOATS:
         for number in (types.float32, types.float64, types.int64):
             default_type_manager.set_safe_convert(number, VectorType(dtype, tier.lanes(dtype)))
-
-
-def register(function: Callable[..., Any]) -> None:
-    """Like `staged`, but a `TypeError` becomes the error to which Numba adds the user's line."""
-
-    def checked(*arguments: Any) -> Any:
-        try:
-            return function(*arguments)
-        except TypeError as error:
-            raise errors.TypingError(str(error)) from None
-
-    staging.register(function, checked, [(types.VarArg(types.Any),)])
 
 
 @lower_cast(types.Number, VectorType)
