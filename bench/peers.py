@@ -20,6 +20,7 @@ PACKAGES = {
     "oneDNN": ("torch",),
     "PyTorch": ("torch",),
     "ORT": ("onnxruntime", "onnx"),
+    "llama.cpp": ("llama_cpp", "gguf"),
     "NumPy": (),
     "zenjit": (),  # another schedule of our own
 }

@@ -132,6 +132,7 @@ class Plan:
         large = any(results.is_large(*result) for result in self.results)
         self.empty: Callable[..., np.ndarray] = results.empty if large else np.empty
         unusual = large or self.wrap or self.workspace_bytes > pool.WORKSPACE_BYTES or self.settings.verbose
+        self.in_place_bits = sum(1 << i for i in self.in_place)
         self.simple = len(self.results) == 1 and not unusual
         pool.hire(self.threads)
 

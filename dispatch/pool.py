@@ -90,6 +90,11 @@ def signature(*arguments: Any) -> Any:
     return native(*arguments)
 
 
+def meeting(*arguments: Any) -> Any:
+    globals()["meeting"] = native = _builtin(runtime.meeting(TIERS["generic"]))
+    return native(*arguments)
+
+
 def launch(*arguments: Any) -> Any:
     globals()["launch"] = native = _builtin(runtime.launch(TIERS["generic"]))
     return native(*arguments)

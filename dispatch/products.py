@@ -240,6 +240,7 @@ class Product:
             block_bytes=packed.bytes_for(depth) * streamed,
             tap_bytes=packed.tap_bytes * streamed,
             fetched_bytes=fetched,
+            together=together,
         )
 
     def column_unit(self, rows: int) -> int:

@@ -13,6 +13,7 @@ from .simd import Closure, Kernel, Pointer, Table, Target, generator, kernel, ro
 _HEAD = object.__basicsize__ // 8
 _OB_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = _HEAD - 1, *(_HEAD + i for i in (0, 1, 2, 3, 5, 6))
 _DESCR_KIND_AND_NUMBER = _HEAD + 1
+_DESCR_ITEMSIZE = _HEAD + 3
 _WRITEABLE = 0x400
 
 # The pool is one table of words. What threads write lies on cache lines of its own, 128 bytes apart.
@@ -64,6 +65,38 @@ def signature(target: Target) -> Kernel:
         return simd.call_c(pool[NEW_BYTES], key, 8 * size)
 
     return describe
+
+
+@routine
+def _reach(array: Table, sign: int) -> int:
+    """An array's lowest address, or with sign 1 the one past its highest."""
+    end = array[_DATA] + max(sign, 0) * simd.pointer(array[_DESCR], "int64")[_DESCR_ITEMSIZE]
+    for axis in range(simd.pointer(array + _NDIM, "int32")[0]):
+        size, stride = simd.pointer(array[_SHAPE], "int64")[axis], simd.pointer(array[_STRIDES], "int64")[axis]
+        end += sign * max(sign * (size - 1) * stride, 0)
+    return end
+
+
+@generator
+def meeting(target: Target) -> Kernel:
+    """`meeting(pool, out, *arrays)`: a bit for each array that is `out` itself, or -1 if another may overlap it."""
+
+    @kernel()
+    def compare(arguments: Table, count: int) -> int:
+        pool, out, same = _data(arguments[0]), simd.pointer(arguments[1], "int64"), 0
+        for i in range(2, count):
+            array = simd.pointer(arguments[i], "int64")
+            if arguments[i] == pool[NONE]:
+                continue
+            if array[_OB_TYPE] != pool[NDARRAY] or out[_OB_TYPE] != pool[NDARRAY]:
+                same = -1
+            elif arguments[i] == arguments[1] and i < 32:
+                same |= 1 << (i - 2)
+            elif _reach(array, -1) < _reach(out, 1) and _reach(out, -1) < _reach(array, 1):
+                same = -1
+        return simd.call_c(pool[NEW_INT], same)
+
+    return compare
 
 
 @routine

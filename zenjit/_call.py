@@ -25,8 +25,15 @@ class Operator:
     Arrays beyond the named ones take the last name.
     """
 
-    def __init__(self, name: str, arrays: str, planner: Callable[..., None]) -> None:
+    def __init__(self, name: str, arrays: str, planner: Callable[..., Any]) -> None:
         self.name, self.arrays, self.planner = name, arrays.split(), planner
+
+    def plan(self, now: settings.Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
+        plan = Plan(now, arrays, out)
+        plan.op = self.name
+        self.planner(plan, *static, *plan.operands)
+        plan.assemble()
+        return plan
 
 
 def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) -> Any:
@@ -39,12 +46,16 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
         plan = _plans[operator, now, static, pool.signature(_state, out, *arrays)]
     except (KeyError, TypeError):  # new, not plain arrays, or a static argument that cannot be a key
         return _call_slowly(operator, now, static, out, arrays)
-    if out is not None or _listeners or not plan.simple:
+    if _listeners or not plan.simple:
         return _run(plan, out, arrays)
-    (shape, dtype), (arena, workspace) = plan.results[0], _memory.buffers
-    result = _empty(shape, dtype)
-    pool.launch(_state, plan.program, arena, workspace, *arrays, result)
-    return result
+    if out is None:
+        shape, dtype = plan.results[0]
+        out = _empty(shape, dtype)
+    elif not plan.writes_out or pool.meeting(_state, out, *arrays) & ~plan.in_place_bits:
+        return _run(plan, out, arrays)
+    arena, workspace = _memory.buffers
+    pool.launch(_state, plan.program, arena, workspace, *arrays, out)
+    return out
 
 
 def _call_slowly(operator: Operator, now: settings.Settings, static: Any, out: Any, arrays: Any) -> Any:
@@ -57,10 +68,7 @@ def _call_slowly(operator: Operator, now: settings.Settings, static: Any, out: A
     except TypeError:
         plan, keep = None, False
     if plan is None:
-        plan = Plan(now, arrays, destination)
-        plan.op = operator.name
-        operator.planner(plan, *static, *plan.operands)
-        plan.assemble()
+        plan = operator.plan(now, static, arrays, destination)
         if keep:
             if len(_plans) >= _MAX_PLANS:
                 for oldest in list(_plans)[: _MAX_PLANS // 4]:
@@ -71,6 +79,8 @@ def _call_slowly(operator: Operator, now: settings.Settings, static: Any, out: A
 
 
 def overlap(a: np.ndarray, b: np.ndarray) -> bool:
+    if not pool.meeting(_state, a, b):
+        return False
     try:
         return bool(np.shares_memory(a, b, _MAX_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

@@ -78,7 +78,9 @@ def _step(item: Any) -> PostOp:
     if isinstance(item, PostOp):
         return item
     if not isinstance(item, str):
-        raise TypeError(f"post_ops must hold names, or steps from zenjit.post such as post.add(array); got {item!r}")
+        raise TypeError(
+            f"post_ops must hold names, steps such as post.add(array), or @post.custom functions; got {item!r}"
+        )
     return _NAMED.get(item) or _NAMED[_checks.one_of(item, "a name in post_ops", list(_NAMED))]
 
 

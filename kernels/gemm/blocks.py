@@ -14,6 +14,7 @@ from ..simd import Closure, Kernel, Pointer, Table, Target, generator, kernel
 MAX_ROWS = 1024  # of one call of a product; with a block's width, it bounds the sums in scratch
 PRODUCT_SCRATCH = 7 << 18  # bytes that a product may use, which leaves a task 256 KiB of its own
 _STREAM_AHEAD = 1024  # bytes in each panel; about what one core has in flight from memory
+_SHORT_GROUP = 48 << 10  # bytes in the panels of one tile, up to which it prefetches the next tile's instead
 
 
 @generator
@@ -51,6 +52,7 @@ def blocked(target: Target) -> Kernel:
         block_bytes: int,
         tap_bytes: int,
         fetched_bytes: int,
+        together: int,
     ) -> None:
         if rows <= few:
             simd.call(direct, table, rows, matrix, column, columns, finish, first_row, scratch)
@@ -74,7 +76,8 @@ def blocked(target: Target) -> Kernel:
                     ahead = first_panel + block_width // panel_width * panel_bytes if last else panel + extent
                     share = count * block_bytes // strips
                     if strips == 1 and not fetched_bytes:
-                        ahead, share = panel + _STREAM_AHEAD, extent
+                        group = together * panel_bytes  # short panels end before a stream gets going
+                        ahead, share = panel + (group if group <= _SHORT_GROUP else _STREAM_AHEAD), extent
                     pace = (share * step + count * length - 1) // max(count * length, 1)
                     if fetched_bytes:
                         panel, stride = scratch, fetched_bytes * block_taps

@@ -12,6 +12,7 @@ from .._arrays import as_array
 from .._call import Operator, call
 from .._packed import Form
 from .._quantized import QuantizedArray
+from .._sharded import ShardedWeight, sharded_moe
 from .._weights import Side, chosen_precision, float_product, weight_arguments
 from ..dispatch import elementwise, groups, moe, settings
 from ..dispatch.elementwise import Chain
@@ -205,6 +206,17 @@ def fused_moe(
     `expert_weights` are [..., top_k]; no weights means 1, and id -1 skips a slot. `schedule` decides only how threads
     share the work. The other keywords are those of `linear`.
     """
+    if type(gate_up) is ShardedWeight or type(down) is ShardedWeight:
+        keywords = {
+            "activation": activation,
+            "gate_up_bias": gate_up_bias,
+            "down_bias": down_bias,
+            "schedule": schedule,
+        }
+        keywords |= {"precision": precision, "quantize_input": quantize_input, "const_weights": const_weights}
+        return sharded_moe(
+            x, gate_up, down, expert_ids, expert_weights, post_ops=post_ops, dtype=dtype, out=out, **keywords
+        )
     arrays = expert_weights, gate_up_bias, down_bias
     static = activation, schedule, precision, quantize_input, dtype
     return _layer(_MOE, x, gate_up, down, expert_ids, arrays, post_ops, static, const_weights, out)
