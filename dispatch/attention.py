@@ -1,8 +1,10 @@
-"""Planning attention. A decoder needs a new plan for each token, so this stays plain arithmetic."""
+"""Planning attention: how keys are read, the blocks and tasks, and the plan for a cache that has grown."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,8 +13,8 @@ from ..kernels import attention_in_place as in_place
 from ..kernels import simd
 from ..kernels.gemm import packing, tile
 from ..kernels.gemm.in_place import InPlaceSpec
-from ..kernels.runtime import SCRATCH_BYTES
-from . import elementwise, packs, tuning
+from ..kernels.runtime import HEADER, SCRATCH_BYTES
+from . import elementwise, packs, pool, tuning
 from .operands import Operand
 from .plans import Bound, Plan, ceil_div, round_up
 from .products import rounded
@@ -28,14 +30,16 @@ _LEAST_TASK_ROWS = 96
 _WANTED_TASKS = 32
 _BLOCK_IN_PLACE = 128  # also the shortest part: about 1 us of work
 _NANOSECONDS_PER_SCORE = 0.3  # of the softmax
+_NANOSECONDS_PER_MERGED = 0.125  # element of a part's state
+_ENDLESS = 1 << 60  # longer than any axis, with room to subtract it from an index
 
 
-class Sight(NamedTuple):
-    """Which keys a query sees."""
-
+class Options(NamedTuple):
     mask: Operand | None  # broadcast to [..., heads, queries, keys]
     causal: bool
     window: int | None
+    scale: float
+    precision: str
 
 
 def _by_matrix(x: Operand, matrices: int) -> Operand:
@@ -73,148 +77,167 @@ def _offsets(start: int, **sizes: int) -> dict[str, int]:
     return found
 
 
-def attention(
-    plan: Plan,
-    q: Operand,
-    k: Operand,
-    v: Operand,
-    out: Operand,
-    sight: Sight,
-    scale: float,
-    precision: str,
-    compute: str,
-) -> None:
-    """All are [..., heads, length, dim], and known to fit together."""
-    target, (*_, heads, queries, value_dim), (keys, dim) = plan.target, out.shape, k.shape[-2:]
-    batch, matrices = out.shape[:-3], math.lcm(k.shape[-3], v.shape[-3])
-    q, k, v = _spread(plan, q, batch), _spread(plan, k, batch), _spread(plan, v, batch)
-    count, group = math.prod(batch) * matrices, heads // matrices
-    rows, window = queries * group, min(sight.window or keys + queries, keys + queries)
-    lead = keys - queries + 1 if sight.causal else keys
-    q_values, k_values, v_values = (rounded(x.dtype, precision) for x in (q, k, v))
+class _Cut(NamedTuple):
+    """All that a plan takes from the number of keys, apart from the number itself."""
 
-    invariant = plan.settings.batch_invariant
-    packed = (rows > _ROWS_IN_PLACE or invariant) and max(dim, value_dim) <= _MAX_PACKED_DIM
-    pairs = (
-        packed and target.has("avx512bf16") and compute == "float32" and q_values == k_values == v_values == "bfloat16"
-    )
-    a = "bfloat16" if pairs else compute
-    size, a_size, width = simd.itemsize(compute), simd.itemsize(a), kernels.vector_width(target, compute)
-    value_spec = InPlaceSpec(a, v.dtype, compute, v_values)
-    pack_keys = pack_values = None
-    if packed:
-        layout, strip = packs.layout_for(target, a)[0], tuning.tuning(target).height
-        panel, shapes = layout.columns, tuning.tile_shapes(layout.columns // target.lanes(compute), strip)
-        widest = panel * shapes[0][1]
-        block = min(_BLOCK, round_up(_BLOCK_BYTES // (a_size * max(dim, value_dim)), panel))
-    else:
-        strip, panel, widest, block = in_place.HEIGHT, 0, 2 * width, _BLOCK_IN_PLACE
-    pitch, stride = round_up(value_dim, widest) + max(width, 16), block + widest
-    query_bytes = round_up(dim, width) * a_size
-    if packed:
-        longest = max(block, dim + 1)
-        spec = tile.TileSpec(a, layout, compute, shapes, tuning.tuning(target).unroll)
-        score = mix = Bound(tile.strip(target, spec), segment=longest, run=longest)
-        pack_keys, pack_values = (
-            Bound(
-                packing.pack(target, packing.PackSpec(x.dtype, layout, along_k, values if values != x.dtype else "")),
-                length=dim if along_k else keys,
-                tap_stride=0,
-                spacing=x.step(-2),
-                segment=longest + longest % 2,
-            )
-            for x, values, along_k in ((k, k_values, True), (v, v_values, False))
-        )
-    else:
-        score = Bound(in_place.scoring(target, InPlaceSpec(a, k.dtype, compute, k_values)), dim=dim, spacing=k.step(-2))
-        mix = Bound(in_place.mixing(target, value_spec), dim=value_dim, spacing=v.step(-2), pitch=pitch)
+    origin: int  # of the first block that any query sees
+    span: int  # keys in a part
+    parts: int
+    threads: int
 
-    origin = max(lead - window, 0) // block * block
-    seen = min(keys - (min(queries, keys) - 1) / 2 * sight.causal, window)  # by a row, on average
-    steps = (dim + value_dim) / target.lanes(compute) / tuning.VECTOR_STEPS_PER_NANOSECOND
-    threads = plan.threads_for(count * (rows + 1) * seen * (steps + _NANOSECONDS_PER_SCORE))
-    tallest = max(_TASK_BYTES // (query_bytes + pitch * size), 1)
-    down = ceil_div(rows, tallest)
-    parts = 1 if invariant or rows > _LEAST_TASK_ROWS else ceil_div(_WANTED_TASKS, count)
-    span = round_up(ceil_div(max(keys - origin, 1), parts), block)
-    parts = ceil_div(max(keys - origin, 1), span)
-    if threads > 1:
-        down = max(
-            down, min(ceil_div(threads * 2 * tuning.TASKS_PER_THREAD, count * parts), ceil_div(rows, _LEAST_TASK_ROWS))
-        )
-    height = round_up(ceil_div(rows, down), strip)
-    blocks = count * ceil_div(rows, height)
 
-    mask, weigh_spec = sight.mask, kernels.WeighSpec(compute, a)
-    if mask:
-        weigh_spec = kernels.WeighSpec(compute, a, mask.dtype, mask.strides[-1] != 0)
-        mask = _spread(plan, mask, batch) if weigh_spec.mask_varies else mask
-    sights = {"group": group, "lead": lead, "window": window, "value_dim": value_dim, "pitch": pitch}
-    parted = plan.temporary((blocks * parts * height * pitch,), compute) if parts > 1 else None
-    conclude = Bound(
-        kernels.concluding(target, compute),
-        states=parted,
-        finish=elementwise.epilogue(plan, compute, compute, _by_matrix(out, matrices)),
-        rows=rows,
-        height=height,
-        parts=parts,
-        value_dim=value_dim,
-        pitch=pitch,
-    )
-    mix_unmasked = None
-    if mask or (sight.causal and queries > 1) or window < keys:
-        run = block if packed else in_place.RUN
-        mix_unmasked = Bound(
-            in_place.mixing_unmasked(target, value_spec), dim=value_dim, spacing=v.step(-2), pitch=pitch, run=run
+class Attention:
+    """Fills in a plan. The arrays are [..., heads, length, dim], and known to fit together."""
+
+    def __init__(self, plan: Plan, qkv: Sequence[Operand], out: Operand, how: Options) -> None:
+        self.plan, self.how, self.target = plan, how, plan.target
+        *batch, heads, self.queries, self.value_dim = out.shape
+        self.q, self.k, self.v = (_spread(plan, x, out.shape[:-3]) for x in qkv)
+        self.values = [rounded(x.dtype, how.precision) for x in qkv]
+        self.keys, self.dim = self.k.shape[-2:]
+        self.matrices = math.lcm(self.k.shape[-3], self.v.shape[-3])
+        self.count, self.group = math.prod(batch) * self.matrices, heads // self.matrices
+        self.rows, self.lag = self.queries * self.group, (self.queries - 1) * how.causal
+        self.window = min(how.window or _ENDLESS, _ENDLESS)
+        self.compute = self.a = "float64" if out.dtype == "float64" else "float32"
+        many = self.rows > _ROWS_IN_PLACE or plan.settings.batch_invariant
+        self.products = (
+            self._packed() if many and max(self.dim, self.value_dim) <= _MAX_PACKED_DIM else self._in_place()
         )
-    task = Bound(
-        kernels.attention_task(target, compute, a, panel),
-        k=_heads(k, matrices),
-        v=_heads(v, matrices),
-        k_spacing=k.strides[-2],
-        v_spacing=v.strides[-2],
-        start=Bound(
-            kernels.starting(target, q.dtype, q_values, a, compute),
-            q=_by_matrix(q, matrices).rows(),
-            dim=dim,
-            pitch=pitch,
-        ),
-        pack_keys=pack_keys,
-        pack_values=pack_values,
-        score=score,
-        weigh=Bound(
-            kernels.weighing(target, weigh_spec), mask=mask and _by_matrix(mask, matrices).rows(), scale=scale, **sights
-        ),
-        mix=mix,
-        mix_unmasked=mix_unmasked,
-        conclude=None if parted else conclude,
-        parted=parted,
-        rows=rows,
-        height=height,
-        strip=strip,
-        keys=keys,
-        block=block,
-        origin=origin,
-        span=span,
-        parts=parts,
-        dim=dim,
-        stride=stride,
-        **sights,
-        **_offsets(
-            round_up(height * pitch * size, simd.CACHE_LINE),
+        self.cut = self._cut(self.keys)
+        # Copies, masks and packs each hold the number of keys in some other word of the program.
+        self.stretches = not (plan.phases or how.mask or self.panel)
+        self._add_phases(_by_matrix(out, self.matrices))
+
+    def _shape_blocks(self, strip: int, block: int, panel: int, overhang: int) -> None:
+        """`overhang` is the widest run of sums that a tile may write."""
+        self.strip, self.block, self.panel, self.stride = strip, block, panel, block + overhang
+        self.pitch = round_up(self.value_dim, overhang) + kernels.vector_width(self.target, self.compute)
+
+    def _packed(self) -> dict[str, Any]:
+        target, tuned = self.target, tuning.tuning(self.target)
+        if target.has("avx512bf16") and self.compute == "float32" and set(self.values) == {"bfloat16"}:
+            self.a = "bfloat16"
+        layout = packs.layout_for(target, self.a)[0]
+        shapes = tuning.tile_shapes(layout.columns // target.lanes(self.compute), tuned.height)
+        fitting = round_up(_BLOCK_BYTES // (simd.itemsize(self.a) * max(self.dim, self.value_dim)), layout.columns)
+        self._shape_blocks(tuned.height, min(_BLOCK, fitting), layout.columns, layout.columns * shapes[0][1])
+
+        def packer(x: Operand, values: str, along_k: bool) -> Bound:
+            kernel = packing.pack(target, packing.PackSpec(x.dtype, layout, along_k, values * (values != x.dtype)))
+            length = self.dim if along_k else self.keys
+            return Bound(kernel, length=length, tap_stride=0, spacing=x.step(-2), segment=_ENDLESS)
+
+        spec = tile.TileSpec(self.a, layout, self.compute, shapes, tuned.unroll)
+        multiply = Bound(tile.strip(target, spec), segment=_ENDLESS, run=_ENDLESS)
+        keys, values = packer(self.k, self.values[1], True), packer(self.v, self.values[2], False)
+        return {"score": multiply, "mix": multiply, "pack_keys": keys, "pack_values": values}
+
+    def _in_place(self) -> dict[str, Any]:
+        self._shape_blocks(in_place.HEIGHT, _BLOCK_IN_PLACE, 0, 4 * self.target.lanes(self.compute))
+        scoring = in_place.scoring(self.target, InPlaceSpec(self.a, self.k.dtype, self.compute, self.values[1]))
+        score = Bound(scoring, dim=self.dim, spacing=self.k.step(-2))
+        return {"score": score, "mix": self._mixer(in_place.mixing), "pack_keys": None, "pack_values": None}
+
+    def _mixer(self, generator: Callable[..., simd.Kernel], **more: int) -> Bound:
+        kernel = generator(self.target, InPlaceSpec(self.a, self.v.dtype, self.compute, self.values[2]))
+        return Bound(kernel, dim=self.value_dim, spacing=self.v.step(-2), pitch=self.pitch, **more)
+
+    def _scores(self, keys: int) -> float:
+        """Roughly how many the call computes."""
+        return self.count * self.rows * min(keys - max(min(self.lag, keys - 1), 0) / 2, self.window)
+
+    def _cut(self, keys: int) -> _Cut:
+        origin = max(keys - self.lag - self.window, 0) // self.block * self.block
+        whole = self.plan.settings.batch_invariant or self.rows > _LEAST_TASK_ROWS
+        length, wanted = max(keys - origin, 1), 1 if whole else ceil_div(_WANTED_TASKS, self.count)
+        span = round_up(ceil_div(length, wanted), self.block)
+        steps = (self.dim + self.value_dim) / self.target.lanes(self.compute) * (1 + 1 / self.rows)  # reading is a row
+        each = steps / tuning.VECTOR_STEPS_PER_NANOSECOND + _NANOSECONDS_PER_SCORE
+        return _Cut(origin, span, ceil_div(length, span), self.plan.threads_for(self._scores(keys) * each))
+
+    def _query_bytes(self) -> int:
+        return round_up(self.dim, kernels.vector_width(self.target, self.compute)) * simd.itemsize(self.a)
+
+    def _height(self) -> int:
+        """Rows of a task."""
+        _, _, parts, threads = self.cut
+        tallest = max(_TASK_BYTES // (self._query_bytes() + self.pitch * simd.itemsize(self.compute)), 1)
+        wanted = ceil_div(threads * 2 * tuning.TASKS_PER_THREAD, self.count * parts) if threads > 1 else 1
+        down = max(ceil_div(self.rows, tallest), min(wanted, ceil_div(self.rows, _LEAST_TASK_ROWS)))
+        return round_up(ceil_div(self.rows, down), self.strip)
+
+    def _scratch(self, height: int) -> dict[str, int]:
+        size, a_size, panel = simd.itemsize(self.compute), simd.itemsize(self.a), self.panel
+        return _offsets(
+            round_up(height * self.pitch * size, simd.CACHE_LINE),
             table_at=8 * (kernels.MAX_STRIP + height),
-            queries_at=height * query_bytes,
-            scores_at=strip * stride * size,
-            weights_at=strip * stride * a_size,
-            keys_at=packed * block * (dim + 1) * a_size,
-            values_at=panel and ceil_div(value_dim, panel) * (block * panel * a_size + simd.CACHE_LINE),
-        ),
-    )
-    plan.phase(task, blocks * parts, threads)
-    if parted:
-        plan.phase(conclude, blocks, plan.threads_for(parted.size / 8))
-    reading = "packed a block at a time" if packed else "read in place, as few rows share them"
-    split = f" and {span} keys" if parted else ""
-    why = f"online softmax; keys and values are {reading}; tasks of {min(height, rows)} rows{split}"
-    plan.describe(score, why, (strip, block), f"attention, {score.kernel.name}")
-    plan.flops = round(2 * count * rows * seen * (dim + value_dim))
+            queries_at=height * self._query_bytes(),
+            scores_at=self.strip * self.stride * size,
+            weights_at=self.strip * self.stride * a_size,
+            keys_at=panel and self.block * (self.dim + 1) * a_size,
+            values_at=panel and ceil_div(self.value_dim, panel) * (self.block * panel * a_size + simd.CACHE_LINE),
+        )
+
+    def _weigher(self, shared: dict[str, int]) -> Bound:
+        mask, spec = self.how.mask, kernels.WeighSpec(self.compute, self.a)
+        if mask:
+            spec = spec._replace(mask=mask.dtype, mask_varies=mask.strides[-1] != 0)
+            mask = _by_matrix(_spread(self.plan, mask, mask.shape[:-3]) if spec.mask_varies else mask, self.matrices)
+        return Bound(kernels.weighing(self.target, spec), mask=mask and mask.rows(), scale=self.how.scale, **shared)
+
+    def _add_phases(self, out: Operand) -> None:
+        plan, target, compute, pitch = self.plan, self.target, self.compute, self.pitch
+        (origin, span, parts, threads), height = self.cut, self._height()
+        blocks = self.count * ceil_div(self.rows, height)
+        parted = plan.temporary((blocks * parts * height * pitch,), compute) if parts > 1 else None
+        state = {"value_dim": self.value_dim, "pitch": pitch}
+        sight = state | {"group": self.group, "window": self.window}
+        sizes = {"rows": self.rows, "height": height, "parts": parts}
+        finish = elementwise.epilogue(plan, compute, compute, out)
+        conclude = Bound(kernels.concluding(target, compute), states=parted, finish=finish, **sizes, **state)
+        starting = kernels.starting(target, self.q.dtype, self.values[0], self.a, compute)
+        hides, run = self.how.mask or self.lag or self.how.window, self.block if self.panel else in_place.RUN
+        task = Bound(
+            kernels.attention_task(target, compute, self.a, self.panel),
+            keys=self.keys,
+            k=_heads(self.k, self.matrices),
+            v=_heads(self.v, self.matrices),
+            k_spacing=self.k.strides[-2],
+            v_spacing=self.v.strides[-2],
+            start=Bound(starting, q=_by_matrix(self.q, self.matrices).rows(), dim=self.dim, pitch=pitch),
+            weigh=self._weigher(sight),
+            mix_unmasked=self._mixer(in_place.mixing_unmasked, run=run) if hides else None,
+            conclude=None if parted else conclude,
+            parted=parted,
+            strip=self.strip,
+            block=self.block,
+            origin=origin,
+            span=span,
+            lag=self.lag,
+            dim=self.dim,
+            stride=self.stride,
+            **self.products | sizes | sight | self._scratch(height),
+        )
+        plan.phase(task, blocks * parts, threads)
+        if parted:
+            plan.phase(conclude, blocks, plan.threads_for(parted.size * _NANOSECONDS_PER_MERGED))
+        reading = "packed a block at a time" if self.panel else "read in place, as few rows share them"
+        tasks = f"tasks of {min(height, self.rows)} rows" + f" and {span} keys" * (parts > 1)
+        why, score = f"online softmax; keys and values are {reading}; {tasks}", self.products["score"]
+        plan.describe(score, why, (self.strip, self.block), f"attention, {score.kernel.name}")
+        plan.flops = self._flops(self.keys)
+
+    def _flops(self, keys: int) -> int:
+        return round(2 * self._scores(keys) * (self.dim + self.value_dim))
+
+    def stretched(self, keys: int) -> Plan | None:
+        """The assembled plan for another number of keys, if that changes one word of its program and no more."""
+        if not self.stretches or self._cut(keys) != self.cut:
+            return None
+        plan = copy(self.plan)
+        pool.hire(plan.threads)  # a forked child has no workers yet
+        plan.program, plan.flops = plan.program.copy(), self._flops(keys)
+        plan.program[plan.program[HEADER] // 8 + 1] = keys  # the first keyword of the first phase's task
+        plan.shown = [plan.shown[0], *(((*shape[:-2], keys, shape[-1]), kind) for shape, kind in plan.shown[1:])]
+        return plan

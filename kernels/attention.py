@@ -125,12 +125,12 @@ def weighing(target: Target, spec: WeighSpec) -> Kernel:
         rows: int,
         first: int,
         last: int,
+        lead: int,
         states: Pointer,
         *,
         mask: Rows,
         scale: float,
         group: int,
-        lead: int,
         window: int,
         value_dim: int,
         pitch: int,
@@ -211,8 +211,8 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
     """A task for `height` rows of a matrix and one part, `span` long, of the keys from `origin` on.
 
     With `panel` columns to a panel, each block of keys and of values is packed, and `score` and `mix` are the tile
-    loop of `gemm/tile.py`. With 0 they are those of `attention_in_place.py`. Scratch starts with the states; the `_at`
-    arguments are offsets into it.
+    loop of `gemm/tile.py`. With 0 they are those of `attention_in_place.py`. The first query stands `lag` keys
+    before the last key. Scratch starts with the states; the `_at` arguments are offsets into it.
     """
     width, size = vector_width(target, compute), simd.itemsize(a)
     unit, aligned = 2 if a == "bfloat16" else 1, panel or width
@@ -240,6 +240,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         index: int,
         scratch: Pointer,
         *,
+        keys: int,
         k: Rows,
         v: Rows,
         k_spacing: int,
@@ -256,13 +257,12 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         rows: int,
         height: int,
         strip: int,
-        keys: int,
         block: int,
         origin: int,
         span: int,
         parts: int,
         group: int,
-        lead: int,
+        lag: int,
         window: int,
         dim: int,
         value_dim: int,
@@ -276,7 +276,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         values_at: int,
     ) -> None:
         matrix, row = _block(index // parts, rows, height)
-        count, base = min(height, rows - row), matrix * rows
+        count, base, lead = min(height, rows - row), matrix * rows, keys - lag
         states = parted + index * height * pitch if parts > 1 else simd.pointer(scratch, compute)
         k_matrix, v_matrix = row_address(k, matrix), row_address(v, matrix)
         scores, weights = scratch + scores_at, scratch + weights_at
@@ -309,7 +309,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
                         multiply(score, queries + i, tall, dim, b, k_gap, last - first, scores, stride, 0)
                     else:
                         simd.call(score, queries + i, tall, k_matrix + first * k_spacing, last - first, scores, stride)
-                    if not simd.call(weigh, scores, weights, stride, base, row + i, tall, first, last, own):
+                    if not simd.call(weigh, scores, weights, stride, base, row + i, tall, first, last, lead, own):
                         continue
                     values = v_matrix + first * v_spacing
                     if careful:

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import zenjit as zj
 from tests.support import assert_near, assert_same_bits, f64, guarded, layouts, normal
+from zenjit.dispatch.plans import Plan
 
 # Queries that make few rows for a key head, read in place, and many, which are packed.
 both_paths = pytest.mark.parametrize("queries", [2, 45])
@@ -218,6 +219,29 @@ def test_batch_invariant_decoding_equals_prefill(rng, window):
         for n in (1, 17, 256, 257, 600):
             step = zj.attention(q[:, n - 1 : n], k[:, :n], v[:, :n], causal=True, window=window)
             assert_same_bits(step, whole[:, n - 1 : n])
+
+
+@pytest.mark.parametrize(("queries", "window"), [(1, None), (3, None), (1, 100)])
+def test_a_growing_cache_is_seldom_planned_and_gives_the_bits_of_a_copy(rng, monkeypatch, queries, window):
+    q, k, v = inputs(rng, queries, 300)
+    lengths, planned, original = [*range(300), 129, 5], [], Plan.assemble
+    expected = [zj.attention(q, k[:, :n].copy(), v[:, :n].copy(), causal=True, window=window) for n in lengths]
+    monkeypatch.setattr(Plan, "assemble", lambda plan: planned.append(original(plan)))
+    with zj.profile() as profile:
+        for n, result in zip(lengths, expected, strict=True):
+            assert_same_bits(zj.attention(q, k[:, :n], v[:, :n], causal=True, window=window), result)
+    assert [record.shapes[1][1] for record in profile.records] == lengths
+    assert len(planned) < 10
+    with pytest.raises(ValueError, match="v must be"):
+        zj.attention(q, k[:, :290], v[:, :291], causal=True, window=window)
+
+
+def test_out_may_lie_in_the_part_of_a_cache_that_is_new(rng):
+    q, k, v = inputs(rng, 1, 100, heads=2)
+    for n in range(90, 100):
+        expected = check(q, k[:, :n], v[:, :n])
+        out = v[::-1, 95:96]
+        assert_same_bits(zj.attention(q, k[:, :n], v[:, :n], out=out), expected)
 
 
 @pytest.mark.parametrize("queries", [1, 3000])

@@ -11,12 +11,16 @@ from .. import _checks
 from .._call import Operator, call
 from .._weights import chosen_precision
 from ..dispatch import attention as planning
+from ..dispatch import pool
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.settings import flag
+from ..dispatch.settings import Settings, flag
 from ..kernels.simd import FLOATS
 
 __all__ = ["attention"]
+
+_MAX_KINS = 64  # a model has one or two for each cache
+_latest: dict[Any, planning.Attention | None] = {}
 
 
 def _with_heads(x: Operand) -> Operand:
@@ -58,7 +62,7 @@ def _plan(
     k: Operand,
     v: Operand,
     mask: Operand | None,
-) -> None:
+) -> planning.Attention | None:
     q, k, v = _checks.numbers(q, "q"), _checks.numbers(k, "k"), _checks.numbers(v, "v")
     shape = _result_shape(q, k, v)
     if mask:
@@ -66,17 +70,40 @@ def _plan(
             raise TypeError(f"mask has dtype {mask.dtype}; it must be bool (true attends) or a float type (added)")
         mask = _with_heads(mask.broadcast_to((*shape[:-1], k.shape[-2]), "mask"))
     window = None if window is None else _checks.integer(window, "window", 1)
-    sight = planning.Sight(mask, flag("causal", causal) or window is not None, window)
+    causal = flag("causal", causal) or window is not None
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else _checks.real(scale, "scale")
-    precision = chosen_precision(plan.settings, precision)
+    how = planning.Options(mask, causal, window, scale, chosen_precision(plan.settings, precision))
     out = plan.result(shape, _checks.result_type(plan, dtype, _checks.float_type(q)))
     plan.allow_in_place(q)
-    if out.size:
-        arrays = _with_heads(q), _with_heads(k), _with_heads(v), _with_heads(out)
-        planning.attention(plan, *arrays, sight, scale, precision, _checks.compute_type(out.dtype))
+    return planning.Attention(plan, [_with_heads(x) for x in (q, k, v)], _with_heads(out), how) if out.size else None
 
 
-_ATTENTION = Operator("attention", "q k v mask", _plan)
+class _Attention(Operator):
+    """A decoder's keys grow with each token, and planning afresh would take a tenth of a small model's time."""
+
+    def plan(self, now: Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
+        q, k, v, mask = arrays
+        kin: Any = None  # all that keys a plan, but the number of keys
+        if mask is None and k is not None and v is not None and k.ndim > 1 and k.shape[-2:-1] == v.shape[-2:-1]:
+            layouts = pool.signature(pool.state, out, q, k[..., :0, :], v[..., :0, :])
+            try:
+                earlier, kin = _latest.get((now, static, layouts)), layouts and (now, static, layouts)
+            except TypeError:  # a static argument that cannot be a key
+                earlier = None
+            if earlier and (plan := earlier.stretched(k.shape[-2])):
+                return plan
+        plan = Plan(now, arrays, out)
+        plan.op = self.name
+        made = self.planner(plan, *static, *plan.operands)
+        plan.assemble()
+        if len(_latest) >= _MAX_KINS:
+            _latest.clear()
+        if kin:
+            _latest[kin] = made
+        return plan
+
+
+_ATTENTION = _Attention("attention", "q k v mask", _plan)
 
 
 def attention(
