@@ -23,8 +23,6 @@ DECODE = {"int4": Bar("model-decode", 1.5), "bfloat16": Bar("model-decode", 1.2)
 PROMPT, STEPS = 256, 64
 TEXT = Path(__file__).parents[2] / "notebooks" / "models" / "ferry.txt"
 
-peers.PACKAGES.setdefault("llama.cpp", ("llama_cpp", "gguf"))
-
 
 def cases(full: bool) -> Iterator[Case]:
     yield Case((MINILM,), "float32", (8, 128), minilm)
