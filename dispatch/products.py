@@ -50,7 +50,7 @@ class Product:
     def __init__(self, plan: Plan, a: Input, weight: Weight, sums: str) -> None:
         self.plan, self.input, self.sums = plan, a, sums
         self.tuning = limits.tuning(plan.target)
-        # A closure for a plain weight and up to this many rows. It sums in another order than `closure`, so to keep
+        # A closure that reads the weight where it lies, for up to this many rows. It sums in another order than `closure`, so to keep
         # bits apart from the schedule, choose it by all the rows that the matrix has and not by one task's.
         self.in_place: Bound | None = None
         self.in_place_rows = 0
@@ -136,9 +136,10 @@ class Product:
         wide, _ = packs.layout_for(target, a)
         self.spec = self._tile(a, wide, self.tuning.height)
         rows = limits.ROWS_FOR_BFLOAT16 if layout.code == "bfloat16" else limits.ROWS_FOR_DECODING
-        if pairs and self.plan.settings.batch_invariant:  # only with FMA steps do both ways give the same bits
-            rows = 0
-        self._unpack_beyond(rows, self._tile(a, layout, self.tuning.decoding_height))
+        decoding = self._tile(a, layout, self.tuning.decoding_height)
+        self._unpack_beyond(0 if pairs else rows, decoding)  # only with FMA steps do both ways give the same bits
+        if pairs and not self.plan.settings.batch_invariant:
+            self.decoding, self.in_place, self.in_place_rows = decoding, self._blocked(decoding), rows
 
     def _choose_integer_step(self, packed: Geometry) -> None:
         layout, a = packed.layout, self.input
@@ -266,13 +267,13 @@ class Product:
 
     def describe(self, rows: int, why: str) -> None:
         """Tell `explain` about the kernel that calls of this many rows use."""
-        if self.in_place and rows <= self.in_place_rows:
+        if self.in_place and rows <= self.in_place_rows and not self.decoding:
             self.plan.describe(
                 self.in_place, f"few rows, so the weight is read in place; {why}", (rows, self.spec.b.columns)
             )
             return
         spec, reason = self.spec, self.why
-        if self.decoding and rows <= self.decoding_rows:
+        if self.decoding and rows <= max(self.decoding_rows, self.in_place_rows):
             spec, reason = self.decoding, "few rows, so the packed weight is decoded in registers"
         height, panels = next((shape for shape in spec.shapes if rows <= shape[0]), spec.shapes[-1])
         self.plan.describe(self._strip(spec), f"{reason}; {why}", (height, panels * spec.b.columns))

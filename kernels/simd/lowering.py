@@ -54,6 +54,7 @@ class Kernel:
         self.origin = function.__module__
         self.name: str  # `generator` fills these in
         self.target: Target
+        self.for_target: Callable[[Target], Kernel]  # the same spec for another tier of this width
 
     def module(self, symbol: str) -> Any:
         """The optimized LLVM module."""
@@ -117,6 +118,7 @@ def generator(make: Callable[..., Kernel]) -> Callable[..., Kernel]:
     def generate(tier: Target, *spec: Any) -> Kernel:
         made = make(tier, *spec)
         made.name, made.target = f"{make.__name__}({', '.join(map(repr, spec))})", tier
+        made.for_target = lambda other: generate(other, *spec)
         return made
 
     return generate

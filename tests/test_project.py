@@ -1,0 +1,53 @@
+"""The shape of the project: its layers, its packaging, its public names and its documentation."""
+
+import ast
+import re
+import tomllib
+
+import pytest
+
+import zenjit as zj
+from tests.support import ROOT, run_python
+
+
+def sources(folder):
+    return [path for path in (ROOT / folder).rglob("*.py") if path.resolve().is_relative_to(ROOT.resolve() / folder)]
+
+
+def imports(path):
+    package = ["zenjit", *path.relative_to(ROOT).parts[:-1]]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) + 1 - node.level] if node.level else []
+            yield from (".".join([*base, *filter(None, [node.module]), alias.name]) for alias in node.names)
+
+
+@pytest.mark.parametrize(("folder", "below"), [("kernels", ["kernels"]), ("dispatch", ["dispatch", "kernels"])])
+def test_imports_run_downward(folder, below):
+    ours = {name.split(".")[1] for path in sources(folder) for name in imports(path) if name.startswith("zenjit.")}
+    assert sorted(ours) == below
+
+
+def test_only_the_vocabulary_builds_llvm_ir():
+    users = [path for folder in ("kernels", "dispatch") for path in sources(folder) if "llvmlite.ir" in imports(path)]
+    assert {path.parent.name for path in users} == {"simd"}
+
+
+def test_every_package_is_shipped():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent.relative_to(ROOT).parts for top in ("zenjit", "kernels", "dispatch") for path in sources(top)}
+    assert sorted(listed) == sorted(".".join(parts if parts[0] == "zenjit" else ("zenjit", *parts)) for parts in folders)
+    assert not (ROOT / "kernels" / "__init__.py").exists()  # transformers would take it for Hugging Face's package
+
+
+def test_the_public_names_are_declared_and_documented():
+    assert [name for name in dir(zj) if not name.startswith("_")] == sorted(zj.__all__)
+    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    assert [name for name in zj.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_importing_loads_no_extra():
+    script = "import sys; print([m for m in ('onnx', 'dask', 'torch', 'rich', 'matplotlib', 'IPython') if m in sys.modules])"
+    assert run_python(script).stdout == "[]\n"
