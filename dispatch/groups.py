@@ -141,6 +141,7 @@ class TaskList(NamedTuple):
     tasks: Operand
     threads: int
     why: str
+    expected: int  # about how many there will be
 
 
 def task_list(plan: Plan, matrices: Sequence[Matrix], runs: Any, load: Load, schedule: str) -> TaskList:
@@ -166,15 +167,16 @@ def task_list(plan: Plan, matrices: Sequence[Matrix], runs: Any, load: Load, sch
         tasks=tasks,
     )
     plan.phase(cut, 1, 1)
-    return TaskList(tasks, threads, f"schedule {schedule} on {threads} thread{'s' * (threads > 1)}, since {reason}")
+    why = f"schedule {schedule} on {threads} thread{'s' * (threads > 1)}, since {reason}"
+    return TaskList(tasks, threads, why, max(wanted, load.experts))
 
 
 def multiply(plan: Plan, works: Sequence[Work], runs: Any, load: Load, schedule: str) -> str:
     """Add the phases that compute the runs, with one work for all experts or one for each. Returns the reasoning."""
-    tasks, threads, why = task_list(plan, [work.matrix for work in works], runs, load, schedule)
+    tasks, threads, why, expected = task_list(plan, [work.matrix for work in works], runs, load, schedule)
     pieces = [work.piece(plan) for work in works]
     task = Bound(kernels.listed_task(plan.target), tasks=tasks, pieces=pieces, spacing=len(works) > 1)
-    plan.phase(task, tasks, threads)
+    plan.phase(task, tasks, threads, expected)
     return why
 
 

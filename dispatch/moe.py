@@ -72,7 +72,7 @@ class Chunks:
             tokens=self.tokens,
             chunk=self.size,
         )
-        plan.phases[self.first_phase :] = [Phase(task, 1, plan.threads)]  # a lone task leaves the pool free
+        plan.phases[self.first_phase :] = [Phase(task, 1, plan.threads, plan.tasks)]  # alone, it leaves the pool free
         plan.why += f"; {self.size} tokens at a time"
 
 

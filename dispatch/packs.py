@@ -97,7 +97,14 @@ def geometry(
     if groups <= 1 or not length:
         depth = round_up(length, align)
         return _shared(
-            layout, tuple(stack), columns, taps, length, depth, max(depth, align), even_part(depth, longest, max(align, 16))
+            layout,
+            tuple(stack),
+            columns,
+            taps,
+            length,
+            depth,
+            max(depth, align),
+            even_part(depth, longest, max(align, 16)),
         )
     pieces = ceil_div(size, longest)
     segment = round_up(ceil_div(size, pieces), align)

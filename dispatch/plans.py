@@ -46,6 +46,7 @@ class Phase(NamedTuple):
     task: Bound  # called with (index, scratch)
     tasks: int | Operand  # or an int64 that an earlier phase computes
     threads: int
+    expected: int  # the number of tasks, or an estimate of it
 
 
 class Plan:
@@ -104,10 +105,11 @@ class Plan:
         """How many threads work of this length on one core should get."""
         return max(1, min(self.settings.threads, math.floor(nanoseconds / _NANOSECONDS_PER_THREAD)))
 
-    def phase(self, task: Bound, tasks: int | Operand, threads: int) -> None:
+    def phase(self, task: Bound, tasks: int | Operand, threads: int, expected: int = 0) -> None:
         """Run the task for each index below `tasks`, after all earlier phases. Threads start on even runs of them."""
         if tasks:
-            self.phases.append(Phase(task, tasks, threads if isinstance(tasks, Operand) else min(threads, tasks)))
+            threads, expected = (min(threads, tasks), tasks) if isinstance(tasks, int) else (threads, expected)
+            self.phases.append(Phase(task, tasks, threads, expected))
 
     def describe(self, main: Bound, why: str, tile: tuple[int, ...] = (), name: str = "") -> None:
         self.main, self.why, self.tile, self.name = main, why, tile, name or main.kernel.name
@@ -118,9 +120,9 @@ class Plan:
 
     @property
     def tasks(self) -> int:
-        """Of the phase that runs the main kernel; 0 if the data decide."""
-        counts = [phase.tasks for phase in self.phases if self.main and self.main.kernel in _kernels(phase.task)]
-        return counts[-1] if counts and isinstance(counts[-1], int) else 0
+        """Of the phase that runs the main kernel; an estimate if the data decide."""
+        counts = [phase.expected for phase in self.phases if self.main and self.main.kernel in _kernels(phase.task)]
+        return counts[-1] if counts else 0
 
     def kernels(self) -> list[simd.Kernel]:
         """Every kernel that the call runs, the main one first."""

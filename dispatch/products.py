@@ -44,14 +44,14 @@ class Input(NamedTuple):
 class Product:
     """A product closure (see `kernels/gemm/blocks.py`) for a weight, and the preparation of rows for it.
 
-    `sums` is the type of the blocks that it hands to its epilogue: float32 or float64, or for exact products an integer.
+    `sums` is the type of the blocks that its epilogue gets: float32 or float64, or for exact products an integer.
     """
 
     def __init__(self, plan: Plan, a: Input, weight: Weight, sums: str) -> None:
         self.plan, self.input, self.sums = plan, a, sums
         self.tuning = limits.tuning(plan.target)
-        # A closure that reads the weight where it lies, for up to this many rows. It sums in another order than `closure`, so to keep
-        # bits apart from the schedule, choose it by all the rows that the matrix has and not by one task's.
+        # A closure that reads the weight where it lies, for up to this many rows. It sums in another order than
+        # `closure`, so to keep bits apart from the schedule, choose it by the matrix's rows and not by one task's.
         self.in_place: Bound | None = None
         self.in_place_rows = 0
         self.decoding: TileSpec | None = None  # `closure` turns to this tile by itself, up to `decoding_rows`

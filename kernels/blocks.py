@@ -30,7 +30,7 @@ def _member(axes: Axes, grid_row: int, member: int) -> int:
 
 
 @routine
-def _grid_row(axes: Axes, row: int) -> int:
+def grid_row_of(axes: Axes, row: int) -> int:
     grid_row, blocks_inside = 0, 1
     for axis in range(axes[2]):
         size, block, blocks = axes[3 + 3 * axis], axes[4 + 3 * axis], axes[5 + 3 * axis]
@@ -45,7 +45,7 @@ def one_row(target: Target) -> Kernel:
 
     @kernel()
     def decode_row(row: int, out: Pointer, *, axes: Axes, columns: int, convert: Closure) -> None:
-        simd.call(convert, out, row, _grid_row(axes, row), 0, 0, columns)
+        simd.call(convert, out, row, grid_row_of(axes, row), 0, 0, columns)
 
     return decode_row
 

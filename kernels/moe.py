@@ -103,6 +103,6 @@ def each_chunk(target: Target) -> Kernel:
             for i in range(count):
                 phase = phases + 3 * i
                 tasks = simd.pointer(phase[1], "int64")[0]
-                runtime._run(pool, simd.pointer(phase[0], "int64"), tasks, phase[2], scratch)
+                runtime.run_phase(pool, simd.pointer(phase[0], "int64"), tasks, phase[2], scratch)
 
     return task

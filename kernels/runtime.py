@@ -124,7 +124,7 @@ def _spin(pool: Table, spins: int) -> int:
 
 
 @routine
-def _run(pool: Table, task: Closure, tasks: int, threads: int, scratch: Pointer) -> None:
+def run_phase(pool: Table, task: Closure, tasks: int, threads: int, scratch: Pointer) -> None:
     team = min(threads, min(tasks, pool[WORKERS] + 1))
     if team <= 1 or simd.atomic_swap(pool + BUSY, 1):  # a second caller works alone rather than wait
         for index in range(tasks):
@@ -160,7 +160,9 @@ def launch(target: Target) -> Kernel:
         for i in range(program[PHASES]):
             phase = program + HEADER + 3 * i
             tasks = simd.pointer(phase[1], "int64")[0]
-            _run(pool, simd.pointer(phase[0], "int64"), tasks, phase[2], simd.pointer(program, "uint8") + PROGRAM_BYTES)
+            run_phase(
+                pool, simd.pointer(phase[0], "int64"), tasks, phase[2], simd.pointer(program, "uint8") + PROGRAM_BYTES
+            )
         simd.call_c(pool[TAKE_GIL], state)
         return simd.call_c(pool[NEW_INT], 0)
 

@@ -18,7 +18,9 @@ class Foreign:
     def __dlpack__(self, **keywords):
         capsule = self.array.__dlpack__(max_version=(1, 0))
         if self.bfloat16:
-            get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(("PyCapsule_GetPointer", ctypes.pythonapi))
+            get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+                ("PyCapsule_GetPointer", ctypes.pythonapi)
+            )
             ctypes.c_uint8.from_address(get(capsule, b"dltensor_versioned") + 52).value = 4
         return capsule
 

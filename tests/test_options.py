@@ -115,7 +115,11 @@ def test_tiers_are_sets_of_features(monkeypatch, flags, tiers):
 
 
 def test_the_fp16_kernels_need_the_tier_and_the_option():
-    for name, native, expected in [("avx512_fp16", True, True), ("avx512_fp16", False, False), ("avx512_bf16", True, False)]:
+    for name, native, expected in [
+        ("avx512_fp16", True, True),
+        ("avx512_fp16", False, False),
+        ("avx512_bf16", True, False),
+    ]:
         with zj.options(isa=tier(name), native_f16=native):
             assert zj.can_use_f16_fma_kernel() is expected is zj.cpu_info().f16_fma
 
@@ -125,7 +129,7 @@ def test_the_fp16_kernels_need_the_tier_and_the_option():
     [
         ("0::/", {"cpu.max": "400000 100000"}, 4),
         ("0::/pod/app", {"pod/app/cpu.max": "max 100000", "pod/cpu.max": "250000 100000"}, 3),
-        ("3:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "50000", "cpu,cpuacct/cpu.cfs_period_us": "100000"}, 1),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
     ],
 )

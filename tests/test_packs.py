@@ -45,7 +45,9 @@ def test_prepack_keeps_a_quantized_weight_whole(rng, form, op):
         assert_same_bits(getattr(back, name), getattr(q, name))
 
 
-@pytest.mark.parametrize("form", [{"block_size": 32, "scale_dtype": "f16"}, {"block_size": 128, "symmetric": False}, {"axis": 0}])
+@pytest.mark.parametrize(
+    "form", [{"block_size": 32, "scale_dtype": "f16"}, {"block_size": 128, "symmetric": False}, {"axis": 0}]
+)
 def test_a_prepacked_int4_weight_is_hardly_larger_than_its_codes_and_scales(isa, rng, form):
     q = zj.quantize(normal(rng, (256, 1152)), "int4", **form)
     assert zj.prepack(q).nbytes <= 1.1 * (q.size // 2 + q.scale.nbytes)

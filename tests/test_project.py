@@ -37,17 +37,24 @@ def test_only_the_vocabulary_builds_llvm_ir():
 
 def test_every_package_is_shipped():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    folders = {path.parent.relative_to(ROOT).parts for top in ("zenjit", "kernels", "dispatch") for path in sources(top)}
-    assert sorted(listed) == sorted(".".join(parts if parts[0] == "zenjit" else ("zenjit", *parts)) for parts in folders)
+    folders = {
+        path.parent.relative_to(ROOT).parts for top in ("zenjit", "kernels", "dispatch") for path in sources(top)
+    }
+    assert sorted(listed) == sorted(
+        ".".join(parts if parts[0] == "zenjit" else ("zenjit", *parts)) for parts in folders
+    )
     assert not (ROOT / "kernels" / "__init__.py").exists()  # transformers would take it for Hugging Face's package
 
 
 def test_the_public_names_are_declared_and_documented():
-    assert [name for name in dir(zj) if not name.startswith("_")] == sorted(zj.__all__)
+    subpackages = {"dispatch", "kernels", "onnx", "distributed"}  # attributes only because they were imported
+    assert {name for name in dir(zj) if not name.startswith("_")} - subpackages == set(zj.__all__)
     text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [name for name in zj.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
 
 
 def test_importing_loads_no_extra():
-    script = "import sys; print([m for m in ('onnx', 'dask', 'torch', 'rich', 'matplotlib', 'IPython') if m in sys.modules])"
+    script = (
+        "import sys; print([m for m in ('onnx', 'dask', 'torch', 'rich', 'matplotlib', 'IPython') if m in sys.modules])"
+    )
     assert run_python(script).stdout == "[]\n"

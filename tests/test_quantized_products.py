@@ -177,6 +177,9 @@ def test_post_quantize(rng, dtype, zero_point):
         expected = zj.quantize(zj.linear(x, weight, post_ops="relu"), dtype, scale=scale, zero_point=zero_point or None)
         assert result.dtype == dtype
         np.testing.assert_array_equal(values(result), values(expected))
+    normalized = zj.batch_norm(x, x[0], abs(x[1]), post_ops=zj.post.quantize(0.1, zero_point, dtype))
+    expected = zj.quantize(zj.batch_norm(x, x[0], abs(x[1])), dtype, scale=0.1, zero_point=zero_point or None)
+    np.testing.assert_array_equal(values(normalized), values(expected))
     with pytest.raises(ValueError, match="last step"):
         zj.linear(x, weight, post_ops=[zj.post.quantize(1.0), "relu"])
 

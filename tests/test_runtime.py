@@ -98,7 +98,9 @@ def test_the_disk_cache_survives_races_and_damage(tmp_path):
     files[2].write_bytes(code[3])
     files[3].write_bytes(b"")
     assert compiles(tmp_path) == 4
-    assert [path.read_bytes()[:32] == code_cache._checksum(path.stem, path.read_bytes()[32:]) for path in files] == [True] * 4
+    assert [path.read_bytes()[:32] == code_cache._checksum(path.stem, path.read_bytes()[32:]) for path in files] == [
+        True
+    ] * 4
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):

@@ -75,8 +75,13 @@ def test_elementary_functions_over_their_whole_range(vector_width, name, dtype):
     limits = np.finfo(dtype)
     sizes = np.geomspace(limits.smallest_subnormal, limits.max / 2, 3001)
     ends = np.log([limits.max, limits.smallest_subnormal], dtype=np.float64)
-    x = np.array([*sizes, *-sizes, *np.linspace(*(ends * 1.01), 2001), *np.arange(-6, 6, 1 / 256), 0, np.inf, -np.inf, np.nan], dtype)
-    assert_near(mapped(name, x, vector_width.lanes(dtype)), FUNCTIONS[name][1](f64(x)), ulps=3 if dtype == "float32" else 8)
+    x = np.array(
+        [*sizes, *-sizes, *np.linspace(*(ends * 1.01), 2001), *np.arange(-6, 6, 1 / 256), 0, np.inf, -np.inf, np.nan],
+        dtype,
+    )
+    assert_near(
+        mapped(name, x, vector_width.lanes(dtype)), FUNCTIONS[name][1](f64(x)), ulps=3 if dtype == "float32" else 8
+    )
 
 
 def test_transpose(vector_width):
@@ -91,8 +96,14 @@ def test_dot_steps(rng, name):
     words = rng.integers(-(2**31), 2**31, (4, lanes)).astype(np.int32)
     words[0] >>= 12
     small = words & np.array([[0x00FF00FF], [0x0F0F0F0F], [-1], [0]], np.int32)
-    floats = np.concatenate([normal(rng, (1, lanes)).view(np.int32), normal(rng, (3, 2 * lanes), "bfloat16").view(np.int32)])
-    cases = [("words", words, "i4", "i2", "i2"), ("bytes", words, "i4", "u1", "i1"), ("small bytes", small, "i2", "u1", "i1")]
+    floats = np.concatenate(
+        [normal(rng, (1, lanes)).view(np.int32), normal(rng, (3, 2 * lanes), "bfloat16").view(np.int32)]
+    )
+    cases = [
+        ("words", words, "i4", "i2", "i2"),
+        ("bytes", words, "i4", "u1", "i1"),
+        ("small bytes", small, "i2", "u1", "i1"),
+    ]
     with zj.options(isa=tier(name)):
         for step, x, sums, a, b in [*cases, ("bfloat16", floats, "f4", "bfloat16", "bfloat16")]:
             start = x[0].view(sums)

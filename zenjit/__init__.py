@@ -2,23 +2,73 @@
 
 from . import _progress, formats, genomics, integer, post, simd, testing
 from ._arrays import asarray, bfloat16, to_torch
-from ._inspection import *
-from ._ops.attention import *
-from ._ops.convolution import *
-from ._ops.elementwise import *
-from ._ops.experts import *
-from ._ops.norms import *
-from ._ops.products import *
-from ._ops.quantization import *
-from ._ops.transformer import *
-from ._options import *
-from ._packed import *
+from ._inspection import cpu_info, explain
+from ._ops.attention import attention
+from ._ops.convolution import avg_pool2d, conv2d, max_pool2d
+from ._ops.elementwise import apply, cast
+from ._ops.experts import fused_moe, gated_mlp, group_matmul, matmul_chain, route
+from ._ops.norms import batch_norm, fused_add_rms_norm, fused_layer_norm_add, layer_norm, rms_norm
+from ._ops.products import linear, matmul
+from ._ops.quantization import QuantizedArray, dequantize, quant_params, quantize
+from ._ops.transformer import embedding, embedding_bag, rope, softmax
+from ._options import available_isas, can_use_f16_fma_kernel, get_options, options, set_options
+from ._packed import PackedWeight, prepack
 from ._profiler import recording as _recording
 from ._profiler.recording import profile
-from ._storage import *
+from ._storage import load, save
 from ._weight_cache import weight_cache
 from .dispatch import tracing as _tracing
 
+__all__ = [
+    "PackedWeight",
+    "QuantizedArray",
+    "apply",
+    "asarray",
+    "attention",
+    "available_isas",
+    "avg_pool2d",
+    "batch_norm",
+    "bfloat16",
+    "can_use_f16_fma_kernel",
+    "cast",
+    "conv2d",
+    "cpu_info",
+    "dequantize",
+    "embedding",
+    "embedding_bag",
+    "explain",
+    "formats",
+    "fused_add_rms_norm",
+    "fused_layer_norm_add",
+    "fused_moe",
+    "gated_mlp",
+    "genomics",
+    "get_options",
+    "group_matmul",
+    "integer",
+    "layer_norm",
+    "linear",
+    "load",
+    "matmul",
+    "matmul_chain",
+    "max_pool2d",
+    "options",
+    "post",
+    "prepack",
+    "profile",
+    "quant_params",
+    "quantize",
+    "rms_norm",
+    "rope",
+    "route",
+    "save",
+    "set_options",
+    "simd",
+    "softmax",
+    "testing",
+    "to_torch",
+    "weight_cache",
+]
 __version__ = "0.1.0"
 
 _tracing.verbose_listener = _recording.log_record

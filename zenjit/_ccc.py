@@ -84,9 +84,8 @@ def checked_fields(left: Any, right: Any, fields: Any) -> int:
         if codes.ndim != 2:
             raise ValueError(f"{name} has shape {codes.shape}; it must be [vectors, fields]")
         if codes.dtype.name not in (_checks.INTEGERS if count is None else ("uint8", "int8")):
-            raise TypeError(
-                f"{name} has dtype {codes.dtype}; it must hold {'integer codes 0..3' if count is None else 'packed codes as uint8'}"
-            )
+            wanted = "integer codes 0..3" if count is None else "packed codes as uint8"
+            raise TypeError(f"{name} has dtype {codes.dtype}; it must hold {wanted}")
         if count is not None and codes.shape[1] != ceil_div(count, 4):
             raise ValueError(
                 f"fields is {count}, which packs into {ceil_div(count, 4)} bytes, but {name} has shape {codes.shape}"

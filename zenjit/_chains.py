@@ -109,7 +109,7 @@ def resolve(post_ops: Any) -> tuple[Steps, tuple[Any, ...]]:
 def result(
     plan: Plan, shape: Sequence[int], steps: Steps, dtype: Any, default: str, contiguous_from: int = -1
 ) -> tuple[Operand, str]:
-    """Declare the result of an operator that ends in a chain, whose arrays come last in its call. Also gives the arithmetic's type."""
+    """Declare the result of a chain whose arrays come last in the call. Also gives the arithmetic's type."""
     *earlier, last = [step.formula for step in steps] or [None]
     if any(isinstance(formula, Quantizing) for formula in earlier):
         raise ValueError("post.quantize must be the last step of post_ops")

@@ -207,7 +207,6 @@ def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight
                 f"weight has dtype {weight.dtype}; it must be a float type, or an integer type of up to 16 bits"
             )
     if weight.ndim < 2 and op != "conv2d":
-        raise ValueError(
-            f"weight has shape {weight.shape}; for op={op!r} it must be {'[..., N, K]' if op == 'linear' else '[..., K, N]'}"
-        )
+        wanted = "[..., N, K]" if op == "linear" else "[..., K, N]"
+        raise ValueError(f"weight has shape {weight.shape}; for op={op!r} it must be {wanted}")
     return PackedWeight(weight, op, int(groups))

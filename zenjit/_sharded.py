@@ -1,4 +1,4 @@
-"""`ShardedWeight`, and the fork and join of `linear` and `fused_moe` over its workers. Dask is only used, not imported."""
+"""`ShardedWeight`, and the fork and join of `linear` and `fused_moe` over its workers."""
 
 from __future__ import annotations
 

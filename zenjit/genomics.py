@@ -20,7 +20,7 @@ def _pairs(left: Any, right: Any, missing: Any, fields: Any, metric: bool) -> An
 
 
 def ccc_tally(left: Any, right: Any = None, *, missing: bool = False, fields: int | None = None) -> Any:
-    """int32 [I, J, 2, 2]: over the fields, the count of `a` bits in `left[i]` times the count of `b` bits in `right[j]`.
+    """int32 [I, J, 2, 2]: over the fields, the count of `a` bits in `left[i]` times that of `b` bits in `right[j]`.
 
     Inputs are [vectors, fields] of codes 0..3, or with `fields=n` packed four to a byte, low bits first. `right=None`
     pairs `left` with itself in half the time. With `missing`, code 2 counts for nothing. Dask arrays give a Dask array.
@@ -29,7 +29,7 @@ def ccc_tally(left: Any, right: Any = None, *, missing: bool = False, fields: in
 
 
 def ccc(left: Any, right: Any = None, *, missing: bool = False, fields: int | None = None) -> Any:
-    """float64 [I, J, 2, 2]: `4.5 T / sum(T) (1 - 2/3 f_a(left)) (1 - 2/3 f_b(right))` for the tallies `T` of `ccc_tally`.
+    """float64 [I, J, 2, 2]: `4.5 T / sum(T) (1 - 2/3 f_a(left)) (1 - 2/3 f_b(right))` for the tallies `T`.
 
     `f_a` is the share of `a` bits among a vector's own counted bits. Where a denominator is 0, so is the quotient.
     """

@@ -17,7 +17,10 @@ __all__ = ["assert_close", "benchmark", "tolerance"]
 
 
 def tolerance(dtype: Any, k: int, *, relax: bool = False) -> tuple[float, float]:
-    """ZenDNN's `(atol, rtol)` for a result of this type with inner dimension `k`. float64 scales float32's to its own epsilon."""
+    """ZenDNN's `(atol, rtol)` for a result of this type with inner dimension `k`.
+
+    For float64, float32's is scaled to its epsilon.
+    """
     name = _checks.one_of(dtype_name(dtype), "dtype", ("float32", "bfloat16", "float16", "float64"))
     k = max(_checks.integer(k, "k", 0), 1)
     if name in ("bfloat16", "float16"):
@@ -27,7 +30,7 @@ def tolerance(dtype: Any, k: int, *, relax: bool = False) -> tuple[float, float]
 
 
 def assert_close(actual: Any, expected: Any, *, k: int = 1, relax: bool = False) -> None:
-    """Fail unless the shapes match and `abs(actual - expected) <= atol + rtol * abs(expected)`, by `actual`'s `tolerance`.
+    """Fail unless shapes match and `abs(actual - expected) <= atol + rtol * abs(expected)`, by `actual`'s type.
 
     NaN and infinities must stand in the same places. Integer results must be equal.
     """
@@ -48,7 +51,8 @@ def _nbytes(item: Any) -> int:
 def benchmark(benchmark: Any, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Time `op(*args, **kwargs)` with pytest-benchmark's fixture, after a call that compiles and packs.
 
-    `extra_info` gets `isa`, `threads`, `kernel`, and from the median time `gflops` and `gb_per_s` (of arguments and result).
+    `extra_info` gets `isa`, `threads`, `kernel`, and from the median time `gflops` and `gb_per_s`, which counts
+    the arguments and the result.
     """
     records: list[tracing.Record] = []
     with tracing.listening(records.append):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .. import simd
-from ..blocks import Axes, _grid_row
+from ..blocks import Axes, grid_row_of
 from ..simd import Closure, Kernel, Pointer, Target, generator, kernel
 
 # A piece is decoded on the stack, within L1. Its sides are (stored rows, elements of each).
@@ -48,7 +48,7 @@ def dequantize_block(target: Target, dtype: str, turned: bool, panel_columns: in
                         convert,
                         piece + r * width - start,
                         row,
-                        _grid_row(axes, row),
+                        grid_row_of(axes, row),
                         start // block,
                         start,
                         start + wide,

@@ -106,6 +106,7 @@ class Layout(NamedTuple):
         if self.unit == 1:
             yield simd.load_as(dtype, row.view(self.code), self.columns)
             return
+        parts: tuple[Value, ...]
         for words in self.codes(row):
             if self.code == "bfloat16":
                 parts = simd.halves(words)

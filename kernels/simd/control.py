@@ -32,7 +32,7 @@ def branch(
     return from_numba(arms[0][0], merged)
 
 
-def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Value]:
+def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
     """`range` at run time, for a positive step. Python runs the body once, to emit it; see `Variable`."""
     bounds = [as_value(bound, "int64").ir for bound in (start, stop, step)]
     with cgutils.for_range_slice(builder(), *bounds) as (index, _):

@@ -42,7 +42,9 @@ def converted(value: Value, dtype: str) -> Value:
     if is_float(source) and itemsize(source) < 4:
         return _widened(value).to(dtype)
     if is_float(dtype) and itemsize(dtype) < 4:
-        return _narrowed(_rounded_to_odd(value) if source == "float64" and _rounds_once(dtype) else value.to("float32"), dtype)
+        return _narrowed(
+            _rounded_to_odd(value) if source == "float64" and _rounds_once(dtype) else value.to("float32"), dtype
+        )
     if dtype == "bool":
         return value != 0
     if is_float(source) and not is_float(dtype) and itemsize(dtype) < 4:
@@ -93,7 +95,11 @@ def decode_minifloat(code: Value, dtype: str) -> Value:
     subnormal = magnitude.to("float32") * 2.0 ** (1 - form.bias - form.mantissa)
     result = where(magnitude < 2**form.mantissa, subnormal, normal)
     if form.nan is not None:
-        special = where(magnitude == form.overflow, constant(math.inf, "float32"), math.nan) if form.has_infinity else math.nan
+        special = (
+            where(magnitude == form.overflow, constant(math.inf, "float32"), math.nan)
+            if form.has_infinity
+            else math.nan
+        )
         result = where(magnitude >= form.overflow, special, result)
     return (result.view("int32") | ((code >> width) << 31)).view("float32")
 

@@ -21,7 +21,7 @@ from ..dispatch.products import Input, Product
 from ..dispatch.quantization import Layout
 from ..kernels.groups import SCHEDULES as NAMED_SCHEDULES
 from ..kernels.simd import FLOATS
-from .products import _exact_sums, matmul
+from .products import exact_sums, matmul
 
 SCHEDULES = ("auto", *NAMED_SCHEDULES)
 _LISTED_AT_ONCE = 16  # products in one launch; their closures, with long chains of post-ops, must fit its program
@@ -64,7 +64,7 @@ def _product(
     if not exact or not x.plain or settings.flag("quantize_input", quantize_input):
         return *float_product(plan, x, weight, "matmul", compute, precision, quantize_input), out, compute
     left = Input(x.dtype, "exact", chosen_precision(plan.settings, precision))
-    product = Product(plan, left, weight.weight("matmul"), _exact_sums(x, weight, out.dtype))
+    product = Product(plan, left, weight.weight("matmul"), exact_sums(x, weight, out.dtype))
     return product, product.prepare(x.plain), out, compute
 
 

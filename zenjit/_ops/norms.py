@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import lru_cache, partial
 from typing import Any
 
@@ -54,6 +55,7 @@ def _plan_rows(
         source = _checked_accumulator(residual, x)
     out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.float_type(x)), axis)
     plan.allow_in_place(x, residual)
+    plan.dims = {"width": math.prod(x.shape[axis:])}
     compute = compute_type(source, out)
     norms.row_norm(plan, x, residual, weight, bias, out, centered=centered, axis=axis, eps=eps, compute=compute)
 
@@ -86,7 +88,7 @@ def _plan_batch_norm(
     channels = (x.shape[axis],)
     mean, var = parameter(mean, "mean", channels), parameter(var, "var", channels)
     weight, bias = (o and parameter(o, name, channels) for o, name in ((weight, "weight"), (bias, "bias")))
-    out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.float_type(x)))
+    out, _ = _chains.result(plan, x.shape, steps, dtype, _checks.float_type(x))
     chain = _chains.chain(x.shape, steps, operands)
     plan.allow_in_place(x, *operands)
     norms.batch_norm(

@@ -56,7 +56,7 @@ def _shapes(op: str, a: Side, b: Side) -> tuple[tuple[int, ...], int, int, tuple
     return batch, math.prod(a.shape[-2:-1]), n, (*batch, *a.shape[-2:-1], *((n,) if len(b.shape) > 1 else ()))
 
 
-def _exact_sums(a: Side, b: Side, result: str) -> str:
+def exact_sums(a: Side, b: Side, result: str) -> str:
     """The integer type that holds the exact sums for a result of this type."""
     fits = a.shape[-1] * SMALL_INTEGERS[a.dtype] * SMALL_INTEGERS[b.dtype] < 2**31
     if result == "int32" and not fits:
@@ -103,7 +103,7 @@ def _plan(
             plan,
             Input(a.dtype, "exact", chosen_precision(plan.settings, precision)),
             b.weight(op),
-            _exact_sums(a, b, out.dtype),
+            exact_sums(a, b, out.dtype),
         )
         rows = product.prepare(a.plain)
     else:
@@ -177,9 +177,9 @@ def linear(
 ) -> Any:
     """`post_ops(x @ weight.T + bias)`, for `x` [..., K] and `weight` [N, K]: plain, quantized or from `prepack`.
 
-    `precision="bf16"` or `"f16"` rounds float32 operands to that type first. `quantize_input` quantizes `x` to int8 for a
-    quantized weight. `const_weights` promises that a plain weight will not change, so that its pack can be cached.
-    The result has the type of `x`, unless `dtype` or `out` says otherwise.
+    `precision="bf16"` or `"f16"` rounds float32 operands to that type first. `quantize_input` quantizes `x` to int8
+    for a quantized weight. `const_weights` promises that a plain weight will not change, so that its pack can be
+    cached. The result has the type of `x`, unless `dtype` or `out` says otherwise.
     """
     if type(weight) is ShardedWeight:
         keywords = {"precision": precision, "quantize_input": quantize_input}
@@ -203,17 +203,9 @@ def matmul(
 
     The result has the wider float type. Two integer operands of up to 16 bits give their exact sum.
     """
-    if (
-        type(a) is QuantizedArray
-        and a.ndim == 2
-        and isinstance(b, np.ndarray)
-        and b.shape == a.shape[1:]
-        and b.dtype.name in FLOATS
-    ):
-        if not quantize_input:  # here the weight stands on the left
-            return linear(
-                b, a, bias, post_ops=post_ops, precision=precision, const_weights=const_weights, dtype=dtype, out=out
-            )
+    if type(a) is QuantizedArray and a.ndim == 2 and not quantize_input and _is_float_vector(b, a.shape[1]):
+        # The weight stands on the left, and is better packed than dequantized.
+        return _multiply(_LINEAR, b, a, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
     try:
         return _multiply(_MATMUL, a, b, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
     except _ForNumPy:
@@ -222,6 +214,10 @@ def matmul(
                 "precision and quantize_input do not apply to complex, bool or wide integer operands"
             ) from None
     return _by_numpy(as_array(a, "a"), as_array(b, "b"), bias, post_ops, dtype, out)
+
+
+def _is_float_vector(value: Any, length: int) -> bool:
+    return isinstance(value, np.ndarray) and value.shape == (length,) and value.dtype.name in FLOATS
 
 
 def _by_numpy(a: np.ndarray, b: np.ndarray, bias: Any, post_ops: Any, dtype: Any, out: Any) -> Any:

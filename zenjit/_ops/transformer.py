@@ -24,6 +24,7 @@ def _plan_softmax(plan: Plan, axis: Any, log: Any, dtype: Any, x: Operand) -> No
     dtype = _checks.result_type(plan, dtype, _checks.float_type(x))
     out = plan.result(x.shape, dtype, transformer.contiguous_from(x.shape, axis))
     plan.allow_in_place(x)
+    plan.dims = {"width": x.shape[axis]}
     transformer.softmax(plan, x, out, axis, log, compute_type(x, out))
 
 
