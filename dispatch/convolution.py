@@ -23,9 +23,10 @@ POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "dep
 
 MAX_TAPS = kernels.TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
 _FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
-_GROUPED_ROWS = 60  # so that the lines and pages of a task's pixels are still at hand for the next group
+_GROUPED_ROWS = 102  # so that the lines and pages of a task's pixels are still at hand for the next group
 _COLUMNS_PER_WIDENED_ROW = 3  # short tasks each decode the filter, which beyond this costs more than widening saves
 _LEAST_WIDENED_BYTES = 1 << 21  # a smaller float32 copy of the input stays in the caches
+_CACHED_BYTES = 1 << 23  # a larger input is taken to come from memory, where prefetching the next group pays
 _UNROLLED_SPANS = (3, 5, 7)  # the common filter widths get kernels of their own, at strides 1 and 2
 
 
@@ -168,6 +169,7 @@ def _multiply(
         shift=Bound(kernels.shifted(plan.target), finish=result.finish(plan), first=0),
         groups=groups,
         together=together,
+        ahead=rows.strides[3] if together > 1 and rows.nbytes > _CACHED_BYTES else 0,
         pixels=pixels,
         columns=columns,
         height=height,

@@ -63,37 +63,40 @@ def lines_per_task(lines: int, threads: int) -> int:
     return ceil_div(lines, threads * _TASKS_PER_THREAD if threads > 1 else 1)
 
 
-def _pad(plan: Plan, x: Operand, out: Operand, length: int, before: int) -> None:
-    lines, width = out.shape
-    height = ceil_div(_TASK_ELEMENTS, width)
+def _pad(plan: Plan, x: Operand, out: Operand, before: int) -> None:
+    """From [N, H, W, C] to the same with longer lines."""
+    lines, (width, channels) = x.shape[0] * x.shape[1], x.shape[2:]
+    height = ceil_div(_TASK_ELEMENTS, out.shape[2] * channels)
     task = Bound(
         kernels.pad(plan.target, x.dtype, out.dtype),
-        x=x,
+        x=x.rows(2),
+        pixel_step=x.step(2),
+        channel_step=x.step(3) if channels > 1 else 1,
         out=out,
         lines=lines,
         height=height,
-        length=length,
-        before=before,
-        after=width - before - length,
+        width=width,
+        channels=channels,
+        before=before * channels,
+        after=(out.shape[2] - before - width) * channels,
     )
     plan.phase(task, ceil_div(lines, height), plan.threads_for(out.size / 5))
 
 
 def zeros(plan: Plan, nbytes: int) -> Operand:
     """This many zero bytes, which read as a pixel of real zeros in every form that an input takes."""
-    out = plan.temporary((1, nbytes // 4 + 1), "float32")
-    _pad(plan, out, out, 0, 0)
+    out = plan.temporary((1, 1, nbytes // 4 + 1, 1), "float32")
+    _pad(plan, out.sliced(2, 0, 0), out, 0)
     return out
 
 
 def padded_lines(plan: Plan, x: Operand, axis: Axis, dtype: str) -> Operand:
-    """[N, H, W, C] as a C-ordered array of this type, with the padding of its W axis written out."""
-    x = elementwise.contiguous(plan, x, 0)
-    if x.dtype == dtype and not axis.before and not axis.after:
+    """[N, H, W, C] in this type with contiguous lines, and with the padding of its W axis written out."""
+    if x.dtype == dtype and x.is_contiguous(2) and not axis.before and not axis.after:
         return x
     batch, height, width, channels = x.shape
     out = plan.temporary((batch, height, axis.before + width + axis.after, channels), dtype)
-    _pad(plan, x, out.view((batch * height, out.shape[2] * channels)), width * channels, axis.before * channels)
+    _pad(plan, x, out, axis.before)
     return out
 
 

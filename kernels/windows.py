@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from . import simd
 from .gemm.blocks import PRODUCT_SCRATCH
+from .rows import Rows, row_at
 from .runtime import SCRATCH_BYTES
 from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, routine, staged
 
@@ -67,7 +68,7 @@ def widen(target: Target, source: str) -> Kernel:
 def over_taps(target: Target) -> Kernel:
     """A task that computes `height` pixels by `width` channels of `together` groups, each a product summed over taps.
 
-    `shift` is a `shifted` epilogue, and `prepare` is `widen` or nothing.
+    `shift` is a `shifted` epilogue, and `prepare` is `widen` or nothing. `ahead` is 0, or `group_bytes` to prefetch.
     """
     words = target.lanes("int64")
 
@@ -85,6 +86,7 @@ def over_taps(target: Target) -> Kernel:
         shift: Closure,
         groups: int,
         together: int,
+        ahead: int,
         pixels: int,
         columns: int,
         height: int,
@@ -112,6 +114,9 @@ def over_taps(target: Target) -> Kernel:
         for group in range(start, min(start + together, groups)):
             for i in range(0, count * taps if group > start else 0, words):
                 simd.store(table + i, simd.load(table + i, words) + group_bytes)
+            for i in range(count * taps if ahead else 0):  # the hardware cannot guess lines a whole pixel apart
+                for j in range(0, group_bytes, simd.CACHE_LINE):
+                    simd.prefetch(simd.pointer(table[i] + ahead + j, "uint8"), 2)
             own[2] = group * columns
             finish, matrix = simd.address(own) if group else shift[1], matrices + group * matrix_bytes
             simd.call(
@@ -131,30 +136,39 @@ def over_taps(target: Target) -> Kernel:
 
 @generator
 def pad(target: Target, source: str, real: str) -> Kernel:
-    """A task that converts `height` lines of `length` elements, with zeros `before` and `after` each."""
+    """A task that converts `height` lines of `width` pixels, with zeros `before` and `after` each. All count elements."""
     lanes = 2 * target.lanes(real)
 
-    @kernel(x=source, out=real)
+    @kernel(out=real)
     def task(
         index: int,
         scratch: Pointer,
         *,
-        x: Pointer,
+        x: Rows,
+        pixel_step: int,
+        channel_step: int,
         out: Pointer,
         lines: int,
         height: int,
-        length: int,
+        width: int,
+        channels: int,
         before: int,
         after: int,
     ) -> None:
+        length = width * channels
         for line in range(index * height, min(index * height + height, lines)):
-            place = out + line * (before + length + after)
-            for j in range(0, before, lanes):
-                simd.store(place + j, simd.zeros(real, lanes), before - j)
-            for j in range(0, length, lanes):
-                simd.store(place + before + j, simd.load(x + line * length + j, lanes, length - j), length - j)
+            pixels, place = row_at(x, line, source), out + line * (before + length + after) + before
+            for j in range(-before, 0, lanes):
+                simd.store(place + j, simd.zeros(real, lanes), -j)
+            if pixel_step == channels and channel_step == 1:
+                for j in range(0, length, lanes):
+                    simd.store(place + j, simd.load(pixels + j, lanes, length - j), length - j)
+            else:  # such as the planes of an NCHW image
+                for c in range(channels):
+                    for j in range(width):
+                        simd.store(place + j * channels + c, simd.load(pixels + j * pixel_step + c * channel_step, 1))
             for j in range(0, after, lanes):
-                simd.store(place + before + length + j, simd.zeros(real, lanes), after - j)
+                simd.store(place + length + j, simd.zeros(real, lanes), after - j)
 
     return task
 

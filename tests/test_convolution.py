@@ -263,6 +263,12 @@ def test_layouts(rng, path):
     check(np.broadcast_to(x[:1, :, :1], x.shape), weight, **keywords)
 
 
+def test_a_first_layer_reads_planes_with_one_copy(rng):
+    x, weight = normal(rng, (2, 3, 60, 70), "float16").transpose(0, 2, 3, 1), packed(normal(rng, (3, 3, 3, 8)), {})
+    check(x, weight, padding=1)
+    assert zj.explain(zj.conv2d, x, weight, padding=1).workspace_bytes < 1.1 * 4 * x.size
+
+
 def test_out_may_be_the_input(rng):
     x, weight, keywords = problem(rng, "depthwise")
     check(x, weight, values=(x.copy(), weight), out=x, **keywords)
@@ -286,6 +292,7 @@ def test_empty_arrays(rng):
         for taps in (1, 3):
             y = zj.conv2d(np.ones((taps, taps, 0), "f4"), make(np.ones((taps, taps, 0, 2), "f4")), np.float32([1, 2]))
             assert y.tolist() == [[[1, 2]]]
+    assert not zj.conv2d(np.ones((3, 3, 0), "f4"), np.ones((3, 3, 0, 4), "f4"), groups=2, padding=1).any()
     check(np.ones((1, 0, 4, 3), "f4"), normal(rng, (3, 3, 3, 2)), normal(rng, 2), padding=2)
 
 

@@ -208,6 +208,17 @@ def _pack(packed: PackedWeight, now: settings.Settings, route: _Route, cached: b
     return found
 
 
+def _filter(given: Any, const_weights: Any, x: tuple[int, ...], geometry: tuple[Any, ...]) -> tuple[Any, Any]:
+    """The weight as something with a shape and a type, and its pack or None."""
+    weight = given if isinstance(given, PackedWeight | QuantizedArray) else as_array(given, "weight")
+    try:
+        return weight, as_packed(given, "weight", "conv2d", const_weights, geometry[-1])
+    except ValueError:  # with the input at hand there may be more to say
+        if not isinstance(weight, PackedWeight):
+            _windows.convolution(x, weight.shape, *geometry)
+        raise
+
+
 def conv2d(
     x: Any,
     weight: Any,
@@ -240,15 +251,10 @@ def conv2d(
     else:
         x = x if type(x) is np.ndarray else as_array(x, "x")
         layout, arrays, seen = None, (x,), (x.shape, x.dtype, False, False)
-    given = weight
-    if not isinstance(weight, PackedWeight | QuantizedArray | np.ndarray) or isinstance(weight, np.ma.MaskedArray):
-        weight = as_array(weight, "weight")
-    try:
-        packed = as_packed(given, "weight", "conv2d", const_weights, groups)
-    except ValueError:  # with the input at hand there may be more to say
-        if not isinstance(weight, PackedWeight):
-            _windows.convolution(x.shape, weight.shape, stride, padding, dilation, groups)
-        raise
+    if type(weight) is PackedWeight and weight._op == "conv2d" and weight._groups == groups and const_weights is False:
+        packed = weight
+    else:
+        weight, packed = _filter(weight, const_weights, x.shape, (stride, padding, dilation, groups))
     kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
     result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
     route = _remembered(
