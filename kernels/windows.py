@@ -136,7 +136,7 @@ def over_taps(target: Target) -> Kernel:
 
 @generator
 def pad(target: Target, source: str, real: str) -> Kernel:
-    """A task that converts `height` lines of `width` pixels, with zeros `before` and `after` each. All count elements."""
+    """A task that converts `height` lines of `width` pixels, with `before` and `after` zeros around each."""
     lanes = 2 * target.lanes(real)
 
     @kernel(out=real)
