@@ -164,6 +164,7 @@ _X = np.zeros(16, np.float32)
         (lambda x: simd.minimum(simd.load(x, 0), simd.load(np.zeros(4), 0)), _X, "do not mix"),
         (lambda x: simd.load(x, 0) ** 0.5, _X, "constant whole number"),
         (lambda x: (simd.load(x, 0) > 0) * 2, _X, "a comparison is not a number"),
+        (lambda x: (simd.load(x, 0) > 0) * 0.1, np.zeros(4), "a comparison is not a number"),
     ],
 )
 def test_a_mistake_is_refused_at_its_line_while_compiling(function, argument, message):
