@@ -54,6 +54,10 @@ def _new_state() -> np.ndarray:
     words[:] = 0
     words[runtime.NDARRAY], words[runtime.NONE] = id(np.ndarray), id(None)
     api = ctypes.pythonapi
+    if sys.platform == "win32":  # noqa: SIM108 - mypy knows only the statement
+        give_way = ctypes.windll.kernel32.SwitchToThread
+    else:
+        give_way = ctypes.CDLL(None).sched_yield
     for word, function in {
         runtime.NEW_BYTES: api.PyBytes_FromStringAndSize,
         runtime.NEW_INT: api.PyLong_FromLong,
@@ -61,11 +65,9 @@ def _new_state() -> np.ndarray:
         runtime.TAKE_GIL: api.PyEval_RestoreThread,
         runtime.SLEEP: api.PyThread_acquire_lock,
         runtime.WAKE: api.PyThread_release_lock,
-        runtime.YIELD: ctypes.windll.kernel32.SwitchToThread
-        if sys.platform == "win32"
-        else ctypes.CDLL(None).sched_yield,
+        runtime.YIELD: give_way,
     }.items():
-        words[word] = ctypes.cast(function, ctypes.c_void_p).value
+        words[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
     return immortal(words)
 
 

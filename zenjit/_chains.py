@@ -110,8 +110,8 @@ def result(
     plan: Plan, shape: Sequence[int], steps: Steps, dtype: Any, default: str, contiguous_from: int = -1
 ) -> tuple[Operand, str]:
     """Declare the result of a chain whose arrays come last in the call. Also gives the arithmetic's type."""
-    *earlier, last = [step.formula for step in steps] or [None]
-    if any(isinstance(formula, Quantizing) for formula in earlier):
+    last = steps[-1].formula if steps else None
+    if any(isinstance(step.formula, Quantizing) for step in steps[:-1]):
         raise ValueError("post.quantize must be the last step of post_ops")
     if not isinstance(last, Quantizing):
         out = plan.result(shape, _checks.result_type(plan, dtype, default), contiguous_from)

@@ -39,7 +39,7 @@ def _silu(x: np.ndarray) -> np.ndarray:
 
 def _conv(x: np.ndarray, w: np.ndarray) -> np.ndarray:
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x, [(1, 1), (1, 1), (0, 0)]), (3, 3), (0, 1))
-    return np.maximum(np.tensordot(windows, w, [(3, 4, 2), (0, 1, 2)]), 0)
+    return np.maximum(np.tensordot(windows, w, ((3, 4, 2), (0, 1, 2))), 0)
 
 
 def _moe(x: np.ndarray, gate_up: np.ndarray, down: np.ndarray, mix: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -154,7 +154,7 @@ class PackedWeight:
         block, types, group_index = self._quantization
         firsts = tuple(slice(None, None, size) for size in block[:-1])
         grid = [-(-n // size) for n, size in zip(shape, block, strict=True)]
-        found = (
+        found: Any = (
             [p if p is None else p.reshape(*shape[:-1], -1)[firsts] for p in self._whole.parameters()]
             if codes.size
             else [np.ones(grid)] * 3

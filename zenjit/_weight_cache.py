@@ -34,7 +34,8 @@ class _Entry(NamedTuple):
 
 def _owner(weight: Any, array: np.ndarray) -> Any:
     """The deepest object that can be watched, among those that keep the array's memory alive."""
-    owner, item = array, weight if hasattr(weight, "__dlpack__") else array
+    owner: Any = array
+    item: Any = weight if hasattr(weight, "__dlpack__") else array
     while item is not None:
         if is_tensor(item):
             return item.untyped_storage()  # torch keeps this object for as long as the memory

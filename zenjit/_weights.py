@@ -109,7 +109,7 @@ class Side:
             side = cls(name, form.shape, form.dtype, form.quantized)
             side.pack = Weight(next(operands), form.geometry, next(operands))
             return side
-        side = cls.of_input(name, form and form.layout, operands)
+        side = cls.of_input(name, form.layout if form else None, operands)
         side.shape = form.shape if form else side.shape
         return side
 

@@ -1,7 +1,7 @@
 """Preparing the rows of A for quantized weights: putting K in the pack's order, and coding it for integer steps.
 
-A coded row is a series of runs: some 32-bit fields, then the run's codes. The fields are `scale`; `zero`, the code of 0;
-`sum`, of the codes less their zero; and `start`, the int32 that cancels the weights' zero.
+A coded row is a series of runs: some 32-bit fields, then the run's codes. The fields are `scale`; `zero`, the code
+of 0; `sum`, of the codes less their zero; and `start`, the int32 that cancels the weights' zero.
 """
 
 from __future__ import annotations

@@ -69,7 +69,7 @@ def _dot_step(target: Target, spec: TileSpec) -> Callable[[Value, Value, Value],
 
 # What `strip` is called with, by side.
 _Rows = namedtuple("_Rows", "table pitch rows offset taps depth run")
-_Panels = namedtuple("_Panels", "first stride columns segment ahead pace")
+_Panels = namedtuple("_Panels", "first stride columns segment ahead ahead_stride pace")
 _Block = namedtuple("_Block", "start stride adding")
 
 
@@ -188,20 +188,26 @@ def strip(target: Target, spec: TileSpec) -> Kernel:
     `table[row * pitch + tap] + offset` is the address of `depth` elements of A. While it works, the tile prefetches
     from `ahead` bytes past each panel's start onward, `pace` bytes a turn.
     """
-    panel_width = spec.b.columns
+
+    def across(a: _Rows, b: _Panels, out: _Block, height: int, panels: int) -> None:
+        for p in simd.loop(0, (b.columns + spec.b.columns - 1) // spec.b.columns, panels):
+            moved = b._replace(
+                first=b.first + p * b.stride,
+                columns=b.columns - p * spec.b.columns,
+                ahead=b.ahead + p * (b.ahead_stride - b.stride),
+            )
+            _Tile(target, spec, height, panels).run(a, moved, out._replace(start=out.start + p * spec.b.columns))
 
     @staged
-    def fitting_tile(a: list[Any], b: list[Any], out: list[Any], shapes: Any = spec.shapes) -> Any:
-        """Run the shortest tile that covers the rows. Returns how many panels it took."""
-        (height, panels), *taller = shapes
-
-        def run() -> int:
-            _Tile(target, spec, height, panels).run(_Rows(*a), _Panels(*b), _Block(*out))
-            return panels
-
-        if not taller:
-            return run()
-        return simd.branch(_Rows(*a).rows <= height, run, lambda: fitting_tile(a, b, out, taller), likely=None)
+    def fitting_tile(a: list[Any], b: list[Any], out: list[Any], shapes: Any = spec.shapes) -> None:
+        """Run the shortest tile that covers the rows."""
+        shape, *taller = shapes
+        simd.branch(
+            not taller or _Rows(*a).rows <= shape[0],
+            lambda: across(_Rows(*a), _Panels(*b), _Block(*out), *shape),
+            lambda: fitting_tile(a, b, out, taller),
+            likely=None,
+        )
 
     @kernel(block=spec.sums)
     def multiply(
@@ -224,12 +230,10 @@ def strip(target: Target, spec: TileSpec) -> Kernel:
         segment: int,
         run: int,
     ) -> None:
-        while columns > 0:
-            a = table, pitch, rows, offset, taps, depth, run
-            done = fitting_tile(a, (panel, panel_stride, columns, segment, ahead, pace), (block, stride, adding))
-            panel += done * panel_stride
-            ahead += done * (ahead_stride - panel_stride)
-            block += done * panel_width
-            columns -= done * panel_width
+        a, b = (
+            (table, pitch, rows, offset, taps, depth, run),
+            (panel, panel_stride, columns, segment, ahead, ahead_stride, pace),
+        )
+        fitting_tile(a, b, (block, stride, adding))
 
     return multiply

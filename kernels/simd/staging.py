@@ -109,6 +109,8 @@ def rehearse(function: Callable[..., Any], kinds: Sequence[Any]) -> tuple[Any, i
 def register(key: Any, function: Callable[..., Any], patterns: Sequence[Any], *, operand: Any = None) -> None:
     """Have Numba compile calls of `key` by staging `function`; with `operand`, only where one has that type."""
     results: dict[Any, Any] = {}
+    ours = getattr(function, "__module__", "").startswith(__package__.rpartition(".")[0])
+    returns_nothing = ours and getattr(function, "__annotations__", {}).get("return") == "None"
 
     class Template(templates.AbstractTemplate):
         prefer_literal = True
@@ -118,6 +120,8 @@ def register(key: Any, function: Callable[..., Any], patterns: Sequence[Any], *,
                 return None
             if kws:
                 raise errors.TypingError(f"pass the arguments of {key.__name__} by position")
+            if returns_nothing:  # there is no type to find, and the longest functions are among these
+                return types.none(*args)
             if (args, target()) not in results:
                 try:
                     results[args, target()] = rehearse(function, args)[0]

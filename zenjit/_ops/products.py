@@ -148,7 +148,7 @@ def _multiply(
     if type(b) is np.ndarray and const_weights is False:
         form, weights = None, (b,)
     else:
-        form, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)  # type: ignore[assignment]
+        form, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)
     steps, operands = _chains.resolve(post_ops)
     if type(a) is QuantizedArray:
         return call(
