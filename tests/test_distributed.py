@@ -20,7 +20,7 @@ from zenjit.distributed import shard  # noqa: E402
 
 def cluster(threads=1):
     return distributed.Client(
-        n_workers=2, threads_per_worker=threads, host="127.0.0.1", dashboard_address=None, set_as_default=False
+        n_workers=2, threads_per_worker=threads, host="127.0.0.1", dashboard_address="127.0.0.1:0", set_as_default=False
     )
 
 
