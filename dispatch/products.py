@@ -57,9 +57,8 @@ class Product:
         self.decoding: TileSpec | None = None  # `closure` turns to this tile by itself, up to `decoding_rows`
         self.decoding_rows = 0
         self.fetch: Bound | None = None
-        wide = a.kind == "exact" and any(
-            "16" in t for t in (a.dtype, weight.packed.layout.code if weight.packed else weight.data.dtype)
-        )
+        stored = weight.packed.layout.code if weight.packed else weight.data.dtype
+        wide = a.kind == "exact" and "16" in a.dtype + stored  # float64 holds a block's sums exactly; int32 would not
         if not weight.packed and a.kind == "exact" and not wide:
             weight = packs.packed_for_call(plan, weight.data, weight.data.dtype, a.dtype == "uint8")
         self.weight = weight if weight.packed or weight.quantized else Weight(packs.readable(plan, weight.data))
@@ -89,15 +88,8 @@ class Product:
         if vectors > self.tuning.panel_vectors:  # float64 sums for a narrower weight's panels
             height = 2
         unroll = max(self.tuning.unroll // (layout.unit if simd.is_float(a) and a != layout.code else 1), 1)
-        return TileSpec(
-            a,
-            layout,
-            self.sums,
-            limits.tile_shapes(
-                vectors, height, limits.SUMS_IN_FLIGHT // (2 if layout.scales and simd.is_float(a) else 1)
-            ),
-            unroll,
-        )
+        in_flight = limits.SUMS_IN_FLIGHT // (2 if layout.scales and simd.is_float(a) else 1)  # scales take registers
+        return TileSpec(a, layout, self.sums, limits.tile_shapes(vectors, height, in_flight), unroll)
 
     def _choose_for_plain(self) -> None:
         target, matrices = self.plan.target, self.weight.data
@@ -184,12 +176,6 @@ class Product:
         """KC: whole segments. Narrower elements of A go deeper for the same bytes."""
         packed = self.geometry
         typical = self.tuning.block_depth * (4 if self.spec.integer else 1 if self.spec.by_fma else 2)
-        typical //= (
-            2
-            if self.real == "float64"
-            and self.spec.b.columns > self.tuning.panel_vectors * self.plan.target.lanes("float64")
-            else 1
-        )
         unit = packed.segment if packed.layout.parameter_offset() or self.spec.integer else 16
         return limits.even_part(packed.depth, typical, unit)
 
@@ -199,9 +185,8 @@ class Product:
         if not self.spec.fields:
             return codes
         whole, rest = divmod(depth, self.geometry.segment)
-        return codes + 4 * len(self.spec.fields) * (
-            whole * ceil_div(self.geometry.segment, self.run) + ceil_div(rest, self.run)
-        )
+        runs = whole * ceil_div(self.geometry.segment, self.run) + ceil_div(rest, self.run)
+        return codes + 4 * len(self.spec.fields) * runs
 
     def _strip(self, spec: TileSpec) -> Bound:
         segment = self.geometry.segment if spec.integer or spec.b.parameter_offset() else self.block_depth

@@ -64,7 +64,7 @@ def suffix(kind: ir.Type) -> str:
 def _operator(floats: str | None, signed: str | None, unsigned: str | None = None, *, swap: bool = False) -> Any:
     def method(self: Value, other: Any) -> Value:
         a, b = unify(other, self) if swap else unify(self, other)
-        if floats and not any(isinstance(v, Value) and v.dtype != "bool" for v in (self, other)):
+        if floats and all(v.dtype == "bool" for v in (self, other) if isinstance(v, Value) and v.lanes == a.lanes):
             raise TypeError("a comparison is not a number; write simd.where(comparison, 1.0, 0.0)")
         name = floats if is_float(a.dtype) else signed if is_signed(a.dtype) else unsigned or signed
         if name is None:
