@@ -29,7 +29,7 @@ def vector_width(target: Target, compute: str) -> int:
 
 
 @staged
-def _visible(row: int, group: int, lead: int, window: int) -> list[Value]:
+def _visible(row: int, group: int, lead: int, window: int) -> list[int]:
     """The range of keys that a row may see, not yet cut to those that exist. The first query's ends at `lead`."""
     end = row // group + lead
     return [end - window, end]
@@ -200,7 +200,7 @@ def concluding(target: Target, compute: str) -> Kernel:
 
 
 @staged
-def _block(index: int, rows: int, height: int) -> list[Value]:
+def _block(index: int, rows: int, height: int) -> list[int]:
     """The matrix and first row of a block. Late rows come first: under `causal` they take longest."""
     down = (rows + height - 1) // height
     return [index // down, (down - 1 - index % down) * height]
