@@ -174,7 +174,11 @@ def test_a_quantized_product_reads_and_writes_codes(inputs, scale, zero, weights
     x = round_trip(b, b.input(b.normal(5, 32)), scale, zero)
     bias = b.DequantizeLinear(b.rng.integers(-99, 99, 40).astype(np.int32), 0.01)
     y = b.QuantizeLinear(b.Relu(b.Add(b.MatMul(x, weight(b, (32, 40), 1, weights)), bias)), scale * 2, zero)
-    session = check(b, y, "QuantizeLinear Quantized MatMul+Add+Relu+QuantizeLinear")
+    session = check(b, y)
+    assert [step for step in session.steps() if step != "Quantized"] == [
+        "QuantizeLinear",
+        "MatMul+Add+Relu+QuantizeLinear",
+    ]
     with zj.profile() as profile:
         session.run(None, b.feed)
     assert profile.records[-1].dtypes == (inputs, weights, inputs)

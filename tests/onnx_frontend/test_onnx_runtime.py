@@ -38,7 +38,7 @@ def test_qdq_mlp(how):
     model, feed = onnx_models.mlp([48, 64, 64, 10], 16)
     model = onnx_models.quantized(model, feed, **how)
     steps, error, _ = compare(model, feed)
-    assert steps == ["QuantizeLinear", *["Quantized", "MatMul+Add+QuantizeLinear"] * 3, "DequantizeLinear"]
+    assert steps == ["QuantizeLinear", *["MatMul+Add+QuantizeLinear"] * 3, "DequantizeLinear"]
     assert error.max() <= 2.01 * last_scale(model) and error.mean() <= 0.2 * last_scale(model)
 
 
@@ -57,7 +57,7 @@ def test_qlinear_operators():
     model = onnx_models.quantized(b.model(b.MatMul(x, b.normal(6, 20))), b.feed, **how)
     assert {"QLinearConv", "QLinearMatMul"} <= {node.op_type for node in model.graph.node}
     steps, error, _ = compare(model, b.feed)
-    assert steps[1:-1] == ["Quantized", "Conv+QuantizeLinear", "Quantized", "MatMul+QuantizeLinear"]
+    assert steps[1:-1] == ["Quantized", "Conv+QuantizeLinear", "MatMul+QuantizeLinear"]
     assert error.max() <= 1.01 * last_scale(model) and error.mean() <= 0.05 * last_scale(model)
 
 

@@ -10,6 +10,7 @@ from . import _codes
 from ._codes import INTEGER_CODES, Encoding
 from ._graph import Graph, Matcher, Node
 from ._layers import softmax_axis
+from ._static_product import static_product
 
 _ON_CODES = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather", "MaxPool")
 _PROBABILITIES = {(2.0**-8, 0, "uint8"), (2.0**-8, -128, "int8"), (2.0**-15, 0, "int16")}  # of `integer.softmax`
@@ -102,7 +103,10 @@ def _read_codes(graph: Graph, match: Matcher, node: Node) -> None:
         if not source or source.op != "DequantizeLinear" or graph.type_name(source.inputs[0]) == "int32":
             return
         if not side and (known := _integer_source(graph, match, node.inputs[0])):
-            node.inputs[0] = graph.insert(node, "Quantized", [known[0]], known[1].reader())
+            if node.op == "Conv":
+                node.inputs[0] = graph.insert(node, "Quantized", [known[0]], known[1].reader())
+            else:
+                node.inputs[0], node.run = known[0], static_product(known[1])
             return
         attrs = {name: value for name, value in source.attrs.items() if name != "output_dtype"}
         node.inputs[side] = graph.insert(node, "Quantized", source.inputs[:], _codes.quantized, **attrs)

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._packed import prepack
 from .._quantized import QuantizedArray
+from ..kernels.codes import FOUR_BIT
 from ._graph import FLOATS, Graph, Node
 from ._layers import FILTER_AXES, transposed
 from ._patterns import recognize
@@ -48,7 +49,7 @@ def _fold(graph: Graph, spared: str = "") -> None:
 def _can_follow(graph: Graph, node: Node) -> bool:
     if node.op == "QuantizeLinear":
         found = encoding(graph, node)
-        return found is not None and found.dtype != "uint16"
+        return found is not None and found.dtype not in ("uint16", *FOUR_BIT)
     return not node.run and LOWERINGS[node.op].step is not None
 
 

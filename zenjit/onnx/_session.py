@@ -35,6 +35,8 @@ class InferenceSession:
                 self._calls[node] = bind(graph, node)
             except ValueError as error:
                 raise failure(node, error) from error
+        self._input_names = set(graph.inputs)
+        self._last_shapes: dict[str, tuple[int, ...]] = {}  # which need no second check
         self._programs: dict[tuple[str, ...], Program] = {}
 
     def get_inputs(self) -> list[NodeArg]:
@@ -64,7 +66,8 @@ class InferenceSession:
         results = (self._programs.get(names) or self._program(names))(self._feeds(input_feed))
         for i, result in enumerate(results):
             flags = result.flags  # feeds and constants are read-only, so views of them are copied too
-            if not (flags.writeable and flags.c_contiguous) or any(np.may_share_memory(result, r) for r in results[:i]):
+            shared = i and any(np.may_share_memory(result, earlier) for earlier in results[:i])
+            if shared or not (flags.writeable and flags.c_contiguous):
                 results[i] = result.copy()
         return results
 
@@ -77,7 +80,7 @@ class InferenceSession:
         names = self._graph.inputs
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise TypeError(f"input_feed must be a dict with the keys {names}, got {type(feed).__name__}")
-        if feed.keys() != set(names):
+        if feed.keys() != self._input_names:
             missing, extra = [name for name in names if name not in feed], [name for name in feed if name not in names]
             faults = [f"{verb} {found}" for verb, found in (("lacks", missing), ("has the unknown", extra)) if found]
             raise ValueError(f"input_feed {' and '.join(faults)}; the model's inputs are {names}")
@@ -92,10 +95,11 @@ class InferenceSession:
             if converted is None or (dtype.kind in "biu" and (converted != array).any()):
                 raise TypeError(f"input {name!r} has dtype {array.dtype}, but the model takes {dtype}")
             array = converted
-        if shape is not None and array.shape != shape:
+        if shape is not None and array.shape != self._last_shapes.get(name):
             fits = len(shape) == array.ndim
             if not fits or any(type(n) is int and n != m for n, m in zip(shape, array.shape, strict=True)):
                 raise ValueError(f"input {name!r} has shape {array.shape}, but the model takes {list(shape)}")
+            self._last_shapes[name] = array.shape
         view = array.view()
         view.setflags(write=False)
         return view
