@@ -64,6 +64,13 @@ def test_layer_norm_takes_a_weight_only_before_its_bias():
     check(b, [b.Mul(b.Add(y, b.normal(20)), b.normal(20)), y], "LayerNormalization LayerNormalization Mul")
 
 
+def test_rms_norm_is_recognized():
+    b = Builder(18)
+    x = b.input(b.normal(2, 3, 20))
+    root = b.Sqrt(b.Add(b.ReduceMean(b.Pow(b.Cast(x, to=1), 2.0), [-1]), 1e-3))
+    check(b, b.Mul(b.normal(20), b.Mul(x, b.Div(1.0, root))), "RMSNormalization")
+
+
 def tanh_gelu(b, x):
     inner = b.Mul(b.Add(x, b.Mul(b.Pow(x, 3.0), 0.044715)), math.sqrt(2 / math.pi))
     return b.Mul(b.Mul(x, 0.5), b.Add(b.Tanh(inner), 1.0))
@@ -128,6 +135,22 @@ def test_attention(shapes):
     check(b, attention(b, *shapes), "Transpose FusedAttention")
 
 
+def test_attention_as_pytorch_exports_it():
+    b = Builder()
+    q, keys, v = (b.input(b.normal(2, 3, 16, 16)) for _ in range(3))
+    mask = np.where(np.tri(16, k=-1), np.float32(0), np.float32(-np.inf))
+    weights = b.Softmax(b.Add(b.MatMul(q, keys), mask))
+    with np.errstate(invalid="ignore"):
+        check(b, b.MatMul(b.Where(b.IsNaN(weights), np.zeros(1, np.float32), weights), v), "FusedAttention")
+
+
+@pytest.mark.parametrize(("value", "steps"), [(0.0, "Conv"), (1.0, "Pad Conv")])
+def test_zero_padding_joins_the_convolution(value, steps):
+    b = Builder()
+    x = b.Pad(b.input(b.normal(2, 3, 10, 9)), [0, 0, 1, 0, 0, 0, 2, 3], value)
+    check(b, b.Conv(x, b.normal(8, 3, 3, 2), pads=[0, 1, 1, 0]), steps)
+
+
 def test_a_shape_from_the_inputs_own_sizes_is_a_constant():
     for axes, steps in (((0, 1), "Reshape"), ((1, 0), None)):
         b = Builder(13)
@@ -175,7 +198,7 @@ def test_a_quantized_product_reads_and_writes_codes(inputs, scale, zero, weights
     bias = b.DequantizeLinear(b.rng.integers(-99, 99, 40).astype(np.int32), 0.01)
     y = b.QuantizeLinear(b.Relu(b.Add(b.MatMul(x, weight(b, (32, 40), 1, weights)), bias)), scale * 2, zero)
     session = check(b, y)
-    assert [step for step in session.steps() if step != "Quantized"] == [
+    assert [s for s in session.steps() if s != "Quantized"] == [
         "QuantizeLinear",
         "MatMul+Add+Relu+QuantizeLinear",
     ]

@@ -175,8 +175,9 @@ def layer_norm(
     return y, *(array.astype(numpy_type(stash_type)) for array in statistics)
 
 
-def rms_norm(x: np.ndarray, scale: np.ndarray, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Any:
-    return _row_norm(norms.rms_norm, x, [scale], normalize_axis_index(axis, x.ndim), epsilon, scale.dtype)
+def rms_norm(x: np.ndarray, scale: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Any:
+    dtype = None if scale is None else scale.dtype
+    return _row_norm(norms.rms_norm, x, [scale], normalize_axis_index(axis, x.ndim), epsilon, dtype)
 
 
 def batch_norm(

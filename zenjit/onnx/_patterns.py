@@ -35,6 +35,15 @@ _LAYER_NORM = [
     ("Div", _CENTERED, ("Sqrt", ("Add", ("ReduceMean=variance", square), "epsilon")))
     for square in (("Pow", _CENTERED, 2.0), ("Mul", _CENTERED, _CENTERED))
 ]
+_ROOT_MEAN_SQUARES = [("Sqrt", ("Add", ("ReduceMean=variance", square), "epsilon")) for square in _SQUARE]
+_RMS_NORM = [
+    pattern
+    for root in _ROOT_MEAN_SQUARES
+    for pattern in (("Div", "x", root), ("Mul", "x", ("Div", 1.0, root)), ("Mul", "x", ("Reciprocal", root)))
+]
+_SOFTMAX = ("Softmax=softmax", "scores")
+# PyTorch writes the second, so that a fully masked row gives zeros, as it does in `zenjit.attention`.
+_WEIGHTED_SUM = [("MatMul", _SOFTMAX, "v"), ("MatMul", ("Where", ("IsNaN", _SOFTMAX), "zero", _SOFTMAX), "v")]
 
 
 def _activation(graph: Graph, match: Matcher, node: Node) -> None:
@@ -54,18 +63,24 @@ def _first_of_trailing_axes(graph: Graph, mean: Node) -> int | None:
     return axes[0] if axes and axes == list(range(-len(axes), 0)) and mean.attrs.get("keepdims", 1) else None
 
 
-def _layer_norm(graph: Graph, match: Matcher, node: Node) -> None:
+def _norm(graph: Graph, match: Matcher, node: Node) -> None:
     """The bare normalization first; its weight and bias join it when their nodes come."""
-    if found := match(node.outputs[0], *_LAYER_NORM):
-        axes = {_first_of_trailing_axes(graph, found[key]) for key in ("mean", "variance")}
-        epsilon = graph.number(found["epsilon"])
-        if len(axes) == 1 and None not in axes and epsilon is not None and epsilon >= 0:
-            node.become("LayerNormalization", [found["x"]], axis=axes.pop(), epsilon=epsilon)
-    elif node.op != "Div" and (found := match(node.outputs[0], (node.op, ("LayerNormalization=norm",), "operand"))):
-        norm, operand = found["norm"], graph.constants.get(found["operand"])
-        taken = 1 if node.op == "Mul" else 2
-        if operand is not None and len(norm.inputs) <= taken and operand.ndim <= -norm.attrs.get("axis", -1):
-            node.become(norm.op, [*[*norm.inputs, ""][:taken], found["operand"]], **norm.attrs)
+    for op, patterns in (("LayerNormalization", _LAYER_NORM), ("RMSNormalization", _RMS_NORM)):
+        if found := match(node.outputs[0], *patterns):
+            axes = {_first_of_trailing_axes(graph, found[key]) for key in ("mean", "variance") if key in found}
+            epsilon = graph.number(found["epsilon"])
+            if len(axes) == 1 and None not in axes and epsilon is not None and epsilon >= 0:
+                node.become(op, [found["x"]], axis=axes.pop(), epsilon=epsilon)
+                return
+    for op, last, taken in (
+        ("LayerNormalization", "Mul", 1),
+        ("LayerNormalization", "Add", 2),
+        ("RMSNormalization", "Mul", 1),
+    ):
+        if found := match(node.outputs[0], (last, (f"{op}=norm",), "operand")):
+            norm, operand = found["norm"], graph.constants.get(found["operand"])
+            if operand is not None and len(norm.inputs) <= taken and operand.ndim <= -norm.attrs.get("axis", -1):
+                node.become(op, [*[*norm.inputs, ""][:taken], found["operand"]], **norm.attrs)
 
 
 def _unscaled(graph: Graph, match: Matcher, name: str) -> tuple[str, float]:
@@ -79,8 +94,15 @@ def _unscaled(graph: Graph, match: Matcher, name: str) -> tuple[str, float]:
     return name, 1.0
 
 
+def _is_zero(graph: Graph, name: str) -> bool:
+    value = graph.constants.get(name)
+    return value is not None and value.ndim <= 1 and value.size == 1 and not value.any()
+
+
 def _attention(graph: Graph, match: Matcher, node: Node) -> None:
-    found = match(node.outputs[0], ("MatMul", ("Softmax=softmax", "scores"), "v"))
+    found = match(node.outputs[0], *_WEIGHTED_SUM)
+    if found and "zero" in found and not _is_zero(graph, found["zero"]):
+        return
     if not found or node.attrs:
         return
     add = match.producers.get(found["scores"])
@@ -136,13 +158,28 @@ def _batch_norm(graph: Graph, match: Matcher, node: Node) -> None:
             node.become("Add", [graph.insert(node, "Mul", [node.inputs[0], names[0]]), names[1]])
 
 
+def _padding(graph: Graph, match: Matcher, node: Node) -> None:
+    """A Pad with zeros, as models from TensorFlow have, becomes the convolution's own padding."""
+    found = match(node.inputs[0], ("Pad=pad",))
+    if not found or node.attrs.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+        return
+    pad = found["pad"]
+    pads = np.ravel(graph.constants.get(pad.input(1), pad.attrs.get("pads", ())))
+    zeros = _is_zero(graph, pad.input(2)) if pad.input(2) else not pad.attrs.get("value")
+    plain = zeros and pad.attrs.get("mode", "constant") == "constant" and not pad.input(3)
+    if plain and len(pads) == 8 and (pads >= 0).all() and not pads[[0, 1, 4, 5]].any():
+        own = 0 if node.attrs.pop("auto_pad", "") == "VALID" else node.attrs.get("pads", 0)
+        node.inputs[0], node.attrs["pads"] = pad.inputs[0], (pads[[2, 3, 6, 7]] + own).tolist()
+
+
 # In order: an earlier rule reads nodes that a later one would change.
 _RULES = [
     (_activation, ("Mul",)),
-    (_layer_norm, ("Div", "Mul", "Add")),
+    (_norm, ("Div", "Mul", "Add")),
     (_reciprocal, ("Div",)),
     (_attention, ("MatMul",)),
     (_batch_norm, ("BatchNormalization",)),
+    (_padding, ("Conv",)),
     (_reshape, ("Reshape",)),
 ]
 

@@ -25,6 +25,8 @@ def _expand(graph: Graph) -> None:
             expand(graph, node, **node.attrs)
         elif (node.op, len(node.outputs)) == ("Dropout", 1):
             node.become("Identity", node.inputs[:1])
+        elif node.op == "Cast" and "" != graph.type_name(node.inputs[0]) == graph.type_name(node.outputs[0]):
+            node.become("Identity", node.inputs)
         elif (node.op, len(node.inputs)) == ("Sum", 2):
             node.become("Add", node.inputs)
     graph.prune()
