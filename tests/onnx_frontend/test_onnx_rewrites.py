@@ -55,7 +55,7 @@ def test_layer_norm_is_recognized(axes):
 @pytest.mark.parametrize("axes", [((1,), (1,)), ((-1,), (1, 2))])
 def test_other_normalizations_are_left_alone(axes):
     b = Builder(11)
-    assert "Sqrt" in check(b, written_layer_norm(b, b.input(b.normal(2, 3, 20)), *axes)).steps()
+    assert "LayerNormalization" not in check(b, written_layer_norm(b, b.input(b.normal(2, 3, 20)), *axes)).steps()
 
 
 def test_layer_norm_takes_a_weight_only_before_its_bias():
