@@ -80,6 +80,10 @@ def _widened(value: Value) -> Value:
         return Value(builder().fpext(as_half(value), llvm_type("float32", value.lanes)), "float32", value.lanes)
     if value.dtype == "float8_e5m2" and target().emits("f16c"):
         return _widened((value.view("uint8").to("uint16") << 8).view("float16"))
+    if value.dtype == "float8_e4m3fn" and target().emits("f16c"):
+        # Under an empty top bit of float16's exponent, the same bits mean a 256th of the value, subnormals too.
+        half = (value.view("int8").to("int16") << 7) & ~0x4000
+        return _widened(where(half & 0x3F80 == 0x3F80, -1, half).view("float16")) * 256
     code = value.view(integer_like(value.dtype, signed=False)).to("int32")
     if value.dtype == "bfloat16":
         return (code << 16).view("float32")
