@@ -35,9 +35,8 @@ def ccc(vectors=2000, fields=800_000):
     tally = zj.genomics.ccc_tally(codes, fields=fields)
     seconds, grown = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     assert (tally.sum((2, 3)) == 4 * fields).all()
-    print(
-        f"ccc_tally of {vectors} x {fields}: {seconds:.1f} s, {grown / 1024 - tally.nbytes / 2**20:.0f} MiB beyond input and result"
-    )
+    beyond = grown / 1024 - tally.nbytes / 2**20
+    print(f"ccc_tally of {vectors} x {fields}: {seconds:.1f} s, {beyond:.0f} MiB beyond input and result")
 
 
 def main():

@@ -54,7 +54,7 @@ def _new_state() -> np.ndarray:
     words[:] = 0
     words[runtime.NDARRAY], words[runtime.NONE] = id(np.ndarray), id(None)
     api = ctypes.pythonapi
-    if sys.platform == "win32":  # noqa: SIM108 - mypy knows only the statement
+    if sys.platform == "win32":
         give_way = ctypes.windll.kernel32.SwitchToThread
     else:
         give_way = ctypes.CDLL(None).sched_yield

@@ -206,6 +206,8 @@ class Product:
             blocks.MAX_ROWS + self.height
         ) * self.block_width * itemsize + fetched * taps * self.block_width // panel_width
         assert used <= blocks.PRODUCT_SCRATCH
+        group = together * packed.taps * packed.tap_bytes
+        short = group <= limits.SHORT_GROUP
         streamed = self.weight.packed is not None
         return Bound(
             blocks.blocked(self.plan.target),
@@ -226,7 +228,8 @@ class Product:
             block_bytes=packed.bytes_for(depth) * streamed,
             tap_bytes=packed.tap_bytes * streamed,
             fetched_bytes=fetched,
-            together=together,
+            lone_width=self.block_width if short else together * panel_width,
+            lone_ahead=group if short else limits.STREAM_AHEAD,
         )
 
     def column_unit(self, rows: int) -> int:

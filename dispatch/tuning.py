@@ -22,9 +22,10 @@ _NARROW = Tuning(panel_vectors=2, height=6, decoding_height=4, block_depth=512, 
 _WIDE = Tuning(panel_vectors=4, height=6, decoding_height=4, block_depth=512, unroll=2)
 
 SUMS_IN_FLIGHT = 8  # two FMA pipes with a latency of four; shorter tiles take more panels to have as many
-SUMS_PER_ROW = 4  # a lone row waits on its weights, not on its sums, and more panels only spill
 MAX_BLOCK_WIDTH = 256  # NC; wider gains nothing, as a strip of A is by then read once in 16 uses
 L2_SHARE = 0.25  # for a block of B; the next one takes as much, and a sibling thread may have the other half
+STREAM_AHEAD = 1024  # bytes that a lone strip prefetches in each panel; about what a core has in flight from memory
+SHORT_GROUP = 48 << 10  # panels this small in all end before a stream gets going, so it prefetches the next tile's
 TASK_ROWS = 510  # MC; each task streams B again, which at this height is under 2% of its time
 TASKS_PER_THREAD = 4  # so that a late or slow thread leaves work for the others to take
 LEAST_TASK_NANOSECONDS = 4000  # against about 0.1 us to take a task and fill its table
@@ -60,4 +61,4 @@ def even_part(depth: int, typical: int, unit: int) -> int:
 def tile_shapes(vectors: int, tallest: int, sums: int = SUMS_IN_FLIGHT) -> tuple[tuple[int, int], ...]:
     """(rows, panels) of the tiles for panels this many vectors wide. Odd heights above one run on the next tile."""
     heights = [height for height in (1, 2, 4) if height < tallest] + [tallest]
-    return tuple((height, max(1, min(sums, SUMS_PER_ROW * height) // (height * vectors))) for height in heights)
+    return tuple((height, max(1, sums // (height * vectors))) for height in heights)

@@ -9,7 +9,6 @@ from typing import Any
 from . import simd
 from .gemm.in_place import InPlaceSpec
 from .simd import Kernel, Pointer, Table, Target, Value, generator, kernel, staged
-from .simd.loops import loop
 
 HEIGHT = 4  # rows of the tallest tile
 RUN = 16  # keys whose values are summed in registers; their rows stay in L1 until all columns are done
@@ -62,7 +61,7 @@ def scoring(target: Target, spec: InPlaceSpec) -> Kernel:
                     return _outer(sums, x, lambda c: spec.weights(starts[c] + at, lanes, tail).to(compute))
 
                 zeros = [simd.zeros(compute, lanes)] * (height * width)
-                body = loop(0, whole, lanes, lambda at, *sums: step(at, sums), zeros)
+                body = simd.fold(0, whole, lanes, lambda at, *sums: step(at, sums), zeros)
                 sums = simd.branch(whole == dim, lambda: body, lambda: step(whole, body, dim - whole))
                 totals = [
                     row for n in range(0, len(sums), 8) for row in simd.split(simd.totals(sums[n : n + 8]), width)
@@ -70,7 +69,7 @@ def scoring(target: Target, spec: InPlaceSpec) -> Kernel:
                 for r, total in enumerate(totals):
                     simd.store(out + r * stride + j, total)
 
-            loop(0, count, width, tile)
+            simd.fold(0, count, width, tile)
 
         _for_height(rows, tiles)
 
@@ -114,12 +113,14 @@ def mixing(target: Target, spec: InPlaceSpec) -> Kernel:
 
                     return _outer(sums, [weights[r * stride + key] for r in range(height)], column)
 
-                for n, total in enumerate(loop(0, count, 1, step, [simd.zeros(compute, lanes)] * (height * width))):
+                for n, total in enumerate(
+                    simd.fold(0, count, 1, step, [simd.zeros(compute, lanes)] * (height * width))
+                ):
                     place = states + n // width * pitch + j + n % width * lanes
                     simd.store(place, simd.load(place, lanes) + total)
 
             whole = dim // (width * lanes) * (width * lanes)
-            loop(0, whole, width * lanes, lambda j: tile(j, False))
+            simd.fold(0, whole, width * lanes, lambda j: tile(j, False))
             simd.branch(whole < dim, lambda: tile(whole, True), likely=False)
 
         _for_height(rows, tiles)

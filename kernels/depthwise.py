@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from . import simd
 from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, staged
-from .simd.loops import loop
 from .windows import ACROSS, BEFORE, BYTES, DILATION, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, STRIDE, TAPS, ZEROS
 
 # Outputs along a line that are summed at once. Their sums, a line of five weights and an input fit 16 registers,
@@ -51,7 +50,7 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
             return [xs + words * step, places + words * step * spacing]
 
         xs = simd.constant(range(words), "int64") * step + x
-        loop(0, n, words, body, [xs, xs * spacing + start])
+        simd.fold(0, n, words, body, [xs, xs * spacing + start])
 
     def add_channel(sums: list[Value], pixels: Any, weights: Pointer, inputs: Any, read: Any) -> list[Value]:
         """One input channel of each group, for the taps of a span."""
@@ -102,14 +101,14 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
                 return add_channel(list(sums), pixels, line + k * panel, inputs, reader(k))
 
             if spec.spread != "shuffle":
-                return loop(0, inputs, 1, step, sums)
+                return simd.fold(0, inputs, 1, step, sums)
             for k in range(inputs):
                 # Pinning makes LLVM load each pixel again, rather than keep them all and spill the sums.
                 sums = tuple(simd.pinned(s) if k else s for s in sums)
                 sums = step(k, *sums)
             return sums
 
-        for i, total in enumerate(loop(0, turns, 1, turn, [simd.zeros(real, lanes)] * PIXELS)):
+        for i, total in enumerate(simd.fold(0, turns, 1, turn, [simd.zeros(real, lanes)] * PIXELS)):
             simd.store(block + i * width, total)
 
     @kernel(weights=real)

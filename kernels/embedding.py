@@ -11,7 +11,6 @@ from typing import NamedTuple
 from . import simd
 from .rows import Rows, row_at
 from .simd import Closure, Kernel, Pointer, Target, Value, generator, kernel
-from .simd.loops import loop
 from .sweeps import Sweep
 
 _AHEAD = 16  # ids between a row's prefetch and its use: enough misses in flight to cover the latency of memory
@@ -45,7 +44,7 @@ def _id_at(ids: Pointer, i: Value, entries: Value) -> Value:
 
 @simd.staged
 def _prefetch(start: Pointer, nbytes: Value) -> None:
-    loop(0, simd.at_most(nbytes, _PREFETCH_BYTES), simd.CACHE_LINE, lambda j: simd.prefetch(start + j))
+    simd.fold(0, simd.at_most(nbytes, _PREFETCH_BYTES), simd.CACHE_LINE, lambda j: simd.prefetch(start + j))
 
 
 @generator
@@ -87,7 +86,7 @@ def bags(target: Target, spec: BagSpec) -> Kernel:
     @simd.staged
     def clear(totals: Pointer, columns: Value, members: Value) -> None:
         start = simd.splat(simd.where(members > 0, -math.inf, 0.0) if spec.mode == "max" else 0, compute, width)
-        loop(0, columns, width, lambda j: simd.store(totals + j, start))
+        simd.fold(0, columns, width, lambda j: simd.store(totals + j, start))
 
     @simd.staged
     def include(totals: Pointer, row: Pointer, columns: Value, weight: Pointer) -> None:
@@ -101,7 +100,7 @@ def bags(target: Target, spec: BagSpec) -> Kernel:
                 simd.store(totals + j, total + x if factor is None else simd.fma(x, factor, total))
 
         whole = columns & -width
-        loop(0, whole, width, step)
+        simd.fold(0, whole, width, step)
         simd.branch(whole < columns, lambda: step(whole, columns - whole), likely=False)
 
     @simd.staged

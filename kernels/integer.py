@@ -10,7 +10,6 @@ from .codes import LIMITS
 from .rows import Rows, row_at
 from .runtime import SCRATCH_BYTES
 from .simd import Kernel, Pointer, Target, Value, generator, kernel
-from .simd.loops import loop
 from .softmax import store_shares
 from .sweeps import Read, Sweep
 
@@ -119,7 +118,7 @@ def integer_softmax(target: Target, x_type: str, out_type: str) -> Kernel:
             for byte in range(nbytes):
                 simd.store(tables + byte * _TABLE + j, simd.exp_normal(distance * _TABLE**byte * -abs(scale)))
 
-        loop(0, _TABLE, lanes, entries)
+        simd.fold(0, _TABLE, lanes, entries)
 
     @simd.staged
     def one_row(x: Pointer, out: Pointer, size: Value, scratch: Pointer, scale: Value) -> None:

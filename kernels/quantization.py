@@ -14,7 +14,6 @@ from . import simd
 from .codes import FOUR_BIT, LIMITS, load_codes, storage_type, store_codes
 from .rows import Rows, row_at
 from .simd import Kernel, Pointer, Target, Value, generator, kernel
-from .simd.loops import loop
 from .simd.saturation import saturated_bytes, truncated
 
 WIDE = 32  # elements in a step: the commonest group, and one AVX2 register of byte codes
@@ -111,8 +110,8 @@ def sweep(start: Value, end: Value, step: Callable[..., Any], carried: Sequence[
     """
     last = (end - WIDE) & -unit
     rest = simd.where(start <= last, last + WIDE, start)
-    carried = loop(start, rest, WIDE, lambda j, *now: step(simd.at_most(j, last), WIDE, None, *now), carried)
-    return loop(rest, end, NARROW, lambda j, *now: step(j, NARROW, end - j, *now), carried)
+    carried = simd.fold(start, rest, WIDE, lambda j, *now: step(simd.at_most(j, last), WIDE, None, *now), carried)
+    return simd.fold(rest, end, NARROW, lambda j, *now: step(j, NARROW, end - j, *now), carried)
 
 
 @generator

@@ -16,7 +16,6 @@ from .codes import LIMITS
 from .quantization import NARROW, sweep
 from .rows import Rows, row_at
 from .simd import Kernel, Pointer, Target, Value, generator, kernel
-from .simd.loops import loop
 
 _MAX_ZERO_POINT = 2.0**22  # beyond it, float32 cannot place x / scale within a quarter of a code
 _SOLVED = 4  # blocks at a time: one AVX2 register of float64
@@ -84,7 +83,7 @@ def measure(target: Target, source: str, each: bool) -> Kernel:
         return simd.branch(
             high - low < math.inf,
             lambda: [low, high],
-            lambda: folded(*loop(start, end, NARROW, screened, nothing(NARROW))),
+            lambda: folded(*simd.fold(start, end, NARROW, screened, nothing(NARROW))),
         )
 
     @kernel(x=source, ranges=compute)

@@ -10,7 +10,6 @@ from . import simd
 from .rows import Rows, row_at
 from .runtime import SCRATCH_BYTES
 from .simd import Kernel, Pointer, Target, Value, generator, kernel
-from .simd.loops import loop
 from .sweeps import Formula, Read, Sweep
 
 
@@ -107,10 +106,10 @@ def column_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
             return term * share
 
         lowest = simd.splat(-math.inf, spec.compute, width)
-        (peak,) = loop(0, size, 1, lambda i, peak: [simd.at_least(peak, read(i))], [lowest])
-        total = loop(0, size, 1, add, [simd.zeros("float64", width)])[0].to(spec.compute)
+        (peak,) = simd.fold(0, size, 1, lambda i, peak: [simd.at_least(peak, read(i))], [lowest])
+        total = simd.fold(0, size, 1, add, [simd.zeros("float64", width)])[0].to(spec.compute)
         logarithm, share = simd.log(total), 1 / total
-        loop(0, size, 1, lambda i: simd.store(out + i * out_down, result(i), count))
+        simd.fold(0, size, 1, lambda i: simd.store(out + i * out_down, result(i), count))
 
     @kernel(scratch=spec.compute)
     def task(

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from . import simd
 from .simd import Pointer, Value
-from .simd.loops import loop
 
 Formula = Callable[["Read"], Value]
 
@@ -62,12 +61,12 @@ class Sweep(NamedTuple):
         """Store `formula(read)` all along `out`, which may be a row that it reads. `upcoming` rows are prefetched."""
         back = simd.at_least(size - self.width, 0)
         last = self._in_order(formula(Read(self, back, size)))  # before any of it is overwritten
-        loop(0, back, self.width, lambda j: simd.store(out + j, self._next(j, formula, upcoming)))
+        simd.fold(0, back, self.width, lambda j: simd.store(out + j, self._next(j, formula, upcoming)))
         simd.store(out + back, last, size)
 
     def stream(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
         """`fill` past the caches, for a row that `is_whole_lines`. Follow with `simd.fence`."""
-        loop(0, size, self.width, lambda j: simd.stream(out + j, self._next(j, formula, upcoming)))
+        simd.fold(0, size, self.width, lambda j: simd.stream(out + j, self._next(j, formula, upcoming)))
 
     def is_whole_lines(self, row: Pointer, size: Value) -> Value:
         """Whether a row is whole vectors and whole cache lines."""
@@ -86,7 +85,7 @@ class Sweep(NamedTuple):
         """Run `totals = combine(term(read), *totals)` lane by lane, from `count` totals that are `neutral`."""
         back = simd.at_least(size - self.width, 0)
         totals = [simd.splat(neutral, self.dtype, self.width)] * count
-        totals = loop(0, back, self.width, lambda j, *now: combine(term(Read(self, start + j)), *now), totals)
+        totals = simd.fold(0, back, self.width, lambda j, *now: combine(term(Read(self, start + j)), *now), totals)
         last = term(Read(self, start + back, size))  # first, since LLVM packs a mask that has to cross a branch
         lane = simd.constant(sorted(range(self.width), key=lambda lane: self.paired and lane % 2), "int32")
         seen = -back & (self.width - 1)
@@ -109,7 +108,7 @@ class Sweep(NamedTuple):
             found = self._fold(start, simd.at_most(size - start, _BLOCK), term, add, 0, len(powers))
             return [total + simd.total(lanes) for total, lanes in zip(before, found, strict=True)]
 
-        return loop(0, size, _BLOCK, block, [simd.constant(0, wide)] * len(powers))
+        return simd.fold(0, size, _BLOCK, block, [simd.constant(0, wide)] * len(powers))
 
 
 class Read(NamedTuple):

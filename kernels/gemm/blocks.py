@@ -13,8 +13,6 @@ from ..simd import Closure, Kernel, Pointer, Table, Target, generator, kernel
 
 MAX_ROWS = 1024  # of one call of a product; with a block's width, it bounds the sums in scratch
 PRODUCT_SCRATCH = 7 << 18  # bytes that a product may use, which leaves a task 256 KiB of its own
-_STREAM_AHEAD = 1024  # bytes in each panel; about what one core has in flight from memory
-_SHORT_GROUP = 48 << 10  # bytes in the panels of one tile, up to which it prefetches the next tile's instead
 
 
 @generator
@@ -22,6 +20,7 @@ def blocked(target: Target) -> Kernel:
     """A product over blocks of `block_depth` x `block_width` of B, which stay in L2 while all rows pass by.
 
     With `fetch`, each block is first packed or decoded into scratch. Up to `few` rows go to `direct` instead.
+    A lone strip uses nothing twice, so it streams `lone_width` columns at a time, prefetching `lone_ahead` bytes on.
     """
 
     @kernel()
@@ -52,12 +51,15 @@ def blocked(target: Target) -> Kernel:
         block_bytes: int,
         tap_bytes: int,
         fetched_bytes: int,
-        together: int,
+        lone_width: int,
+        lone_ahead: int,
     ) -> None:
         if rows <= few:
             simd.call(direct, table, rows, matrix, column, columns, finish, first_row, scratch)
             return
         strips, panel_bytes = (rows + height - 1) // height, taps * tap_bytes
+        if strips == 1 and not fetched_bytes:
+            block_width = lone_width
         sums = scratch + fetched_bytes * block_taps * (block_width // panel_width)
         # With one block of K a strip's sums are final at once, so all strips share one place in L1.
         row_bytes = block_width * itemsize if depth > block_depth or taps > block_taps else 0
@@ -76,8 +78,7 @@ def blocked(target: Target) -> Kernel:
                     ahead = first_panel + block_width // panel_width * panel_bytes if last else panel + extent
                     share = count * block_bytes // strips
                     if strips == 1 and not fetched_bytes:
-                        group = together * panel_bytes  # short panels end before a stream gets going
-                        ahead, share = panel + (group if group <= _SHORT_GROUP else _STREAM_AHEAD), extent
+                        ahead, share = panel + lone_ahead, extent
                     pace = (share * step + count * length - 1) // max(count * length, 1)
                     if fetched_bytes:
                         panel, stride = scratch, fetched_bytes * block_taps

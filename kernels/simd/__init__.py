@@ -16,7 +16,7 @@ from .arithmetic import (
     where,
     zeros,
 )
-from .control import Variable, branch, loop
+from .control import Variable, branch, fold, loop
 from .conversion import decode_minifloat
 from .dot import byte_of, dot_bfloat16, dot_bytes, dot_small_bytes, dot_words, halves, pinned
 from .dtypes import FLOAT8, FLOATS, is_float, itemsize

@@ -6,7 +6,7 @@ loop for each height, where typing every variant would take most of the compile 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numba.core import cgutils
@@ -37,6 +37,16 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
     bounds = [as_value(bound, "int64").ir for bound in (start, stop, step)]
     with cgutils.for_range_slice(builder(), *bounds) as (index, _):
         yield Value(index, "int64")
+
+
+def fold(start: Any, stop: Any, step: int, body: Callable[..., Any], carried: Sequence[Value] = ()) -> list[Value]:
+    """`for i in loop(start, stop, step): carried = body(i, *carried)`, for a loop whose body is an argument."""
+    state = [Variable(value) for value in carried]
+    for index in loop(start, stop, step):
+        following = body(index, *(variable.value for variable in state)) or ()
+        for variable, value in zip(state, following, strict=True):
+            variable.value = value
+    return [variable.value for variable in state]
 
 
 class Variable:
