@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
@@ -159,10 +159,15 @@ def set_for_process(changes: dict[str, Any]) -> Settings:
     return _process
 
 
+def scoped(changes: dict[str, Any]) -> AbstractContextManager[None]:
+    """A bad option raises here, before any block is entered."""
+    return _in_scope(_checked(changes))
+
+
 @contextmanager
-def scoped(changes: dict[str, Any]) -> Iterator[None]:
+def _in_scope(changes: dict[str, Any]) -> Iterator[None]:
     outer = _scope.get()
-    token = _scope.set(_Scope((outer.changes if outer else {}) | _checked(changes)))
+    token = _scope.set(_Scope((outer.changes if outer else {}) | changes))
     try:
         yield
     finally:

@@ -57,8 +57,8 @@ def test_set_options_reaches_into_open_blocks_and_round_trips(monkeypatch):
     ],
 )
 def test_bad_options(changes, error, words):
-    with pytest.raises(error, match=words), zj.options(**changes):
-        pass
+    with pytest.raises(error, match=words):
+        zj.options(**changes)
 
 
 @pytest.mark.parametrize(

@@ -71,8 +71,19 @@ def test_weight_only(vector_width, rng, kind):
         assert_product(zj.linear(guarded(x), q), x, values(q))
 
 
-@pytest.mark.parametrize("kind", list(KINDS)[:5])
+@pytest.mark.parametrize("kind", ["int8 per row", "int4 group 32", "mxfp4"])
 def test_quantized_input(dot_steps, rng, kind):
+    check_quantized_input(rng, kind)
+
+
+@pytest.mark.parametrize("name", ["avx2", "avx2_vnni"])
+@pytest.mark.parametrize("kind", ["uint8 group 64", "uint4 group 128"])
+def test_quantized_input_against_zero_points(rng, name, kind):
+    with zj.options(isa=tier(name)):
+        check_quantized_input(rng, kind)
+
+
+def check_quantized_input(rng, kind):
     for m, k, n in SHAPES:
         x, q = normal(rng, (m, k)), zj.quantize(normal(rng, (n, k)), **KINDS[kind])
         expected = as_int8(x, np.arange(k) // q.block_size[-1])
