@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from zenjit import _demo
-from zenjit._cli import main
+from zenjit._cli import demo, main
 from zenjit.dispatch import settings
 
 
@@ -33,7 +32,7 @@ def test_demo_checks_each_family_and_fails_on_a_wrong_result(monkeypatch, capsys
     shown = capsys.readouterr().out
     assert all(name in shown for name in ("rms_norm", "W4A8", "fused_moe", "conv2d", "attention", "ccc_tally"))
     x = np.ones(8, np.float32)
-    monkeypatch.setattr(_demo, "cases", lambda small: [_demo.Case("off", lambda: zj.apply(x, "tanh"), np.abs, (x,))])
+    monkeypatch.setattr(demo, "cases", lambda small: [demo.Case("off", lambda: zj.apply(x, "tanh"), np.abs, (x,))])
     assert main(["demo", "--small"]) == 1 and "WRONG: off" in capsys.readouterr().out
 
 

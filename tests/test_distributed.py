@@ -10,7 +10,7 @@ import pytest
 
 import zenjit as zj
 from tests.support import assert_same_bits, normal
-from zenjit import _sharded
+from zenjit._cluster.sharded import submit
 from zenjit.dispatch import isa
 
 distributed, da = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
@@ -75,7 +75,7 @@ def test_packs_stay_where_they_were_made(client, rng):
 
 def test_workers_share_the_cores(client, rng):
     sharded = shard(normal(rng, (256, 8)), client)
-    threads = [_sharded.submit(client, s, zj.get_options).result()["threads"] for s in sharded._shards]
+    threads = [submit(client, s, zj.get_options).result()["threads"] for s in sharded._shards]
     assert threads == [max(1, min(4, isa.usable_cores() // 2))] * 2
 
 

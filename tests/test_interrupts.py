@@ -59,7 +59,7 @@ def test_while_compiling(tmp_path):
 
 def test_while_packing_tracing_and_running():
     run("""
-        from zenjit._packs import Pack
+        from zenjit._weights.packs import Pack
         from zenjit.dispatch import pool
 
         zj.linear(x, w.copy(), const_weights=True)

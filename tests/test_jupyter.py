@@ -7,17 +7,17 @@ from tests.support import ROOT, run_python
 CELLS = {
     "import": """
 import time, numpy as np, zenjit as zj
-from zenjit import _progress
+from zenjit._notebook import progress
 from zenjit.dispatch import code_cache, pool
 x = np.ones(3, np.float32)
-_progress.QUIET_SECONDS = 1e6
+progress.QUIET_SECONDS = 1e6
 zj.apply(x, "relu");
 """,
     "define": "@zj.post.custom\ndef step(v):\n    return v + 1\nprint(zj.apply(x, step)[0])",
     "redefine": "@zj.post.custom\ndef step(v):\n    return v + 2\nprint(zj.apply(x, step)[0])",
     "mistake": "@zj.post.custom\ndef step(v):\n    return max(v, 0)",
     "many short calls": """
-_progress.QUIET_SECONDS = 0.3
+progress.QUIET_SECONDS = 0.3
 end = time.time() + 1
 while time.time() < end:
     zj.apply(x, "relu")

@@ -1,22 +1,27 @@
 """JIT-compiled deep-learning operators for NumPy."""
 
-from . import _progress, formats, genomics, integer, post, simd, testing
+from . import formats, genomics, integer, post, simd, testing
 from ._arrays import asarray, bfloat16, to_torch
+from ._files.storage import load, save
 from ._inspection import cpu_info, explain
+from ._notebook import progress as _progress
 from ._ops.attention import attention
-from ._ops.convolution import avg_pool2d, conv2d, max_pool2d
+from ._ops.convolution import conv2d
 from ._ops.elementwise import apply, cast
-from ._ops.experts import fused_moe, gated_mlp, group_matmul, matmul_chain, route
+from ._ops.embedding import embedding, embedding_bag
+from ._ops.grouped import group_matmul, matmul_chain
+from ._ops.moe import fused_moe, gated_mlp, route
 from ._ops.norms import batch_norm, fused_add_rms_norm, fused_layer_norm_add, layer_norm, rms_norm
+from ._ops.pooling import avg_pool2d, max_pool2d
 from ._ops.products import linear, matmul
-from ._ops.quantization import QuantizedArray, dequantize, quant_params, quantize
-from ._ops.transformer import embedding, embedding_bag, rope, softmax
+from ._ops.quantization import dequantize, quant_params, quantize
+from ._ops.transformer import rope, softmax
 from ._options import available_isas, can_use_f16_fma_kernel, get_options, options, set_options
-from ._packed import PackedWeight, prepack
 from ._profiler import recording as _recording
 from ._profiler.recording import profile
-from ._storage import load, save
-from ._weight_cache import weight_cache
+from ._quantized import QuantizedArray
+from ._weights.cache import weight_cache
+from ._weights.packed import PackedWeight, prepack
 from .dispatch import tracing as _tracing
 
 __all__ = [
@@ -69,6 +74,7 @@ __all__ = [
     "to_torch",
     "weight_cache",
 ]
+__dir__ = __all__.copy  # leaves out what is only imported
 __version__ = "0.1.0"
 
 _tracing.verbose_listener = _recording.log_record

@@ -8,12 +8,10 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from . import _html
+from ._notebook import cards
 from .dispatch import interrupts, isa, settings, tracing
 from .dispatch.plans import Plan
 from .kernels.simd import TIERS
-
-__all__ = ["cpu_info", "explain"]
 
 
 class Explanation:
@@ -70,7 +68,7 @@ class Explanation:
         return "\n".join([self.op, *(f"  {name:8}{value}" for name, value in self._fields().items())])
 
     def _repr_html_(self) -> str:
-        return _html.card(self.op, self._fields(), {"inner loop": self.inner_loop.expandtabs()}, "inner loop")
+        return cards.card(self.op, self._fields(), {"inner loop": self.inner_loop.expandtabs()}, "inner loop")
 
 
 class _Planned(BaseException):
@@ -135,7 +133,7 @@ class CpuInfo(Mapping[str, Any]):
         return "\n".join(f"{name:17}{value}" for name, value in self._fields().items())
 
     def _repr_html_(self) -> str:
-        return _html.card("cpu_info", self._fields())
+        return cards.card("cpu_info", self._fields())
 
 
 def cpu_info() -> CpuInfo:

@@ -7,8 +7,6 @@ from typing import Any
 
 from .dispatch import isa, settings
 
-__all__ = ["available_isas", "can_use_f16_fma_kernel", "get_options", "options", "set_options"]
-
 
 def options(**changes: Any) -> AbstractContextManager[None]:
     """Change options inside a `with` block, for this thread or task only. None stands for an option's default.

@@ -12,12 +12,13 @@ except ImportError as error:
 
 from . import _checks
 from ._arrays import as_array
-from ._packed import PackedWeight, prepack
+from ._cluster.sharded import Shard, ShardedWeight, joined, submit
 from ._quantized import QuantizedArray
-from ._sharded import Shard, ShardedWeight, joined, submit
+from ._weights.packed import PackedWeight, prepack
 from .dispatch.plans import ceil_div, round_up
 
 __all__ = ["ShardedWeight", "shard"]
+__dir__ = __all__.copy  # leaves out what is only imported
 
 _PANEL = 64  # rows; the widest panel of any tier, so that no part but the last ends in a partial one
 

@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks, _granularity
+from . import _checks
 from ._arrays import as_array
-from ._quantized import QuantizedArray, pack_nibbles, unpack_nibbles
+from ._quantized import QuantizedArray, granularity
+from ._quantized.nibbles import pack_nibbles, unpack_nibbles
 from .dispatch.plans import ceil_div
 
 __all__ = ["from_awq", "from_compressed_tensors", "from_gguf", "from_gptq", "from_matmul_nbits", "from_mxfp4"]
+__dir__ = __all__.copy  # leaves out what is only imported
 
 _LESS_EIGHT = 0x88  # flipping a nibble's top bit turns `value + 8` into two's complement
 _AWQ_NIBBLE = [0, 4, 1, 5, 2, 6, 3, 7]  # where in a word each of its eight outputs lies
@@ -69,7 +71,7 @@ def _trimmed(pairs: np.ndarray, k: int) -> np.ndarray:
 
 def _groups(k: int, groups: int, group_size: Any, g_idx: Any) -> tuple[int, np.ndarray | None]:
     """The size of a group, and the group index if the groups are not consecutive."""
-    index = None if g_idx is None else _granularity.group_indices(g_idx, "g_idx", k, groups)
+    index = None if g_idx is None else granularity.group_indices(g_idx, "g_idx", k, groups)
     if group_size is not None:
         size = k if _checks.integer(group_size, "group_size") == -1 else _checks.integer(group_size, "group_size", 1)
         if ceil_div(k, size or 1) != groups:
@@ -88,7 +90,7 @@ def _groups(k: int, groups: int, group_size: Any, g_idx: Any) -> tuple[int, np.n
 
 def _scales_by_group(scales: Any, stack: list[int], n: int) -> np.ndarray:
     """GPTQ's and AWQ's `[..., groups, N]`, as `[..., N, groups]`."""
-    scales = _granularity.floats(scales, "scales")
+    scales = granularity.floats(scales, "scales")
     if scales.ndim < 2:
         raise ValueError(f"scales has shape {scales.shape}; it must be [groups, N]")
     return _expect(scales, "scales", (*stack, scales.shape[-2], n), f"qweight, with {n} outputs,").mT
@@ -157,7 +159,7 @@ def from_gguf(data: Any, kind: str, shape: Any) -> QuantizedArray:
     if kind == "MXFP4":
         scale, offset = _powers_of_two(heads[..., 0], "data"), None
     else:
-        halves = _granularity.floats(heads.view("<f2"), "each scale in data")
+        halves = granularity.floats(heads.view("<f2"), "each scale in data")
         scale, offset = halves[..., 0], halves[..., 1] if kind == "Q4_1" else None
     if kind == "Q8_0":
         return QuantizedArray._checked("int8", shape, codes.copy().view(np.int8).reshape(shape), scale, None, _BLOCK)
@@ -185,15 +187,15 @@ def from_matmul_nbits(b: Any, scales: Any, zero_points: Any = None, *, k: int, b
     n, blocks, reason = len(b), ceil_div(k, size), f"a 4-bit weight with k={k} and block_size={size}"
     if b.shape != (n, blocks * size // 2):
         _expect(b, "b", (n, blocks, size // 2), reason)
-    scale = _maybe_flat(_granularity.floats(scales, "scales"), "scales", (n, blocks), reason)
+    scale = _maybe_flat(granularity.floats(scales, "scales"), "scales", (n, blocks), reason)
     pairs = b.reshape(n, blocks * size // 2)
     if zero_points is None:
         return QuantizedArray._checked("int4", (n, k), _trimmed(pairs ^ _LESS_EIGHT, k), scale, None, size)
-    zero_point = _typed(zero_points, "zero_points", ("uint8", *_granularity.SCALE_TYPES, "float64"))
+    zero_point = _typed(zero_points, "zero_points", ("uint8", *granularity.SCALE_TYPES, "float64"))
     if zero_point.dtype == np.uint8:
         zero_point = unpack_nibbles(_maybe_flat(zero_point, "zero_points", (n, ceil_div(blocks, 2)), reason), blocks)
     else:
-        zero_point = _maybe_flat(_granularity.floats(zero_point, "zero_points"), "zero_points", (n, blocks), reason)
+        zero_point = _maybe_flat(granularity.floats(zero_point, "zero_points"), "zero_points", (n, blocks), reason)
     return QuantizedArray._checked("uint4", (n, k), _trimmed(pairs.copy(), k), scale, zero_point, size)
 
 
@@ -204,7 +206,7 @@ def from_compressed_tensors(
     *stack, n, k = shape = _shape(shape, 2)
     reason = f"a 4-bit weight of shape {shape}"
     packed = _expect(_words(packed, "packed"), "packed", (*stack, n, ceil_div(k, 8)), reason)
-    scale = _granularity.floats(scale, "scale")
+    scale = granularity.floats(scale, "scale")
     if scale.size == 1:  # per tensor
         scale = np.full((*stack, n, 1), scale.flat[0])
     groups = _expect(scale, "scale", (*stack, n, scale.shape[-1]), reason).shape[-1]

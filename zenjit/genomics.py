@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import _ccc
+from ._ops.ccc import pairs
 from .dispatch import settings
 
 __all__ = ["ccc", "ccc_tally"]
+__dir__ = __all__.copy  # leaves out what is only imported
 
 
 def _pairs(left: Any, right: Any, missing: Any, fields: Any, metric: bool) -> Any:
     missing = settings.flag("missing", missing)
     if hasattr(left, "__dask_graph__") or hasattr(right, "__dask_graph__"):
-        from ._ccc_tiles import pairs_by_tile
+        from ._cluster.ccc_tiles import pairs_by_tile
 
         return pairs_by_tile(left, right, missing, fields, metric)
-    return _ccc.pairs(left, right, missing, fields, metric)
+    return pairs(left, right, missing, fields, metric)
 
 
 def ccc_tally(left: Any, right: Any = None, *, missing: bool = False, fields: int | None = None) -> Any:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks, _granularity
+from . import _checks
 from ._call import Operator, call
 from ._ops.norms import parameter
-from ._quantized import QuantizedArray
+from ._quantized import QuantizedArray, granularity
 from .dispatch import integer as _integer
 from .dispatch.operands import Operand
 from .dispatch.plans import Plan
@@ -21,6 +21,7 @@ from .kernels.codes import LIMITS
 from .kernels.integer import FLOAT32_REACH
 
 __all__ = ["add", "layer_norm", "softmax"]
+__dir__ = __all__.copy  # leaves out what is only imported
 
 # Each integer code type, with the type that holds one code per element.
 _HOLDERS = {"int8": "int8", "uint8": "uint8", "int16": "int16", "int4": "int8", "uint4": "uint8"}
@@ -54,15 +55,15 @@ class _Encoding(NamedTuple):
 
 
 def _checked_encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
-    code = _granularity.type_among(dtype, "dtype", list(_HOLDERS))
-    stored = _granularity.floats(scale, "scale", "float32")
+    code = granularity.type_among(dtype, "dtype", list(_HOLDERS))
+    stored = granularity.floats(scale, "scale", "float32")
     if stored.size != 1:
         raise ValueError(
             f"scale has shape {stored.shape}; the result is quantized per tensor, so it must be one number"
         )
     if not stored.item():
         raise ValueError(f"scale must not be zero in float32, got {scale}")
-    zero: Any = _granularity.zero_points(0 if zero_point is None else zero_point, code, ())
+    zero: Any = granularity.zero_points(0 if zero_point is None else zero_point, code, ())
     return _Encoding(code, stored.reshape(()), zero.astype(np.int32))
 
 
@@ -148,5 +149,5 @@ def softmax(x: QuantizedArray, *, dtype: Any = "uint8") -> QuantizedArray:
     """Softmax over the last axis: uint8 codes of scale 1/256, or int16 codes of scale 1/32768."""
     codes, x_scale, _ = _opened(x, "x")
     known = type(dtype) is str and dtype in _PROBABILITIES
-    result = _PROBABILITIES[dtype if known else _granularity.type_among(dtype, "dtype", list(_PROBABILITIES))]
+    result = _PROBABILITIES[dtype if known else granularity.type_among(dtype, "dtype", list(_PROBABILITIES))]
     return result.wrap(call(_SOFTMAX, (result.code,), None, codes, np.array((x_scale,))))

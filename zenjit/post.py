@@ -9,11 +9,12 @@ import numpy as np
 from . import _checks
 from ._arrays import as_array, dtype_name
 from ._chains import PostOp, Quantizing, with_operand
-from ._custom import custom
+from ._custom.step import custom
 from .kernels.codes import LIMITS
 from .kernels.post_ops import Step
 
 __all__ = ["add", "clip", "custom", "elu", "leaky_relu", "mul", "quantize"]
+__dir__ = __all__.copy  # leaves out what is only imported
 
 
 def add(array: Any) -> PostOp:

@@ -12,7 +12,8 @@ import typing as _typing
 import numba as _numba
 import numpy as _np
 
-from . import _njit, _tape
+from ._custom import njit as _njit
+from ._custom import tape as _tape
 from .dispatch import isa as _isa
 from .kernels import simd as _simd
 from .kernels.simd import foreign as _foreign
@@ -33,6 +34,7 @@ __all__ = [
     "tanh",
     "where",
 ]
+__dir__ = __all__.copy  # leaves out what is only imported
 
 _Vector = _typing.Any
 _Function = _typing.Callable[..., _typing.Any]

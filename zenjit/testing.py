@@ -14,6 +14,7 @@ from ._options import get_options
 from .dispatch import tracing
 
 __all__ = ["assert_close", "benchmark", "tolerance"]
+__dir__ = __all__.copy  # leaves out what is only imported
 
 
 def tolerance(dtype: Any, k: int, *, relax: bool = False) -> tuple[float, float]:

@@ -9,15 +9,13 @@ import numpy as np
 
 from .. import _checks
 from .._call import Operator, call
-from .._weights import chosen_precision
+from .._weights.sides import chosen_precision
 from ..dispatch import attention as planning
 from ..dispatch import pool
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
 from ..dispatch.settings import Settings, flag
 from ..kernels.simd import FLOATS
-
-__all__ = ["attention"]
 
 _MAX_KINS = 64  # a model has one or two for each cache
 _latest: dict[Any, planning.Attention | None] = {}

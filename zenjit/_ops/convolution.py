@@ -1,4 +1,4 @@
-"""`conv2d`, and the pools that go with it."""
+"""`conv2d`."""
 
 from __future__ import annotations
 
@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import _chains, _checks, _windows
+from .. import _chains, _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
-from .._filters import Wanted, pack_for
-from .._packed import PACKABLE, PackedWeight
 from .._quantized import QuantizedArray
-from .._weight_cache import weight_cache
-from .._weights import Side, _static_codes, as_packed, chosen_precision
+from .._weights.cache import weight_cache
+from .._weights.filters import Wanted, pack_for
+from .._weights.packed import PACKABLE, PackedWeight
+from .._weights.sides import Side, _static_codes, as_packed, chosen_precision
 from ..dispatch import convolution, elementwise, packs, quantization, settings, windows, winograd
 from ..dispatch.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
 from ..dispatch.elementwise import Chain
@@ -27,10 +27,8 @@ from ..dispatch.quantization import Layout
 from ..dispatch.windows import Convolution
 from ..kernels.post_ops import Step
 from ..kernels.simd import FLOAT8, FLOATS
-from .pooling import avg_pool2d, max_pool2d
+from . import sliding
 from .quantization import _remembered
-
-__all__ = ["avg_pool2d", "conv2d", "max_pool2d"]
 
 _MAX_READY = 64  # routes that a packed filter remembers its pack for
 
@@ -79,7 +77,7 @@ def _route(
 ) -> _Route:
     """`x` and `weight` are a shape, a type, whether it is quantized, and whether it has a zero point or a pack."""
     (x_shape, x_type, x_quantized, zero_point), (shape, weight_type, quantized, packed) = x, weight
-    conv = _windows.convolution(x_shape, shape, stride, padding, dilation, groups)
+    conv = sliding.convolution(x_shape, shape, stride, padding, dilation, groups)
     precision, dynamic = chosen_precision(now, precision), settings.flag("quantize_input", quantize_input)
     if dynamic and (x_quantized or x_type.name not in FLOATS):
         raise TypeError(f"quantize_input needs a float x, got {'quantized ' * x_quantized}{x_type}")
@@ -115,7 +113,7 @@ def _rounded(plan: Plan, x: Operand, precision: str) -> Operand:
 
 def _source(plan: Plan, route: _Route, x: Side, weight: Side) -> Source:
     """The input as codes, where the path has integer steps for them, or else as floats."""
-    wanted, shape, q = route.wanted, _windows.image_shape(x.shape), x.codes
+    wanted, shape, q = route.wanted, sliding.image_shape(x.shape), x.codes
     on_tile = wanted.path in (TAPS, POINTWISE)
     if x.plain:
         plain = x.plain if x.dtype in (*FLOATS, *FLOAT8) else elementwise.converted(plan, x.plain, wanted.real)
@@ -215,7 +213,7 @@ def _filter(given: Any, const_weights: Any, x: tuple[int, ...], geometry: tuple[
         return weight, as_packed(given, "weight", "conv2d", const_weights, geometry[-1])
     except ValueError:  # with the input at hand there may be more to say
         if not isinstance(weight, PackedWeight):
-            _windows.convolution(x, weight.shape, *geometry)
+            sliding.convolution(x, weight.shape, *geometry)
         raise
 
 

@@ -13,8 +13,6 @@ from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
 from ..kernels.simd import FLOAT8, FLOATS
 
-__all__ = ["apply", "cast"]
-
 
 def _plan_apply(plan: Plan, steps: _chains.Steps, dtype: Any, x: Operand, *operands: Operand) -> None:
     x = _checks.numbers(x, "x")

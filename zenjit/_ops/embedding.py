@@ -9,8 +9,8 @@ import numpy as np
 from .. import _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
-from .._packed import PackedWeight
 from .._quantized import QuantizedArray
+from .._weights.packed import PackedWeight
 from ..dispatch import embedding as lookups
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan

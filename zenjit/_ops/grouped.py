@@ -10,9 +10,9 @@ import numpy as np
 from .. import _chains, _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
-from .._packed import Form, PackedWeight
 from .._quantized import QuantizedArray
-from .._weights import Side, chosen_precision, float_product, weight_arguments
+from .._weights.packed import Form, PackedWeight
+from .._weights.sides import Side, chosen_precision, float_product, weight_arguments
 from ..dispatch import elementwise, groups, settings
 from ..dispatch.groups import Load, Work
 from ..dispatch.operands import Operand

@@ -10,10 +10,10 @@ import numpy as np
 from .. import _chains, _checks
 from .._arrays import as_array
 from .._call import Operator, call
-from .._packed import Form
+from .._cluster.sharded import ShardedWeight, sharded_moe
 from .._quantized import QuantizedArray
-from .._sharded import ShardedWeight, sharded_moe
-from .._weights import Side, chosen_precision, float_product, weight_arguments
+from .._weights.packed import Form
+from .._weights.sides import Side, chosen_precision, float_product, weight_arguments
 from ..dispatch import elementwise, groups, moe, settings
 from ..dispatch.elementwise import Chain
 from ..dispatch.groups import Load, Work

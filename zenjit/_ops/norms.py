@@ -16,8 +16,6 @@ from ..dispatch.operands import Operand, is_addressable
 from ..dispatch.plans import Plan
 from ..kernels.simd import FLOATS
 
-__all__ = ["batch_norm", "fused_add_rms_norm", "fused_layer_norm_add", "layer_norm", "rms_norm"]
-
 _ndarray = np.ndarray
 
 

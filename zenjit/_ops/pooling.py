@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _windows
+from .. import _checks
 from .._arrays import as_array
 from .._call import Operator, call
-from .._quantized import QuantizedArray, pack_nibbles
+from .._quantized import QuantizedArray
+from .._quantized.nibbles import pack_nibbles
 from ..dispatch import elementwise, settings, windows
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Bound, Plan, ceil_div
@@ -19,6 +20,7 @@ from ..dispatch.windows import Axis
 from ..kernels import pooling
 from ..kernels.codes import FOUR_BIT
 from ..kernels.simd import is_float
+from . import sliding
 from .quantization import _remembered, dequantize
 
 _NANOSECONDS_PER_TAP = 0.05  # for each channel
@@ -28,13 +30,13 @@ _NANOSECONDS_PER_TAP = 0.05  # for each channel
 def _axes(
     shape: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
 ) -> tuple[Axis, ...]:
-    shape, taps = _windows.image_shape(shape), _windows.pair(kernel_size, "kernel_size")
+    shape, taps = sliding.image_shape(shape), sliding.pair(kernel_size, "kernel_size")
     stride, ceil_mode = taps if stride is None else stride, settings.flag("ceil_mode", ceil_mode)
     if not shape[1] or not shape[2]:
         raise ValueError(f"x is an image of {shape[1]}x{shape[2]}; a pool needs at least one pixel")
-    axes = _windows.axes(shape, taps, stride, padding, dilation, "kernel_size", ceil_mode=ceil_mode)
+    axes = sliding.axes(shape, taps, stride, padding, dilation, "kernel_size", ceil_mode=ceil_mode)
     # PyTorch's limit holds for its own forms of padding. ONNX's, with four sides, only needs a pixel in each window.
-    four_sides = _windows.is_sequence(padding) and any(map(_windows.is_sequence, padding))
+    four_sides = sliding.is_sequence(padding) and any(map(sliding.is_sequence, padding))
     for axis in axes:
         reach = (axis.taps - 1) * axis.dilation + 1
         if max(axis.before, axis.after) > (reach - 1 if four_sides else reach // 2):
@@ -52,7 +54,7 @@ def _plan(plan: Plan, kind: str, axes: tuple[Axis, ...], counting: bool, x: Oper
     if not out.size:
         return
     compute = "float64" if kind == "mean" and not is_float(dtype) else _checks.compute_type(dtype)
-    x = elementwise.contiguous(plan, x.view(_windows.image_shape(x.shape)))
+    x = elementwise.contiguous(plan, x.view(sliding.image_shape(x.shape)))
     lines = x.shape[0] * down.out
     threads = plan.threads_for(out.size * down.taps * across.taps * _NANOSECONDS_PER_TAP)
     height = windows.lines_per_task(lines, threads)

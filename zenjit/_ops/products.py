@@ -10,10 +10,10 @@ import numpy as np
 from .. import _chains, _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
-from .._packed import Form
+from .._cluster.sharded import ShardedWeight, sharded_linear
 from .._quantized import QuantizedArray
-from .._sharded import ShardedWeight, sharded_linear
-from .._weights import Side, chosen_precision, float_product, weight_arguments
+from .._weights.packed import Form
+from .._weights.sides import Side, chosen_precision, float_product, weight_arguments
 from ..dispatch import elementwise, settings, splitting
 from ..dispatch.elementwise import Chain
 from ..dispatch.operands import Operand
@@ -22,8 +22,6 @@ from ..dispatch.products import SMALL_INTEGERS, Input, Product
 from ..dispatch.quantization import Layout
 from ..kernels.simd import FLOATS
 from .elementwise import apply
-
-__all__ = ["linear", "matmul"]
 
 _WIDE = ("int32", "uint32", "int64", "uint64")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _granularity
+from .. import _checks
 from .._arrays import as_array
 from .._call import Operator, call
-from .._quantized import QuantizedArray
+from .._quantized import QuantizedArray, granularity
 from ..dispatch import quantization
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Bound, Plan
@@ -20,8 +20,6 @@ from ..dispatch.settings import flag
 from ..kernels.codes import LIMITS, storage_type
 from ..kernels.ranges import Rule
 from ..kernels.simd import is_float
-
-__all__ = ["QuantizedArray", "dequantize", "quant_params", "quantize"]
 
 _wrap = QuantizedArray._wrap
 _NUMBERS = (float, int, type(None), np.generic)
@@ -40,15 +38,15 @@ class _Recipe:
 def _recipe(
     shape: tuple[int, ...], dtype: Any, axis: Any, block_size: Any, symmetric: Any, include_zero: Any, scale_dtype: Any
 ) -> _Recipe:
-    code = _granularity.code_type(dtype)
+    code = granularity.code_type(dtype)
     signed = LIMITS[code][0] < 0
     symmetric = signed if symmetric is None else flag("symmetric", symmetric)
     if symmetric and not signed:
         raise ValueError(f"symmetric is True, but {code} codes have no sign; use {code[1:]}, or leave symmetric out")
     if not symmetric and is_float(code):
         raise ValueError(f"symmetric is False, but {code} codes take no zero point; leave symmetric out")
-    scale_type = _granularity.type_among(scale_dtype, "scale_dtype", _granularity.SCALE_TYPES)
-    block, grid = _granularity.blocks(shape, axis, block_size)
+    scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
+    block, grid = granularity.blocks(shape, axis, block_size)
     rule = Rule(code, symmetric, flag("include_zero", include_zero) and not symmetric, scale_type)
     return _Recipe(Layout(code, shape, block, len(shape) - 1), grid, rule)
 
@@ -112,18 +110,18 @@ def _given(
     zero_point: Any,
 ) -> tuple[Layout, np.ndarray, np.ndarray | None]:
     """The checked arguments of a static quantization."""
-    code = _granularity.code_type(dtype)
+    code = granularity.code_type(dtype)
     if flag("include_zero", include_zero):
         raise ValueError("include_zero applies to a computed scale, but scale is given; leave one of them out")
-    scale_type = _granularity.type_among(scale_dtype, "scale_dtype", _granularity.SCALE_TYPES)
-    stored = _granularity.floats(scale, "scale", scale_type)
+    scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
+    stored = granularity.floats(scale, "scale", scale_type)
     if not stored.all():
         raise ValueError(f"scale must not be zero in {scale_type}, got {np.asarray(scale)[stored == 0].flat[0]}")
     if axis is None and block_size is None:
-        block_size = _granularity.implied_block_size(shape, stored.shape)
-    block, grid = _granularity.blocks(shape, axis, block_size)
-    stored = _granularity.scales(stored, shape, grid)
-    zero_point = _granularity.zero_points(zero_point, code, stored.shape)
+        block_size = granularity.implied_block_size(shape, stored.shape)
+    block, grid = granularity.blocks(shape, axis, block_size)
+    stored = granularity.scales(stored, shape, grid)
+    zero_point = granularity.zero_points(zero_point, code, stored.shape)
     if symmetric is not None:
         _recipe(shape, code, None, None, flag("symmetric", symmetric), False, scale_type)  # refuses what the type lacks
         if symmetric and zero_point is not None and zero_point.any():

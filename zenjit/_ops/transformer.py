@@ -1,4 +1,4 @@
-"""Softmax and rotary embedding, with the embedding lookups re-exported."""
+"""Softmax and rotary embedding."""
 
 from __future__ import annotations
 
@@ -12,10 +12,7 @@ from ..dispatch import transformer
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
 from ..dispatch.settings import flag
-from .embedding import embedding, embedding_bag
 from .norms import compute_type
-
-__all__ = ["embedding", "embedding_bag", "rope", "softmax"]
 
 
 def _plan_softmax(plan: Plan, axis: Any, log: Any, dtype: Any, x: Operand) -> None:

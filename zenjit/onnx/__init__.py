@@ -12,3 +12,4 @@ from ._session import InferenceSession
 from ._support import UnsupportedModelError
 
 __all__ = ["Backend", "InferenceSession", "UnsupportedModelError"]
+__dir__ = __all__.copy  # leaves out what is only imported

@@ -14,10 +14,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import post
 from .._ops import attention as _attention
-from .._ops import convolution, norms, products, transformer
+from .._ops import convolution, norms, pooling, products, transformer
 from .._ops.elementwise import apply, cast
-from .._packed import PackedWeight
 from .._quantized import QuantizedArray
+from .._weights.packed import PackedWeight
 from ..dispatch.attention import MAX_DIM
 from ._codes import numpy_type, plain
 from ._steps import TO_NCHW, TO_NHWC, is_channels_last
@@ -116,7 +116,7 @@ def max_pool(
     strides: Ints = None,
 ) -> np.ndarray:
     dilation = tuple(dilations or (1, 1))
-    return _pool(convolution.max_pool2d, x, kernel_shape, auto_pad, pads, strides, ceil_mode, dilation=dilation)
+    return _pool(pooling.max_pool2d, x, kernel_shape, auto_pad, pads, strides, ceil_mode, dilation=dilation)
 
 
 def average_pool(
@@ -131,9 +131,7 @@ def average_pool(
     strides: Ints = None,
 ) -> np.ndarray:
     counting = bool(count_include_pad)
-    return _pool(
-        convolution.avg_pool2d, x, kernel_shape, auto_pad, pads, strides, ceil_mode, count_include_pad=counting
-    )
+    return _pool(pooling.avg_pool2d, x, kernel_shape, auto_pad, pads, strides, ceil_mode, count_include_pad=counting)
 
 
 def global_pool(pool: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .._packed import prepack
 from .._quantized import QuantizedArray
+from .._weights.packed import prepack
 from ..kernels.codes import FOUR_BIT
 from ._graph import FLOATS, Graph, Node
 from ._layers import FILTER_AXES, transposed

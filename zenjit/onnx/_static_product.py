@@ -14,8 +14,8 @@ import numpy as np
 from .._call import Operator, call
 from .._chains import Steps, resolve
 from .._ops import products
-from .._packed import Form
-from .._weights import weight_arguments
+from .._weights.packed import Form
+from .._weights.sides import weight_arguments
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
 from ..dispatch.quantization import Layout

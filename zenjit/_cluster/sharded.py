@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _chains, _checks
-from ._arrays import as_array, as_destination, dtype_name
-from ._call import Operator, call
-from ._options import available_isas, get_options, options
-from ._packed import PackedWeight
-from ._quantized import QuantizedArray
-from ._weights import Side
-from .dispatch import elementwise, isa
-from .dispatch.operands import Operand
-from .dispatch.plans import Plan
+from .. import _chains, _checks
+from .._arrays import as_array, as_destination, dtype_name
+from .._call import Operator, call
+from .._options import available_isas, get_options, options
+from .._quantized import QuantizedArray
+from .._weights.packed import PackedWeight
+from .._weights.sides import Side
+from ..dispatch import elementwise, isa
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Plan
 
 
 class Shard(NamedTuple):
@@ -143,13 +143,13 @@ def sharded_linear(
 
 
 def _used_slots(x: Any, gate_up: Any, down: Any, ids: np.ndarray, **keywords: Any) -> np.ndarray:
-    from ._ops.moe import expert_slots
+    from .._ops.moe import expert_slots
 
     return expert_slots(x, gate_up, down, ids, **keywords)[ids >= 0]
 
 
 def sharded_moe(x: Any, gate_up: Any, down: Any, expert_ids: Any, expert_weights: Any, **keywords: Any) -> Any:
-    from ._ops.moe import checked_ids, fused_moe, reduce_slots
+    from .._ops.moe import checked_ids, fused_moe, reduce_slots
 
     gate_up, down = (w._local if isinstance(w, ShardedWeight) and w._local else w for w in (gate_up, down))
     if not isinstance(gate_up, ShardedWeight) and not isinstance(down, ShardedWeight):

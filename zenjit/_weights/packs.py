@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._call import Operator, call
-from ._quantized import QuantizedArray
-from .dispatch import packs, pool, tracing
-from .dispatch.operands import Operand
-from .dispatch.packs import Geometry
-from .dispatch.plans import Bound, Plan, ceil_div
-from .dispatch.products import has_integer_step
-from .kernels.gemm import packing
-from .kernels.gemm.layout import NIBBLES, PARAMETERS
-from .kernels.simd import Target
+from .._call import Operator, call
+from .._quantized import QuantizedArray
+from ..dispatch import packs, pool, tracing
+from ..dispatch.operands import Operand
+from ..dispatch.packs import Geometry
+from ..dispatch.plans import Bound, Plan, ceil_div
+from ..dispatch.products import has_integer_step
+from ..kernels.gemm import packing
+from ..kernels.gemm.layout import NIBBLES, PARAMETERS
+from ..kernels.simd import Target
 
 
 class Matrices(NamedTuple):

@@ -13,16 +13,16 @@ import traceback
 from html import escape
 from typing import Any, NamedTuple
 
-from . import _jupyter
-from .dispatch import code_cache, pool
-from .kernels import runtime
+from ..dispatch import code_cache, pool
+from ..kernels import runtime
+from . import ipython
 
 QUIET_SECONDS = 2.0  # a shorter wait, such as most first calls have, is not worth a message
 _TICK_SECONDS = 0.2
 _LINGER_SECONDS = 1.0  # bridges the gaps between the weights of a model, so that the line does not flicker
 _PREPARING = {
     "zenjit.kernels.simd.lowering": "compiling",
-    "zenjit._packs": "packing weights",
+    "zenjit._weights.packs": "packing weights",
     "zenjit._ops.quantization": "quantizing",
 }
 
@@ -128,7 +128,7 @@ def _compiling(kernel: str) -> None:
 
 def install() -> None:
     """Watch this cell and all later ones, if this is a Jupyter kernel."""
-    shell = _jupyter.shell()
+    shell = ipython.shell()
     if getattr(shell, "kernel", None) is not None and _compiling not in code_cache.compile_listeners:
         code_cache.compile_listeners.append(_compiling)
         shell.events.register("pre_run_cell", _begin)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
-from .dispatch.plans import ceil_div
-from .dispatch.windows import Axis, Convolution
+from .. import _checks
+from ..dispatch.plans import ceil_div
+from ..dispatch.windows import Axis, Convolution
 
 _LARGEST = 2**31 - 1  # keeps every position, times a stride in bytes, within 64 bits
 _PADDINGS = 'an integer, (h, w), ((top, bottom), (left, right)), "valid" or "same"'

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ._quantized import QuantizedArray, pack_nibbles
-from .dispatch.quantization import Layout
-from .kernels.codes import FOUR_BIT
+from ..dispatch.quantization import Layout
+from ..kernels.codes import FOUR_BIT
+from .array import QuantizedArray
+from .nibbles import pack_nibbles
 
 _wrap = QuantizedArray._wrap
 

@@ -10,18 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks, _html
-from ._arrays import as_array
-from ._ops.elementwise import cast
-from ._packs import Matrices, Needs, Pack, matrices_of
-from ._quantized import QuantizedArray
-from .dispatch import settings, tracing
-from .dispatch.packs import Geometry, layout_for
-from .dispatch.products import ROUNDED, SMALL_INTEGERS
-from .dispatch.quantization import Layout
-from .kernels.simd import FLOAT8, FLOATS, Target
-
-__all__ = ["PackedWeight", "prepack"]
+from .. import _checks
+from .._arrays import as_array
+from .._notebook import cards
+from .._ops.elementwise import cast
+from .._quantized import QuantizedArray
+from ..dispatch import settings, tracing
+from ..dispatch.packs import Geometry, layout_for
+from ..dispatch.products import ROUNDED, SMALL_INTEGERS
+from ..dispatch.quantization import Layout
+from ..kernels.simd import FLOAT8, FLOATS, Target
+from .packs import Matrices, Needs, Pack, matrices_of
 
 OPS = ("linear", "matmul", "conv2d")
 PACKABLE = (*FLOATS, *FLOAT8, *SMALL_INTEGERS, "float4_e2m1fn")
@@ -72,7 +71,7 @@ class PackedWeight:
             types = [None if p is None else p.dtype for p in (weight.scale, weight.zero_point, weight.offset)]
             self._quantization = self._oriented(weight).block_size, types, weight.group_index
         if op == "conv2d":
-            from ._filters import pack_filter
+            from .filters import pack_filter
 
             self._whole = pack_filter(weight, groups)
             self._forms["whole"] = self._whole
@@ -116,7 +115,7 @@ class PackedWeight:
         """Rows of a [N, K] table, for checked ids."""
         name = np.dtype(dtype).name
         if isinstance(self._whole, QuantizedArray):
-            from ._ops.quantization import dequantize
+            from .._ops.quantization import dequantize
 
             return dequantize(self._whole[ids], name)
         rows = self._whole.take(ids, "float64" if "float64" in (name, self._dtype.name) else "float32")
@@ -169,7 +168,7 @@ class PackedWeight:
         return PackedWeight, (self.unpack(), self._op, self._groups)
 
     def _repr_html_(self) -> str:
-        return _html.packed_weight(self)
+        return cards.packed_weight(self)
 
     def __repr__(self) -> str:
         kind = f"{'quantized ' if self._quantization else ''}{self._dtype}"

@@ -7,9 +7,9 @@ from typing import Any
 from numba.core import errors
 from numba.core.types.misc import Omitted
 
-from .kernels import simd
-from .kernels.simd import Pointer, Value, bounded, foreign, values
-from .kernels.simd.staging import Array
+from ..kernels import simd
+from ..kernels.simd import Pointer, Value, bounded, foreign, values
+from ..kernels.simd.staging import Array
 
 
 def _described(value: Any) -> str:

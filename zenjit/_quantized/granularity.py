@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
-from ._arrays import as_array, dtype_name
-from .dispatch.plans import ceil_div
-from .kernels.codes import LIMITS
-from .kernels.simd import is_float
+from .. import _checks
+from .._arrays import as_array, dtype_name
+from ..dispatch.plans import ceil_div
+from ..kernels.codes import LIMITS
+from ..kernels.simd import is_float
 
 Shape = tuple[int, ...]
 

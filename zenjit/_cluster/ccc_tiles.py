@@ -9,14 +9,14 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from . import _ccc
-from ._arrays import as_array
-from ._options import options
+from .._arrays import as_array
+from .._ops import ccc
+from .._options import options
 
 
 def _tile(left: np.ndarray, right: np.ndarray | None, missing: bool, fields: int | None, metric: bool) -> np.ndarray:
     with options(threads=1):  # Dask gives each task one core
-        return _ccc.pairs(left, right, missing, fields, metric)
+        return ccc.pairs(left, right, missing, fields, metric)
 
 
 def _bands(codes: Any, name: str) -> Any:
@@ -31,7 +31,7 @@ def pairs_by_tile(left: Any, right: Any, missing: bool, fields: Any, metric: boo
     mirrored = right is None
     left = _bands(left, "left")
     right = left if mirrored else _bands(right, "right")
-    _ccc.checked_fields(left, right, fields)
+    ccc.checked_fields(left, right, fields)
     name = f"{'ccc' if metric else 'ccc-tally'}-{tokenize(left, right, mirrored, missing, fields)}"
     tasks: dict[Any, Any] = {}
     for i, j in np.ndindex(left.numblocks[0], right.numblocks[0]):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ._quantized import unpack_nibbles
+from .._quantized.nibbles import unpack_nibbles
 
 METADATA = "__metadata__"
 # What `write` takes, under the names that headers use.

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks, _granularity, _safetensors
-from ._arrays import as_array
-from ._packed import PackedWeight, prepack
-from ._quantized import QuantizedArray, pack_nibbles, unpack_nibbles
-from .dispatch.quantization import Layout
-from .kernels.codes import FOUR_BIT, LIMITS, storage_type
-
-__all__ = ["load", "save"]
+from .. import _checks
+from .._arrays import as_array
+from .._quantized import QuantizedArray, granularity
+from .._quantized.nibbles import pack_nibbles, unpack_nibbles
+from .._weights.packed import PackedWeight, prepack
+from ..dispatch.quantization import Layout
+from ..kernels.codes import FOUR_BIT, LIMITS, storage_type
+from . import container
 
 _VERSION = 1
 _VERSION_KEY, _ENTRIES_KEY = "zenjit_version", "zenjit_entries"
 _ROLES = ("codes", "scale", "zero_point", "offset", "group_index")  # the order of `QuantizedArray._arrays`
-_PLAIN_TYPES = (*_safetensors.TYPES.values(), *FOUR_BIT)
+_PLAIN_TYPES = (*container.TYPES.values(), *FOUR_BIT)
 _FIELDS = {"dtype", "shape", "tensors", "block_size", "swapped_axis", "op", "groups"}
 
 
@@ -49,7 +49,7 @@ def _taken_apart(value: Any, name: str) -> tuple[dict[str, Any], dict[str, np.nd
         arrays = {role: array for role, array in zip(_ROLES, value._arrays, strict=True) if array is not None}
         return {"dtype": code, "shape": shape, "block_size": block, **fields}, arrays
     array = as_array(value, name)
-    dtype = _granularity.type_among(array.dtype, f"the dtype of {name}", _PLAIN_TYPES)
+    dtype = granularity.type_among(array.dtype, f"the dtype of {name}", _PLAIN_TYPES)
     return {"dtype": dtype, "shape": array.shape, **fields}, {
         "values": pack_nibbles(array) if dtype in FOUR_BIT else array
     }
@@ -72,10 +72,10 @@ def save(path: str | os.PathLike[str], weights: Mapping[str, Any]) -> None:
         entries[name] = fields | {"tensors": {}}
         for role, array in arrays.items():
             key = name if role == "values" else f"{name}.{role}"
-            while key in tensors or key == _safetensors.METADATA or (key != name and key in weights):
+            while key in tensors or key == container.METADATA or (key != name and key in weights):
                 key += "_"
             tensors[key], entries[name]["tensors"][role] = array, key
-    _safetensors.write(path, tensors, {_VERSION_KEY: str(_VERSION), _ENTRIES_KEY: json.dumps(entries)})
+    container.write(path, tensors, {_VERSION_KEY: str(_VERSION), _ENTRIES_KEY: json.dumps(entries)})
 
 
 def _stored(array: np.ndarray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -98,7 +98,7 @@ def _plain(entry: dict[str, Any], shape: tuple[int, ...], values: np.ndarray) ->
 
 def _quantized(entry: dict[str, Any], shape: tuple[int, ...], arrays: dict[str, np.ndarray]) -> QuantizedArray:
     code, block = _checks.one_of(entry.get("dtype"), "dtype", list(LIMITS)), entry.get("block_size")
-    if len(_safetensors.sizes(block, "block_size")) != len(shape):
+    if len(container.sizes(block, "block_size")) != len(shape):
         raise ValueError(f"block_size is {block}, but shape is {shape}; they must have as many axes")
     if not {"codes", "scale"} <= arrays.keys() <= set(_ROLES):
         raise ValueError(f"it has the tensors {list(arrays)}; it needs codes and scale, and may have {_ROLES[2:]}")
@@ -120,7 +120,7 @@ def _put_together(entry: Any, tensors: dict[str, np.ndarray]) -> Any:
         if not isinstance(key, str) or key not in tensors:
             raise ValueError(f"its tensor {key!r:.80} is missing, or belongs to another entry")
         arrays[role] = tensors.pop(key)
-    shape = _safetensors.sizes(entry.get("shape"), "shape")
+    shape = container.sizes(entry.get("shape"), "shape")
     plain = arrays.keys() == {"values"} and not entry.keys() & {"block_size", "swapped_axis"}
     value = _plain(entry, shape, arrays["values"]) if plain else _quantized(entry, shape, arrays)
     if not entry.keys() & {"op", "groups"}:
@@ -129,7 +129,7 @@ def _put_together(entry: Any, tensors: dict[str, np.ndarray]) -> Any:
 
 
 def _contents(path: str) -> dict[str, Any]:
-    tensors, metadata = _safetensors.read(path)
+    tensors, metadata = container.read(path)
     if not metadata.keys() & {_VERSION_KEY, _ENTRIES_KEY}:
         return tensors
     version = metadata.get(_VERSION_KEY, "")
@@ -138,7 +138,7 @@ def _contents(path: str) -> dict[str, Any]:
             raise ValueError(f"it has format version {version}, newer than this zenjit's {_VERSION}; upgrade zenjit")
         raise ValueError(f"its metadata is damaged: the format version is {version!r:.80}")
     found = {}
-    for name, entry in _safetensors.json_object(metadata.get(_ENTRIES_KEY, ""), "its list of entries").items():
+    for name, entry in container.json_object(metadata.get(_ENTRIES_KEY, ""), "its list of entries").items():
         try:
             found[name] = _put_together(entry, tensors)
         except (ValueError, TypeError, OverflowError, MemoryError) as error:

@@ -8,34 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from . import _granularity, _html
-from ._arrays import as_array
-from .dispatch.plans import ceil_div
-from .dispatch.quantization import Layout
-from .kernels.codes import FOUR_BIT, LIMITS
+from .._arrays import as_array
+from .._notebook import cards
+from ..dispatch.quantization import Layout
+from ..kernels.codes import FOUR_BIT, LIMITS
+from . import granularity
+from .nibbles import pack_nibbles, unpack_nibbles
 
 _CODE_NAMES = {np.dtype(name): name for name in LIMITS}  # `dtype.name` takes microseconds
 _PARAMETERS = ("scale", "zero_point", "offset")
 _new = object.__new__
-
-
-def pack_nibbles(codes: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The low four bits of each byte, two to a byte along the axis, low nibble first."""
-    if not codes.ndim:
-        return np.array(codes.view(np.uint8) & 15)
-    codes = codes.view(np.uint8).swapaxes(axis, -1)
-    pairs = np.bitwise_and(codes[..., ::2], 15, order="C")
-    pairs[..., : codes.shape[-1] // 2] |= codes[..., 1::2] << 4
-    return pairs.swapaxes(axis, -1)
-
-
-def unpack_nibbles(pairs: np.ndarray, count: int, axis: int = -1) -> np.ndarray:
-    """The first `count` nibbles along the axis, one to a uint8."""
-    pairs = pairs.swapaxes(axis, -1)
-    codes = np.empty((*pairs.shape[:-1], count), np.uint8)
-    codes[..., ::2] = pairs[..., : ceil_div(count, 2)] & 15
-    codes[..., 1::2] = pairs[..., : count // 2] >> 4
-    return codes.swapaxes(axis, -1)
 
 
 def _frozen(array: Any) -> Any:
@@ -75,7 +57,7 @@ class QuantizedArray:
         group_index: Any = None,
     ) -> QuantizedArray:
         codes = as_array(codes, "codes")
-        code = _granularity.code_type(codes.dtype, "the dtype of codes")
+        code = granularity.code_type(codes.dtype, "the dtype of codes")
         stored = pack_nibbles(codes) if code in FOUR_BIT else codes.copy()
         return cls._checked(code, codes.shape, stored, scale, zero_point, block_size, offset, group_index)
 
@@ -92,18 +74,18 @@ class QuantizedArray:
         group_index: Any = None,
     ) -> QuantizedArray:
         """Check and copy the parameters. `stored` is taken as it is: the codes, in pairs if they are four bits wide."""
-        scale = _granularity.floats(scale, "scale")
+        scale = granularity.floats(scale, "scale")
         if group_index is not None:
-            block, grid = _granularity.indexed_blocks(shape, scale.shape, block_size)
-            group_index = _granularity.group_indices(group_index, "group_index", shape[-1], grid[-1])
+            block, grid = granularity.indexed_blocks(shape, scale.shape, block_size)
+            group_index = granularity.group_indices(group_index, "group_index", shape[-1], grid[-1])
         else:
-            size = _granularity.implied_block_size(shape, scale.shape) if block_size is None else block_size
-            block, grid = _granularity.blocks(shape, None, size)
-        scale = _granularity.scales(scale, shape, grid)
-        zero_point = _granularity.zero_points(zero_point, code, scale.shape, fractions=True)
+            size = granularity.implied_block_size(shape, scale.shape) if block_size is None else block_size
+            block, grid = granularity.blocks(shape, None, size)
+        scale = granularity.scales(scale, shape, grid)
+        zero_point = granularity.zero_points(zero_point, code, scale.shape, fractions=True)
         layout = Layout(code, shape, block, len(shape) - 1)
         assert stored.shape == layout.stored_shape
-        return cls._wrap(layout, (stored, scale, zero_point, _granularity.offsets(offset, scale.shape), group_index))
+        return cls._wrap(layout, (stored, scale, zero_point, granularity.offsets(offset, scale.shape), group_index))
 
     @classmethod
     def _wrap(cls, layout: Layout, arrays: tuple[Any, ...]) -> QuantizedArray:
@@ -235,12 +217,12 @@ class QuantizedArray:
 
     def __getitem__(self, key: Any) -> QuantizedArray:
         """Index the first axis with an integer, a slice, or a list of integers or booleans."""
-        from ._rearranging import take
+        from .rearranging import take
 
         return take(self, key)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        from ._ops.quantization import dequantize
+        from .._ops.quantization import dequantize
 
         if copy is False:
             raise ValueError("a QuantizedArray cannot become an ndarray without a copy")
@@ -262,7 +244,7 @@ class QuantizedArray:
         return getattr(ufunc, method)(*_dequantized(inputs), **_dequantized(keywords))
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        from ._rearranging import joined
+        from .rearranging import joined
 
         if function in (np.shape, np.ndim, np.size):
             return function(
@@ -292,7 +274,7 @@ class QuantizedArray:
         return f"QuantizedArray({', '.join(fields)})"
 
     def _repr_html_(self) -> str:
-        return _html.quantized_array(self)
+        return cards.quantized_array(self)
 
 
 _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal)
@@ -303,7 +285,7 @@ def _unpickled(layout: tuple[Any, ...], arrays: Sequence[Any]) -> QuantizedArray
 
 
 def _matmul(a: Any, b: Any, **keywords: Any) -> Any:
-    from ._ops.products import matmul
+    from .._ops.products import matmul
 
     return matmul(a, b, **keywords)
 

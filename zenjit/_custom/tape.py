@@ -10,9 +10,9 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from ._arrays import bfloat16
-from .kernels import simd
-from .kernels.simd import Value
+from .._arrays import bfloat16
+from ..kernels import simd
+from ..kernels.simd import Value
 
 
 class Result(NamedTuple):

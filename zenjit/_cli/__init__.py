@@ -7,23 +7,23 @@ import os
 import sys
 from collections.abc import Sequence
 
-from . import __version__
-from ._inspection import cpu_info
-from ._options import get_options
-from ._profiler import command as profiler
-from .dispatch import code_cache
+from .. import __version__
+from .._inspection import cpu_info
+from .._options import get_options
+from .._profiler import command as profiler
+from ..dispatch import code_cache
 
 
 def _demo(arguments: argparse.Namespace) -> int:
-    from . import _demo
+    from . import demo
 
-    return _demo.run(small=arguments.small)
+    return demo.run(small=arguments.small)
 
 
 def _warmup(arguments: argparse.Namespace) -> int:
-    from . import _warmup
+    from . import warmup
 
-    _warmup.run(arguments.dtype or ["float32", "bfloat16"])
+    warmup.run(arguments.dtype or ["float32", "bfloat16"])
     if not os.access(code_cache.folder(), os.W_OK):
         print(
             f"zenjit: cannot write to {code_cache.folder()}, so nothing was kept; set ZENJIT_CACHE_DIR", file=sys.stderr

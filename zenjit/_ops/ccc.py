@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
-from ._arrays import as_array
-from ._call import Operator, call
-from .dispatch import elementwise, splitting
-from .dispatch.elementwise import Chain
-from .dispatch.operands import Operand
-from .dispatch.packs import Weight
-from .dispatch.plans import Bound, Plan, ceil_div
-from .dispatch.products import Input, Product
-from .kernels import genomics as kernels
-from .kernels.post_ops import Step
+from .. import _checks
+from .._arrays import as_array
+from .._call import Operator, call
+from ..dispatch import elementwise, splitting
+from ..dispatch.elementwise import Chain
+from ..dispatch.operands import Operand
+from ..dispatch.packs import Weight
+from ..dispatch.plans import Bound, Plan, ceil_div
+from ..dispatch.products import Input, Product
+from ..kernels import genomics as kernels
+from ..kernels.post_ops import Step
 
 _CHUNK_BYTES = 1 << 26  # of both sides' counts; with their packs, the workspace stays under three times that
 _LEAST_CHUNK = 1024  # fields; each chunk costs a pass over the products

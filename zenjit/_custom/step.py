@@ -14,14 +14,14 @@ from typing import Any
 from numba.core import errors
 from numba.core.compiler_lock import global_compiler_lock
 
-from . import _jupyter
-from ._chains import PostOp
-from ._ops.elementwise import apply
-from ._tape import Entry, Result, Tape, Vector, recording, replay
-from .dispatch import interrupts
-from .kernels.post_ops import Step
-from .kernels.simd import TIERS, Value, foreign, local, staging
-from .kernels.simd.values import emitting
+from .._chains import PostOp
+from .._notebook import ipython
+from .._ops.elementwise import apply
+from ..dispatch import interrupts
+from ..kernels.post_ops import Step
+from ..kernels.simd import TIERS, Value, foreign, local, staging
+from ..kernels.simd.values import emitting
+from .tape import Entry, Result, Tape, Vector, recording, replay
 
 _LIBRARIES = ("zenjit", "numpy", "numba", "llvmlite")  # a mistake is never on one of their lines
 
@@ -109,7 +109,7 @@ def _mistake(error: Exception, function: Callable[..., Any], name: str) -> TypeE
         problem = str(error) if type(error) is TypeError else f"{type(error).__name__}: {error}"
     lines = [f"post.custom cannot compile {name}: {problem}"]
     for file, line in places[-1:]:
-        lines += [f"  {_jupyter.source_name(file)}, line {line}", f"    {linecache.getline(file, line).strip()}"]
+        lines += [f"  {ipython.source_name(file)}, line {line}", f"    {linecache.getline(file, line).strip()}"]
     return TypeError("\n".join(lines).rstrip())
 
 

@@ -14,7 +14,7 @@ from rich.table import Table
 
 import zenjit as zj
 
-from .dispatch import code_cache
+from ..dispatch import code_cache
 
 _SECONDS = 0.15  # of timing, for each side of each case
 _PAUSE = 0.06  # lets the other side's threads stop spinning

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
-from ._arrays import view_of
-from ._packed import PACKABLE, Form, PackedWeight
-from ._quantized import QuantizedArray
-from ._weight_cache import weight_cache
-from .dispatch import quantization, settings
-from .dispatch.operands import Operand
-from .dispatch.packs import Weight
-from .dispatch.plans import Plan
-from .dispatch.products import SMALL_INTEGERS, Input, Product, has_integer_step
-from .dispatch.quantization import Layout, Quantized
-from .kernels.simd import FLOAT8, FLOATS
+from .. import _checks
+from .._arrays import view_of
+from .._quantized import QuantizedArray
+from ..dispatch import quantization, settings
+from ..dispatch.operands import Operand
+from ..dispatch.packs import Weight
+from ..dispatch.plans import Plan
+from ..dispatch.products import SMALL_INTEGERS, Input, Product, has_integer_step
+from ..dispatch.quantization import Layout, Quantized
+from ..kernels.simd import FLOAT8, FLOATS
+from .cache import weight_cache
+from .packed import PACKABLE, Form, PackedWeight
 
 _PACKABLE = frozenset(map(np.dtype, PACKABLE))
 _current = settings.current

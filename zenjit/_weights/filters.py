@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._call import Operator, call
-from ._ops.elementwise import cast
-from ._ops.quantization import dequantize
-from ._packed import PackedWeight
-from ._packs import Matrices, Needs, Pack
-from ._quantized import QuantizedArray
-from ._windows import check_filter
-from .dispatch import settings, winograd
-from .dispatch.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
-from .dispatch.operands import Operand
-from .dispatch.plans import Plan
-from .dispatch.products import rounded
+from .._call import Operator, call
+from .._ops.elementwise import cast
+from .._ops.quantization import dequantize
+from .._ops.sliding import check_filter
+from .._quantized import QuantizedArray
+from ..dispatch import settings, winograd
+from ..dispatch.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
+from ..dispatch.operands import Operand
+from ..dispatch.plans import Plan
+from ..dispatch.products import rounded
+from .packed import PackedWeight
+from .packs import Matrices, Needs, Pack
 
 _LEAST_GROUP = 4  # input channels to a scale; with fewer, a pack would be larger than the floats
 

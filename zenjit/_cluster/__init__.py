@@ -1,0 +1,1 @@
+"""What runs on a Dask cluster. Importing this package does not import Dask."""
