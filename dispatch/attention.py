@@ -116,7 +116,7 @@ class Attention:
 
     def _packed(self) -> dict[str, Any]:
         target, tuned = self.target, tuning.tuning(self.target)
-        if target.has("avx512bf16") and self.compute == "float32" and set(self.values) == {"bfloat16"}:
+        if target.bfloat16_dot and self.compute == "float32" and set(self.values) == {"bfloat16"}:
             self.a = "bfloat16"
         layout = packs.layout_for(target, self.a)[0]
         shapes = tuning.tile_shapes(layout.columns // target.lanes(self.compute), tuned.height)

@@ -14,16 +14,6 @@ import numba
 
 from ..kernels.simd import TIERS, Target
 
-# The best tier of the CPUs that NUMBA_CPU_NAME is set to with no list of features.
-_NAMED_CPUS = {
-    "avx2": ("haswell", "broadwell", "skylake", "znver1", "znver2", "znver3", "x86-64-v3"),
-    "avx2_vnni": ("alderlake",),
-    "avx512": ("skylake-avx512", "x86-64-v4"),
-    "avx512_vnni": ("cascadelake", "icelake-server"),
-    "avx512_bf16": ("cooperlake", "znver4", "znver5"),
-    "avx512_fp16": ("sapphirerapids",),
-}
-
 
 @cache
 def cpu_features() -> frozenset[str]:
@@ -38,7 +28,7 @@ def _numba_features() -> frozenset[str]:
     name, listed = numba.config.CPU_NAME, numba.config.CPU_FEATURES
     if listed is None:
         return cpu_features() if numba.config.ENABLE_AVX else frozenset()
-    implied = next((TIERS[tier].features for tier, cpus in _NAMED_CPUS.items() if name in cpus), frozenset())
+    implied = next((tier.features for tier in TIERS.values() if name in tier.cpus), frozenset())
     flags = [flag.strip() for flag in listed.split(",")]
     return (implied | {f[1:] for f in flags if f.startswith("+")}) - {f[1:] for f in flags if f.startswith("-")}
 

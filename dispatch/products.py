@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..kernels import simd
+from ..kernels.codes import SMALL_INTEGERS
 from ..kernels.gemm import blocks, in_place, inputs, packing, tile
 from ..kernels.gemm.layout import NIBBLES, Layout
 from ..kernels.gemm.tile import TileSpec
@@ -19,7 +20,6 @@ from .packs import Geometry, Weight
 from .plans import Bound, Plan, ceil_div, round_up
 
 ROUNDED = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
-SMALL_INTEGERS = {"int4": 8, "uint4": 15, "int8": 128, "uint8": 255, "int16": 2**15, "uint16": 2**16 - 1}  # magnitudes
 _ROW_TASK_ELEMENTS = 1 << 13
 
 
@@ -81,7 +81,7 @@ class Product:
 
     def _takes_pairs(self) -> bool:
         bfloat16 = rounded(self.input.dtype, self.input.precision) == "bfloat16" and self.input.kind == "float"
-        return bfloat16 and self.real == "float32" and self.plan.target.has("avx512bf16")
+        return bfloat16 and self.real == "float32" and self.plan.target.bfloat16_dot
 
     def _tile(self, a: str, layout: Layout, height: int) -> TileSpec:
         vectors = layout.columns // self.plan.target.lanes(self.real)

@@ -34,7 +34,7 @@ class Settings:
 
     @property
     def f16_fma(self) -> bool:
-        return self.native_f16 and self.isa.has("avx512fp16")
+        return self.native_f16 and self.isa.float16_fma
 
 
 def _tier(name: str, value: Any) -> Target:

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import simd
-from .simd import Pointer, Value
+import ml_dtypes
 
-# The lowest and the highest code.
-LIMITS: dict[str, tuple[int, int]] = {
-    "int8": (-128, 127),
-    "uint8": (0, 255),
-    "int16": (-32768, 32767),
-    "int4": (-8, 7),
-    "uint4": (0, 15),
-    "float8_e4m3fn": (-448, 448),
-    "float8_e5m2": (-57344, 57344),
-    "float4_e2m1fn": (-6, 6),
+from . import simd
+from .simd import ELEMENTS, Pointer, Value
+
+
+def _limits(dtype: str) -> tuple[Any, Any]:
+    if simd.is_float(dtype):
+        largest = float(ml_dtypes.finfo(dtype).max)
+        return -largest, largest
+    bounds = ml_dtypes.iinfo(dtype)
+    return int(bounds.min), int(bounds.max)
+
+
+# Each code type, with its lowest and its highest code.
+LIMITS = {name: _limits(name) for name, element in ELEMENTS.items() if element.code}
+FOUR_BIT = tuple(name for name in LIMITS if ELEMENTS[name].bits == 4)
+# Each integer code type, with the type that holds one code to an element.
+INTEGER_CODES = {name: name.replace("int4", "int8") for name in LIMITS if not simd.is_float(name)}
+# The types whose products are exact, with their largest magnitudes.
+SMALL_INTEGERS = {
+    name: max(map(abs, _limits(name))) for name, element in ELEMENTS.items() if "int" in name and element.bits <= 16
 }
-FOUR_BIT = ("int4", "uint4", "float4_e2m1fn")
 
 
 def storage_type(code_type: str) -> str:

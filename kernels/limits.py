@@ -13,7 +13,7 @@ _STREAMS = 4  # one alone does not keep a core's memory requests busy
 
 def _step(target: Target, dtype: str) -> tuple[Callable[..., Value], str, int]:
     """The step for this type, the type of its sums, and its multiplications to each 32 bits of them."""
-    if dtype == "bfloat16" and target.has("avx512bf16"):
+    if dtype == "bfloat16" and target.bfloat16_dot:
         return simd.dot_bfloat16, "float32", 2
     if simd.is_float(dtype):
         return (lambda sums, a, b: simd.fma(a, b, sums)), "float64" if dtype == "float64" else "float32", 1

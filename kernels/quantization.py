@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from . import simd
-from .codes import FOUR_BIT, LIMITS, load_codes, storage_type, store_codes
+from .codes import FOUR_BIT, INTEGER_CODES, LIMITS, load_codes, storage_type, store_codes
 from .rows import Rows, row_at
 from .simd import Kernel, Pointer, Target, Value, generator, kernel
 from .simd.saturation import saturated_bytes, truncated
@@ -119,7 +119,8 @@ def convert_row(target: Target, spec: RowSpec) -> Kernel:
     """Encode or decode the columns from `start` to `end` of a row. `group` is the block that holds `start`."""
     compute = "float64" if spec.floats == "float64" and not spec.encoding else "float32"
     in_runs = spec.lookup == "run"
-    estimating = spec.encoding and in_runs and target.emits("avx2") and spec.code in ("int8", "uint8", "int4", "uint4")
+    in_bytes = spec.code in INTEGER_CODES and simd.itemsize(spec.code) == 1
+    estimating = spec.encoding and in_runs and in_bytes and target.emits("avx2")
 
     def fetch(parameter: Any, index: Pointer, block: Value, column: Value, lanes: int, count: Any) -> Value | None:
         if parameter is None or in_runs:
@@ -169,7 +170,7 @@ def convert_row(target: Target, spec: RowSpec) -> Kernel:
     @simd.staged
     def stretch(arrays: Any, parameters: Any, group: Value, start: Value, end: Value) -> None:
         if in_runs:
-            parameters = [p and simd.splat(p[group], p.dtype, NARROW).to(compute)[0] for p in parameters]
+            parameters = [p and p[group].to(compute) for p in parameters]
         simd.branch(
             spec.half and _fits_half(*parameters[:2]),
             lambda: in_halves(arrays, parameters, start, end),

@@ -14,7 +14,7 @@ from ._quantized import QuantizedArray
 from .dispatch.elementwise import Chain
 from .dispatch.operands import Operand
 from .dispatch.plans import Plan
-from .kernels.codes import FOUR_BIT
+from .kernels.codes import FOUR_BIT, INTEGER_CODES
 from .kernels.post_ops import ACTIVATIONS, Step
 from .kernels.quantization import encode
 from .kernels.simd import Value
@@ -120,7 +120,7 @@ def result(
         raise ValueError("out cannot be given with post.quantize, whose result is a new QuantizedArray")
     _checks.result_type(plan, dtype, last.code, [last.code])
     plan.wrap = last.wrap
-    return plan.result(shape, last.code.replace("int4", "int8")), "float32"
+    return plan.result(shape, INTEGER_CODES.get(last.code, last.code)), "float32"
 
 
 def chain(shape: Sequence[int], steps: Steps, operands: Sequence[Operand], bias: Operand | None = None) -> Chain:

@@ -10,9 +10,7 @@ from typing import Any
 from ._arrays import dtype_name
 from .dispatch.operands import Operand
 from .dispatch.plans import Plan
-from .kernels.simd import FLOAT8, FLOATS
-
-INTEGERS = tuple(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
+from .kernels.simd import FLOAT8, FLOATS, INTEGERS, is_float
 
 
 def required(operand: Operand | None, name: str) -> Operand:
@@ -31,9 +29,9 @@ def numbers(operand: Operand | None, name: str) -> Operand:
     return operand
 
 
-def float_type(operand: Operand) -> str:
-    """The result type that a first operand implies."""
-    return operand.dtype if operand.dtype in FLOATS else "float32" if operand.dtype in FLOAT8 else "float64"
+def implied_type(dtype: str) -> str:
+    """The result type that a first operand of this type implies."""
+    return dtype if dtype in FLOATS else "float32" if is_float(dtype) else "float64"
 
 
 def result_type(plan: Plan, dtype: Any, default: str, allowed: Sequence[str] = FLOATS) -> str:

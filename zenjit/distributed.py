@@ -15,12 +15,15 @@ from ._arrays import as_array
 from ._cluster.sharded import Shard, ShardedWeight, joined, submit
 from ._quantized import QuantizedArray
 from ._weights.packed import PackedWeight, prepack
+from .dispatch.packs import layout_for
 from .dispatch.plans import ceil_div, round_up
+from .kernels.simd import TIERS
 
 __all__ = ["ShardedWeight", "shard"]
 __dir__ = __all__.copy  # leaves out what is only imported
 
-_PANEL = 64  # rows; the widest panel of any tier, so that no part but the last ends in a partial one
+# Rows in the widest panel of any tier, so that no part but the last ends in a partial one.
+_PANEL = max(layout_for(tier, "float32")[0].columns for tier in TIERS.values())
 
 
 def shard(weight: Any, client: Any, *, threshold: int = 0) -> ShardedWeight:

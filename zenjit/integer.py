@@ -17,22 +17,19 @@ from ._quantized import QuantizedArray, granularity
 from .dispatch import integer as _integer
 from .dispatch.operands import Operand
 from .dispatch.plans import Plan
-from .kernels.codes import LIMITS
+from .kernels.codes import INTEGER_CODES, LIMITS
 from .kernels.integer import FLOAT32_REACH
 
 __all__ = ["add", "layer_norm", "softmax"]
 __dir__ = __all__.copy  # leaves out what is only imported
-
-# Each integer code type, with the type that holds one code per element.
-_HOLDERS = {"int8": "int8", "uint8": "uint8", "int16": "int16", "int4": "int8", "uint4": "uint8"}
 
 
 def _opened(q: Any, name: str) -> tuple[np.ndarray, float, float]:
     """The codes, and the scale and intercept that give their values."""
     if not isinstance(q, QuantizedArray):
         raise TypeError(f"{name} must be a per-tensor QuantizedArray, got {type(q).__name__}; see zenjit.quantize")
-    if q._layout.code not in _HOLDERS:
-        raise TypeError(f"{name} has {q._layout.code} codes; they must be one of {', '.join(_HOLDERS)}")
+    if q._layout.code not in INTEGER_CODES:
+        raise TypeError(f"{name} has {q._layout.code} codes; they must be one of {', '.join(INTEGER_CODES)}")
     _, scales, zero_point, offset, _ = q._arrays
     if scales.size > 1:
         raise ValueError(f"{name} has scales of shape {scales.shape}; it must be quantized per tensor")
@@ -55,7 +52,7 @@ class _Encoding(NamedTuple):
 
 
 def _checked_encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
-    code = granularity.type_among(dtype, "dtype", list(_HOLDERS))
+    code = granularity.type_among(dtype, "dtype", list(INTEGER_CODES))
     stored = granularity.floats(scale, "scale", "float32")
     if stored.size != 1:
         raise ValueError(
@@ -83,7 +80,7 @@ def _plan_add(plan: Plan, code: str, compute: str, a: Operand, b: Operand, numbe
         shape = np.broadcast_shapes(a.shape, b.shape)
     except ValueError:
         raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, which do not broadcast together") from None
-    out = plan.result(shape, _HOLDERS[code])
+    out = plan.result(shape, INTEGER_CODES[code])
     plan.shown.pop()
     _integer.add(plan, a.broadcast_to(shape, "a"), b.broadcast_to(shape, "b"), numbers, out, code, compute)
 
@@ -100,7 +97,7 @@ def _plan_layer_norm(
     shape, eps = _row_shape(x), _checks.real(eps, "eps", 0)
     weight, bias = (o and parameter(o, name, shape) for o, name in ((weight, "weight"), (bias, "bias")))
     plan.shown.pop()
-    _integer.layer_norm(plan, x, weight, bias, numbers, plan.result(x.shape, _HOLDERS[code]), code, eps)
+    _integer.layer_norm(plan, x, weight, bias, numbers, plan.result(x.shape, INTEGER_CODES[code]), code, eps)
 
 
 def _plan_softmax(plan: Plan, code: str, x: Operand, numbers: Operand) -> None:

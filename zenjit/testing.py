@@ -12,6 +12,7 @@ from . import _checks
 from ._arrays import as_array, dtype_name
 from ._options import get_options
 from .dispatch import tracing
+from .kernels.simd import FLOATS
 
 __all__ = ["assert_close", "benchmark", "tolerance"]
 __dir__ = __all__.copy  # leaves out what is only imported
@@ -22,7 +23,7 @@ def tolerance(dtype: Any, k: int, *, relax: bool = False) -> tuple[float, float]
 
     For float64, float32's is scaled to its epsilon.
     """
-    name = _checks.one_of(dtype_name(dtype), "dtype", ("float32", "bfloat16", "float16", "float64"))
+    name = _checks.one_of(dtype_name(dtype), "dtype", FLOATS)
     k = max(_checks.integer(k, "k", 0), 1)
     if name in ("bfloat16", "float16"):
         return k * 9.76e-4, 1e-2

@@ -3,35 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import ml_dtypes
 import numpy as np
 from llvmlite import ir
 
 from .arithmetic import at_most, where
-from .dtypes import integer_like, is_float, is_signed, itemsize, llvm_type
+from .dtypes import MINIFLOATS, integer_like, is_float, is_signed, itemsize, llvm_type
 from .values import Value, as_half, builder, constant, target
-
-
-class _Minifloat(NamedTuple):
-    exponent: int  # bits
-    mantissa: int  # bits
-    overflow: int  # the code that a magnitude past the largest takes
-    nan: int | None
-    has_infinity: bool
-
-    @property
-    def bias(self) -> int:
-        return 2 ** (self.exponent - 1) - 1
-
-
-_MINIFLOATS = {
-    "float16": _Minifloat(5, 10, 0x7C00, 0x7E00, True),
-    "float8_e5m2": _Minifloat(5, 2, 0x7C, 0x7E, True),
-    "float8_e4m3fn": _Minifloat(4, 3, 0x7F, 0x7F, False),
-    "float4_e2m1fn": _Minifloat(2, 1, 0x7, None, False),
-}
 
 
 def converted(value: Value, dtype: str) -> Value:
@@ -92,7 +71,7 @@ def _widened(value: Value) -> Value:
 
 def decode_minifloat(code: Value, dtype: str) -> Value:
     """The float32 of the code in the low bits of each int32. Higher bits are ignored."""
-    form = _MINIFLOATS[dtype]
+    form = MINIFLOATS[dtype]
     width = form.exponent + form.mantissa
     magnitude = code & (2**width - 1)
     normal = ((magnitude << (23 - form.mantissa)) + ((127 - form.bias) << 23)).view("float32")
@@ -120,7 +99,7 @@ def _narrowed(value: Value, dtype: str) -> Value:
     word = value.view("uint32")
     if dtype == "bfloat16":  # not vcvtneps2bf16, which flushes subnormals
         return where(value != value, 0x7FC0, _shifted_to_even(word, 16)).to("uint16").view(dtype)
-    form = _MINIFLOATS[dtype]
+    form = MINIFLOATS[dtype]
     magnitude = abs(value)
     normal = _shifted_to_even(magnitude.view("int32") - ((127 - form.bias) << 23), 23 - form.mantissa)
     # Adding a float whose last place is the subnormal step leaves the rounded code in the low bits.

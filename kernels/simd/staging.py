@@ -16,7 +16,7 @@ from numba.core import cgutils, errors, types
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
-from .dtypes import ELEMENT_TYPES, is_float, itemsize, llvm_type
+from .dtypes import ELEMENTS, is_float, itemsize, llvm_type
 from .values import ADDRESS, Pointer, Value, builder, constant, emitting, target
 
 
@@ -73,7 +73,7 @@ def from_numba(kind: Any, value: Any) -> Any:
     if isinstance(kind, types.Array):
         context = _numba_context()
         return Array(kind, context.make_array(kind)(context, builder(), value))
-    if kind.name in ELEMENT_TYPES:
+    if kind.name in ELEMENTS:
         return Value(value, kind.name)
     raise errors.TypingError(f"simd functions take vectors, numbers and arrays, got {kind}")
 

@@ -17,6 +17,8 @@ class Target:
     features: frozenset[str] = field(repr=False)
     vector_bytes: int = field(repr=False)
     registers: int = field(repr=False)
+    # The CPUs, by LLVM's names, whose best tier it is. NUMBA_CPU_NAME may give one with no list of features.
+    cpus: tuple[str, ...] = field(default=(), repr=False, compare=False)
     host: Target | None = None  # set when emulated: the tier whose instructions stand in
     triple: str = field(default=llvm.get_process_triple(), repr=False)
 
@@ -42,7 +44,17 @@ class Target:
 
     @property
     def vnni(self) -> bool:
+        """Whether a dot step multiplies four pairs of bytes."""
         return self.has("avxvnni") or self.has("avx512vnni")
+
+    @property
+    def bfloat16_dot(self) -> bool:
+        """Whether a dot step multiplies two pairs of bfloat16."""
+        return self.has("avx512bf16")
+
+    @property
+    def float16_fma(self) -> bool:
+        return self.has("avx512fp16")
 
     def emulated_on(self, host: Target) -> Target:
         """This tier's tiles and algorithms in the host's instructions, to test them on a CPU that lacks the tier."""
@@ -57,11 +69,11 @@ TIERS = {
     tier.name: tier
     for tier in (
         Target("generic", frozenset(), 16, 16),
-        Target("avx2", _AVX2, 32, 16),
-        Target("avx2_vnni", _AVX2 | {"avxvnni"}, 32, 16),
-        Target("avx512", _AVX512, 64, 32),
-        Target("avx512_vnni", _AVX512 | {"avx512vnni"}, 64, 32),
-        Target("avx512_bf16", _AVX512 | {"avx512vnni", "avx512bf16"}, 64, 32),
-        Target("avx512_fp16", _AVX512 | {"avx512vnni", "avx512bf16", "avx512fp16"}, 64, 32),
+        Target("avx2", _AVX2, 32, 16, ("haswell", "broadwell", "skylake", "znver1", "znver2", "znver3", "x86-64-v3")),
+        Target("avx2_vnni", _AVX2 | {"avxvnni"}, 32, 16, ("alderlake",)),
+        Target("avx512", _AVX512, 64, 32, ("skylake-avx512", "x86-64-v4")),
+        Target("avx512_vnni", _AVX512 | {"avx512vnni"}, 64, 32, ("cascadelake", "icelake-server")),
+        Target("avx512_bf16", _AVX512 | {"avx512vnni", "avx512bf16"}, 64, 32, ("cooperlake", "znver4", "znver5")),
+        Target("avx512_fp16", _AVX512 | {"avx512vnni", "avx512bf16", "avx512fp16"}, 64, 32, ("sapphirerapids",)),
     )
 }

@@ -12,6 +12,7 @@ from .._inspection import cpu_info
 from .._options import get_options
 from .._profiler import command as profiler
 from ..dispatch import code_cache
+from ..kernels.simd import FLOATS
 
 
 def _demo(arguments: argparse.Namespace) -> int:
@@ -76,7 +77,7 @@ def _parser() -> argparse.ArgumentParser:
     warmup.add_argument(
         "--dtype",
         action="append",
-        choices=["float32", "bfloat16", "float16", "float64"],
+        choices=FLOATS,
         help="default: float32 and bfloat16",
     )
     command("cache", _cache, "show or empty the kernel cache").add_argument(

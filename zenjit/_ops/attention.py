@@ -71,7 +71,7 @@ def _plan(
     causal = flag("causal", causal) or window is not None
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else _checks.real(scale, "scale")
     how = planning.Options(mask, causal, window, scale, chosen_precision(plan.settings, precision))
-    out = plan.result(shape, _checks.result_type(plan, dtype, _checks.float_type(q)))
+    out = plan.result(shape, _checks.result_type(plan, dtype, _checks.implied_type(q.dtype)))
     plan.allow_in_place(q)
     return planning.Attention(plan, [_with_heads(x) for x in (q, k, v)], _with_heads(out), how) if out.size else None
 

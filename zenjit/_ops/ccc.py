@@ -17,6 +17,7 @@ from ..dispatch.plans import Bound, Plan, ceil_div
 from ..dispatch.products import Input, Product
 from ..kernels import genomics as kernels
 from ..kernels.post_ops import Step
+from ..kernels.simd import INTEGERS
 
 _CHUNK_BYTES = 1 << 26  # of both sides' counts; with their packs, the workspace stays under three times that
 _LEAST_CHUNK = 1024  # fields; each chunk costs a pass over the products
@@ -83,7 +84,7 @@ def checked_fields(left: Any, right: Any, fields: Any) -> int:
     for name, codes in (("left", left), ("right", left if right is None else right)):
         if codes.ndim != 2:
             raise ValueError(f"{name} has shape {codes.shape}; it must be [vectors, fields]")
-        if codes.dtype.name not in (_checks.INTEGERS if count is None else ("uint8", "int8")):
+        if codes.dtype.name not in (INTEGERS if count is None else ("uint8", "int8")):
             wanted = "integer codes 0..3" if count is None else "packed codes as uint8"
             raise TypeError(f"{name} has dtype {codes.dtype}; it must hold {wanted}")
         if count is not None and codes.shape[1] != ceil_div(count, 4):

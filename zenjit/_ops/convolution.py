@@ -94,9 +94,7 @@ def _route(
     path, tile = convolution.direct_path(now.isa, conv), 0
     if not fault and algorithm != "direct":
         judged = conv._replace(batch=1) if now.batch_invariant else conv
-        pairs = now.isa.has("avx512bf16") and {rounded(t.name, precision) for t in (x_type, weight_type)} == {
-            "bfloat16"
-        }
+        pairs = now.isa.bfloat16_dot and {rounded(t.name, precision) for t in (x_type, weight_type)} == {"bfloat16"}
         if algorithm == "winograd" or winograd.is_faster(judged, packed, 1 + pairs):
             path, tile = WINOGRAD, winograd.best_tile(judged, packed)
     if (conv.down.taps if path == LINES else conv.taps) > convolution.MAX_TAPS:

@@ -16,7 +16,7 @@ from ..kernels.simd import FLOAT8, FLOATS
 
 def _plan_apply(plan: Plan, steps: _chains.Steps, dtype: Any, x: Operand, *operands: Operand) -> None:
     x = _checks.numbers(x, "x")
-    out, compute = _chains.result(plan, x.shape, steps, dtype, _checks.float_type(x))
+    out, compute = _chains.result(plan, x.shape, steps, dtype, _checks.implied_type(x.dtype))
     chain = _chains.chain(x.shape, steps, operands)
     plan.allow_in_place(x, *operands)
     plan.describe(elementwise.apply(plan, x, out, compute, chain), "one pass for the whole chain")
@@ -28,7 +28,7 @@ def _plan_cast(plan: Plan, dtype: Any, x: Operand) -> None:
         raise TypeError(f"dtype must be one of {', '.join(FLOATS + FLOAT8)}, got None")
     out = plan.result(x.shape, _checks.result_type(plan, dtype, "", FLOATS + FLOAT8))
     plan.allow_in_place(x)
-    compute = _checks.compute_type(_checks.float_type(x))
+    compute = _checks.compute_type(_checks.implied_type(x.dtype))
     plan.describe(elementwise.apply(plan, x, out, compute), "one pass")
 
 

@@ -26,7 +26,7 @@ def _table(layout: Layout | None, arrays: tuple[Any, ...]) -> tuple[Operand | Qu
     if layout:
         return Quantized(layout, *arrays), "float32"
     table = _checks.numbers(arrays[0], "table")
-    return table, _checks.float_type(table)
+    return table, _checks.implied_type(table.dtype)
 
 
 def _plan_embedding(plan: Plan, layout: Layout | None, dtype: Any, ids: Operand, *arrays: Any) -> None:

@@ -314,7 +314,7 @@ def _plan_route(plan: Plan, kind: type, top_k: Any, renormalize: Any, logits: Op
             f"top_k is {top_k}, but logits has shape {logits.shape}; it must be at most {logits.shape[-1]}"
         )
     ids, weights = (plan.result((*logits.shape[:-1], int(top_k)), name) for name in ("int32", "float32"))
-    rows = elementwise.converted(plan, logits, _checks.float_type(logits))
+    rows = elementwise.converted(plan, logits, _checks.implied_type(logits.dtype))
     moe.route(plan, rows, ids, weights, settings.flag("renormalize", renormalize))
 
 

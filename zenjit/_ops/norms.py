@@ -30,7 +30,7 @@ def parameter(operand: Operand | None, name: str, shape: tuple[int, ...]) -> Ope
 
 def compute_type(source: Operand, out: Operand) -> str:
     """Narrowing float64 data first would lose the differences between its values."""
-    return "float64" if "float64" in (_checks.float_type(source), out.dtype) else "float32"
+    return "float64" if "float64" in (_checks.implied_type(source.dtype), out.dtype) else "float32"
 
 
 def _plan_rows(
@@ -51,7 +51,7 @@ def _plan_rows(
         residual = _checks.numbers(residual, "residual").broadcast_to(x.shape, "residual")
     elif residual:
         source = _checked_accumulator(residual, x)
-    out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.float_type(x)), axis)
+    out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.implied_type(x.dtype)), axis)
     plan.allow_in_place(x, residual)
     plan.dims = {"width": math.prod(x.shape[axis:])}
     compute = compute_type(source, out)
@@ -86,7 +86,7 @@ def _plan_batch_norm(
     channels = (x.shape[axis],)
     mean, var = parameter(mean, "mean", channels), parameter(var, "var", channels)
     weight, bias = (o and parameter(o, name, channels) for o, name in ((weight, "weight"), (bias, "bias")))
-    out, _ = _chains.result(plan, x.shape, steps, dtype, _checks.float_type(x))
+    out, _ = _chains.result(plan, x.shape, steps, dtype, _checks.implied_type(x.dtype))
     chain = _chains.chain(x.shape, steps, operands)
     plan.allow_in_place(x, *operands)
     norms.batch_norm(

@@ -48,7 +48,7 @@ def _axes(
 def _plan(plan: Plan, kind: str, axes: tuple[Axis, ...], counting: bool, x: Operand, zero: Operand | None) -> None:
     """With `zero`, `x` holds codes, and so does the result."""
     x, (down, across) = x if zero else _checks.numbers(x, "x"), axes
-    dtype = x.dtype if zero else _checks.result_type(plan, None, _checks.float_type(x))
+    dtype = x.dtype if zero else _checks.result_type(plan, None, _checks.implied_type(x.dtype))
     out = plan.result((*x.shape[:-3], down.out, across.out, x.shape[-1]), dtype, 0)
     plan.shown = plan.shown[:1]
     if not out.size:

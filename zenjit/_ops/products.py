@@ -18,8 +18,9 @@ from ..dispatch import elementwise, settings, splitting
 from ..dispatch.elementwise import Chain
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.products import SMALL_INTEGERS, Input, Product
+from ..dispatch.products import Input, Product
 from ..dispatch.quantization import Layout
+from ..kernels.codes import SMALL_INTEGERS
 from ..kernels.simd import FLOATS
 from .elementwise import apply
 

@@ -18,7 +18,7 @@ from .norms import compute_type
 def _plan_softmax(plan: Plan, axis: Any, log: Any, dtype: Any, x: Operand) -> None:
     x = _checks.numbers(x, "x")
     axis, log = _checks.axis_index(axis, x.ndim), flag("log", log)
-    dtype = _checks.result_type(plan, dtype, _checks.float_type(x))
+    dtype = _checks.result_type(plan, dtype, _checks.implied_type(x.dtype))
     out = plan.result(x.shape, dtype, transformer.contiguous_from(x.shape, axis))
     plan.allow_in_place(x)
     plan.dims = {"width": x.shape[axis]}
@@ -31,7 +31,7 @@ def _plan_rope(plan: Plan, interleaved: Any, x: Operand, cos: Operand, sin: Oper
         raise ValueError(f"x has shape {x.shape}; its last axis must have an even length, to form pairs")
     for name, angles in (("cos", cos), ("sin", sin)):
         angles.broadcast_to((*x.shape[:-1], x.shape[-1] // 2), name)
-    out = plan.result(x.shape, _checks.result_type(plan, None, _checks.float_type(x)))
+    out = plan.result(x.shape, _checks.result_type(plan, None, _checks.implied_type(x.dtype)))
     plan.allow_in_place(x)
     transformer.rope(plan, x, cos, sin, out, flag("interleaved", interleaved), _checks.compute_type(out.dtype))
 

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _checks
 from .._arrays import as_array, dtype_name
 from ..dispatch.plans import ceil_div
-from ..kernels.codes import LIMITS
+from ..kernels.codes import INTEGER_CODES, LIMITS
 from ..kernels.simd import is_float
 
 Shape = tuple[int, ...]
@@ -122,7 +122,7 @@ def zero_points(value: Any, code: str, grid: Shape, *, fractions: bool = False) 
     if value is None:
         return None
     array = _real(value, "zero_point")
-    dtype = {"int4": "int8", "uint4": "uint8"}.get(array.dtype.name, array.dtype.name)
+    dtype = INTEGER_CODES.get(array.dtype.name, array.dtype.name)
     if dtype not in ZERO_POINT_TYPES[:-1]:
         array = array.astype(np.float64)
         if not (fits := abs(array) <= MAX_ZERO_POINT).all():

@@ -17,13 +17,14 @@ from .._ops.elementwise import cast
 from .._quantized import QuantizedArray
 from ..dispatch import settings, tracing
 from ..dispatch.packs import Geometry, layout_for
-from ..dispatch.products import ROUNDED, SMALL_INTEGERS
+from ..dispatch.products import ROUNDED
 from ..dispatch.quantization import Layout
-from ..kernels.simd import FLOAT8, FLOATS, Target
+from ..kernels.codes import LIMITS, SMALL_INTEGERS
+from ..kernels.simd import FLOATS, INTEGERS, Target
 from .packs import Matrices, Needs, Pack, matrices_of
 
 OPS = ("linear", "matmul", "conv2d")
-PACKABLE = (*FLOATS, *FLOAT8, *SMALL_INTEGERS, "float4_e2m1fn")
+PACKABLE = frozenset((*FLOATS, *LIMITS, *SMALL_INTEGERS))
 _LEAST_GROUP = 4  # along K; with fewer elements to a scale, a pack would be larger than the floats
 
 
@@ -199,7 +200,7 @@ def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight
         return weight
     if not isinstance(weight, QuantizedArray):
         weight = as_array(weight, "weight")
-        if weight.dtype.name in _checks.INTEGERS and weight.dtype.name not in PACKABLE:
+        if weight.dtype.name in INTEGERS and weight.dtype.name not in PACKABLE:
             weight = weight.astype(np.float64)
         if weight.dtype.name not in PACKABLE:
             raise TypeError(

@@ -15,9 +15,10 @@ from ..dispatch import quantization, settings
 from ..dispatch.operands import Operand
 from ..dispatch.packs import Weight
 from ..dispatch.plans import Plan
-from ..dispatch.products import SMALL_INTEGERS, Input, Product, has_integer_step
+from ..dispatch.products import Input, Product, has_integer_step
 from ..dispatch.quantization import Layout, Quantized
-from ..kernels.simd import FLOAT8, FLOATS
+from ..kernels.codes import SMALL_INTEGERS
+from ..kernels.simd import FLOATS
 from .cache import weight_cache
 from .packed import PACKABLE, Form, PackedWeight
 
@@ -124,8 +125,7 @@ class Side:
     @property
     def float_type(self) -> str:
         """The result type that it implies as a first operand."""
-        narrow = self.quantized or self.dtype in (*FLOAT8, "float4_e2m1fn")
-        return self.dtype if self.is_float else "float32" if narrow else "float64"
+        return "float32" if self.quantized else _checks.implied_type(self.dtype)
 
     def weight(self, op: str) -> Weight:
         """As the right side, whose axes are those of this op."""

@@ -19,6 +19,8 @@ from .._ops.elementwise import apply, cast
 from .._quantized import QuantizedArray
 from .._weights.packed import PackedWeight
 from ..dispatch.attention import MAX_DIM
+from ..kernels.codes import LIMITS
+from ..kernels.simd import FLOAT8
 from ._codes import numpy_type, plain
 from ._steps import TO_NCHW, TO_NHWC, is_channels_last
 
@@ -244,8 +246,8 @@ def attention(
     return _attention.attention(q, keys.mT, v, mask=mask, scale=scale, out=out)
 
 
-_CAST_BY_KERNEL = frozenset(map(np.dtype, ("float16", "bfloat16", "float32", "float8_e4m3fn", "float8_e5m2")))
-_FLOAT8_LIMITS = {np.dtype("float8_e4m3fn"): 448.0, np.dtype("float8_e5m2"): 57344.0}
+_CAST_BY_KERNEL = frozenset(map(np.dtype, ("float16", "bfloat16", "float32", *FLOAT8)))
+_FLOAT8_LIMITS = {np.dtype(name): LIMITS[name][1] for name in FLOAT8}
 
 
 def cast_like(x: np.ndarray, like: Any, *, saturate: int = 1, round_mode: str = "up") -> np.ndarray:

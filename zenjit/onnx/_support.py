@@ -5,15 +5,11 @@ from __future__ import annotations
 import inspect
 from collections.abc import Iterator
 
+from ..kernels.simd import ELEMENTS
 from ._graph import Graph, Node
 from ._table import LOWERINGS
 
 NEWEST_OPSET = 29  # a later one may change what an operator means
-_TYPES = {
-    "bool",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
-    *("float16", "bfloat16", "float32", "float64", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"),
-}
 
 
 class UnsupportedModelError(ValueError):
@@ -28,7 +24,7 @@ class UnsupportedModelError(ValueError):
 
 
 def _foreign_types(graph: Graph, names: list[str]) -> list[str]:
-    found = set(map(graph.type_name, names)) - _TYPES - {""}
+    found = set(map(graph.type_name, names)) - ELEMENTS.keys() - {""}
     return [f"type {name.replace('object', 'string')} is not supported" for name in sorted(found)]
 
 
