@@ -147,7 +147,7 @@ def _multiply(
     threads = plan.threads_for(groups * product.nanoseconds(pixels, columns))
     threshold, wanted = plan.settings.split_threshold, tuning.TASKS_PER_THREAD * threads
     split = "" if threshold is None else "columns" if columns >= threshold else "rows"
-    height, width = splitting._cut(product, groups, pixels, columns, threads, split)
+    height, width = splitting.cut(product, groups, pixels, columns, threads, split)
     tallest = min(widened or height, kernels.TABLE_BYTES // (8 * conv.taps), _GROUPED_ROWS if groups > 1 else height)
     if height > tallest:
         height = min(tallest, round_up(ceil_div(pixels, ceil_div(pixels, tallest)), product.height))

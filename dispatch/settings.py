@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -37,10 +37,10 @@ class Settings:
         return self.native_f16 and self.isa.float16_fma
 
 
-def _tier(name: str, value: Any) -> Target:
+def _tier(value: Any, name: str) -> Target:
     if isinstance(value, Target):  # how tests ask for an emulated tier
         value, emulated = value.machine.name, value
-        _tier(name, value)
+        _tier(value, name)
         return emulated
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, got {value!r}; available: {', '.join(isa.available())}")
@@ -50,20 +50,20 @@ def _tier(name: str, value: Any) -> Target:
     return isa.available()[value]
 
 
-def _integer(least: int, most: int = 2**62) -> Callable[[str, Any], int]:
-    def check(name: str, value: Any) -> int:
-        if isinstance(value, bool) or not isinstance(value, Integral):
-            raise TypeError(f"{name} must be an integer, got {value!r}")
-        if not least <= int(value) <= most:
-            raise ValueError(
-                f"{name} must be {f'at least {least}' if value < least else f'at most {most}'}, got {value}"
-            )
-        return int(value)
-
-    return check
+def integer(value: Any, name: str, least: int | None = None, most: int | None = None) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, got {value!r}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    if most is not None and int(value) > most:
+        raise ValueError(f"{name} must be at most {most}, got {value}")
+    return int(value)
 
 
-def flag(name: str, value: Any) -> bool:
+_amount = partial(integer, least=0, most=2**62)
+
+
+def flag(value: Any, name: str) -> bool:
     if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
@@ -72,7 +72,7 @@ def flag(name: str, value: Any) -> bool:
 _PRECISIONS = {"f32": "f32", "bf16": "bf16", "f16": "f16", "float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 
 
-def precision(name: str, value: Any) -> str:
+def precision(value: Any, name: str) -> str:
     spelling = value if isinstance(value, str) else getattr(value, "__name__", None) or str(value)
     if spelling not in _PRECISIONS:
         raise ValueError(f"{name} must be 'f32', 'bf16' or 'f16', got {value!r}")
@@ -90,14 +90,14 @@ def _default_threads() -> int:
 
 
 # name: environment variable, parser of its text, check, default
-_OPTIONS: dict[str, tuple[str, Callable[[str], Any], Callable[[str, Any], Any], Callable[[], Any]]] = {
+_OPTIONS: dict[str, tuple[str, Callable[[str], Any], Callable[[Any, str], Any], Callable[[], Any]]] = {
     "isa": ("ZENJIT_ISA", str, _tier, isa.best),
-    "threads": ("ZENJIT_NUM_THREADS", int, _integer(1, MAX_THREADS), _default_threads),
-    "split_threshold": ("ZENJIT_SPLIT_THRESHOLD", int, _integer(0), lambda: None),
+    "threads": ("ZENJIT_NUM_THREADS", int, partial(integer, least=1, most=MAX_THREADS), _default_threads),
+    "split_threshold": ("ZENJIT_SPLIT_THRESHOLD", int, _amount, lambda: None),
     "precision": ("ZENJIT_PRECISION", str, precision, lambda: "f32"),
     "batch_invariant": ("ZENJIT_BATCH_INVARIANT", _parse_flag, flag, lambda: False),
     "native_f16": ("ZENJIT_NATIVE_F16", _parse_flag, flag, lambda: True),
-    "weight_cache_bytes": ("ZENJIT_WEIGHT_CACHE_BYTES", int, _integer(0), lambda: isa.memory_bytes() // 4),
+    "weight_cache_bytes": ("ZENJIT_WEIGHT_CACHE_BYTES", int, _amount, lambda: isa.memory_bytes() // 4),
     "verbose": ("ZENJIT_VERBOSE", _parse_flag, flag, lambda: False),
 }
 
@@ -111,14 +111,14 @@ def _default(name: str) -> Any:
         value = parse(text.lower())
     except ValueError:
         raise ValueError(f"{variable} must be {'an integer' if parse is int else '0 or 1'}, got {text!r}") from None
-    return check(variable, value)
+    return check(value, variable)
 
 
 def _checked(changes: dict[str, Any]) -> dict[str, Any]:
     for name in changes.keys() - _OPTIONS.keys():
         raise TypeError(f"{name!r} is not an option; the options are {', '.join(_OPTIONS)}")
     return {
-        name: _default(name) if value is None else _OPTIONS[name][2](name, value) for name, value in changes.items()
+        name: _default(name) if value is None else _OPTIONS[name][2](value, name) for name, value in changes.items()
     }
 
 

@@ -13,7 +13,7 @@ from .products import Product
 _EXACT_TILE = (128, 256)  # of large exact products: CoMet's, which keeps both operands' codes in L2
 
 
-def _cut(product: Product, batch: int, rows: int, columns: int, threads: int, split: str) -> tuple[int, int]:
+def cut(product: Product, batch: int, rows: int, columns: int, threads: int, split: str) -> tuple[int, int]:
     """The height and width of a task. `split` may confine the cut among threads to "rows" or "columns"."""
     row_unit, column_unit = product.height, product.column_unit(rows)
     # Tasks that differ in rows each fetch the weight again, so with a fetch they are taller.
@@ -63,7 +63,7 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
     threads = plan.threads_for(batch * product.nanoseconds(rows, columns))
     threshold = plan.settings.split_threshold
     split = "" if threshold is None else "columns" if columns >= threshold else "rows"
-    height, width = _cut(product, batch, rows, columns, threads, split)
+    height, width = cut(product, batch, rows, columns, threads, split)
     if product.input.kind == "exact" and not split and batch * rows * columns >= threads * math.prod(_EXACT_TILE):
         height, width = _EXACT_TILE
     by_columns = split == "columns" or (not split and columns >= rows)

@@ -69,6 +69,16 @@ def as_array(value: Any, name: str) -> np.ndarray:
     return array if is_addressable(array) else array.astype(array.dtype.newbyteorder("="), order="C")
 
 
+def as_integers(value: Any, name: str, strict: bool = False) -> np.ndarray:
+    """Ids, offsets or sizes. An empty list passes, and unless `strict` so does an empty array of any type."""
+    array = value if type(value) is np.ndarray else as_array(value, name)
+    if array.dtype.kind in "iu":
+        return array
+    if array.size or (strict and hasattr(value, "dtype")):
+        raise TypeError(f"{name} has dtype {array.dtype}; it must hold integers")
+    return array.astype(np.int64)  # NumPy takes an empty list for floats
+
+
 def as_destination(value: Any, name: str) -> np.ndarray:
     """An array to write to, which has to be the caller's own memory."""
     if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from ._arrays import dtype_name
 from .dispatch.operands import Operand
 from .dispatch.plans import Plan
+from .dispatch.settings import flag as flag
+from .dispatch.settings import integer as integer
 from .kernels.simd import FLOAT8, FLOATS, INTEGERS, is_float
 
 
@@ -51,12 +55,9 @@ def compute_type(result: str) -> str:
     return "float64" if result == "float64" else "float32"
 
 
-def integer(value: Any, name: str, least: int | None = None) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
-    if least is not None and int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
-    return int(value)
+def wider_compute_type(source: Operand, out: Operand) -> str:
+    """For operators that take differences: narrowing float64 data first would lose them."""
+    return "float64" if "float64" in (implied_type(source.dtype), out.dtype) else "float32"
 
 
 def axis_index(axis: Any, ndim: int, name: str = "axis") -> int:
@@ -79,3 +80,25 @@ def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return value
+
+
+def parameter(operand: Operand | None, name: str, shape: tuple[int, ...]) -> Operand:
+    """A weight, bias or statistic, broadcast to the axes that it runs along."""
+    operand = numbers(operand, name)
+    extra = operand.ndim - len(shape)
+    if extra > 0 and operand.shape[:extra] == (1,) * extra and operand.shape[extra:] == shape:
+        return operand.view(shape)
+    return operand.broadcast_to(shape, name)
+
+
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def remembered(function: Any, *arguments: Any) -> Any:
+    """Call a check that is under `lru_cache`, and go round the cache where it cannot serve."""
+    try:
+        return function(*arguments)
+    except TypeError:  # perhaps only an argument that cannot be a key, such as a list
+        pass
+    return function.__wrapped__(*arguments)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
+from . import _checks
 from ._ops.ccc import pairs
-from .dispatch import settings
 
 __all__ = ["ccc", "ccc_tally"]
 __dir__ = __all__.copy  # leaves out what is only imported
 
 
 def _pairs(left: Any, right: Any, missing: Any, fields: Any, metric: bool) -> Any:
-    missing = settings.flag("missing", missing)
+    missing = _checks.flag(missing, "missing")
     if hasattr(left, "__dask_graph__") or hasattr(right, "__dask_graph__"):
         from ._cluster.ccc_tiles import pairs_by_tile
 

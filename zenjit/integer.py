@@ -12,7 +12,6 @@ import numpy as np
 
 from . import _checks
 from ._call import Operator, call
-from ._ops.norms import parameter
 from ._quantized import QuantizedArray, granularity
 from .dispatch import integer as _integer
 from .dispatch.operands import Operand
@@ -95,7 +94,7 @@ def _plan_layer_norm(
     plan: Plan, code: str, eps: Any, x: Operand, weight: Operand | None, bias: Operand | None, numbers: Operand
 ) -> None:
     shape, eps = _row_shape(x), _checks.real(eps, "eps", 0)
-    weight, bias = (o and parameter(o, name, shape) for o, name in ((weight, "weight"), (bias, "bias")))
+    weight, bias = (o and _checks.parameter(o, name, shape) for o, name in ((weight, "weight"), (bias, "bias")))
     plan.shown.pop()
     _integer.layer_norm(plan, x, weight, bias, numbers, plan.result(x.shape, INTEGER_CODES[code]), code, eps)
 

@@ -14,7 +14,7 @@ from ..dispatch import attention as planning
 from ..dispatch import pool
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.settings import Settings, flag
+from ..dispatch.settings import Settings
 from ..kernels.simd import FLOATS
 
 _MAX_KINS = 64  # a model has one or two for each cache
@@ -68,7 +68,7 @@ def _plan(
             raise TypeError(f"mask has dtype {mask.dtype}; it must be bool (true attends) or a float type (added)")
         mask = _with_heads(mask.broadcast_to((*shape[:-1], k.shape[-2]), "mask"))
     window = None if window is None else _checks.integer(window, "window", 1)
-    causal = flag("causal", causal) or window is not None
+    causal = _checks.flag(causal, "causal") or window is not None
     scale = max(q.shape[-1], 1) ** -0.5 if scale is None else _checks.real(scale, "scale")
     how = planning.Options(mask, causal, window, scale, chosen_precision(plan.settings, precision))
     out = plan.result(shape, _checks.result_type(plan, dtype, _checks.implied_type(q.dtype)))

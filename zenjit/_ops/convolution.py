@@ -11,11 +11,11 @@ import numpy as np
 from .. import _chains, _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
+from .._checks import remembered
 from .._quantized import QuantizedArray
-from .._weights.cache import weight_cache
 from .._weights.filters import Wanted, pack_for
 from .._weights.packed import PACKABLE, PackedWeight
-from .._weights.sides import Side, _static_codes, as_packed, chosen_precision
+from .._weights.sides import Side, as_packed, chosen_precision, has_static_codes, keep_ready, quantizes_input
 from ..dispatch import convolution, elementwise, packs, quantization, settings, windows, winograd
 from ..dispatch.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
 from ..dispatch.elementwise import Chain
@@ -28,9 +28,6 @@ from ..dispatch.windows import Convolution
 from ..kernels.post_ops import Step
 from ..kernels.simd import FLOAT8, FLOATS
 from . import sliding
-from .quantization import _remembered
-
-_MAX_READY = 64  # routes that a packed filter remembers its pack for
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +75,9 @@ def _route(
     """`x` and `weight` are a shape, a type, whether it is quantized, and whether it has a zero point or a pack."""
     (x_shape, x_type, x_quantized, zero_point), (shape, weight_type, quantized, packed) = x, weight
     conv = sliding.convolution(x_shape, shape, stride, padding, dilation, groups)
-    precision, dynamic = chosen_precision(now, precision), settings.flag("quantize_input", quantize_input)
-    if dynamic and (x_quantized or x_type.name not in FLOATS):
-        raise TypeError(f"quantize_input needs a float x, got {'quantized ' * x_quantized}{x_type}")
-    if dynamic and not quantized:
-        raise TypeError(f"quantize_input needs a quantized weight, got plain {weight_type}; see zenjit.quantize")
-    implied = Side("x", x_shape, x_type.name, x_quantized).float_type
-    real = _checks.compute_type(implied if result is None else dtype_name(result))
+    left, precision = Side("x", x_shape, x_type.name, x_quantized), chosen_precision(now, precision)
+    dynamic = quantizes_input(quantize_input, left, Side("weight", shape, weight_type.name, quantized))
+    real = _checks.compute_type(left.float_type if result is None else dtype_name(result))
     fault = _against_winograd(conv, real, quantized or x_quantized)
     if _checks.one_of(algorithm, "algorithm", ("auto", "direct", "winograd")) == "winograd" and fault:
         raise ValueError(
@@ -122,7 +115,7 @@ def _source(plan: Plan, route: _Route, x: Side, weight: Side) -> Source:
             return Source(plain)
         q = windows.quantized_by_image(plan, plain)
     assert q
-    if on_tile and wanted.real == "float32" and _static_codes(q, weight):
+    if on_tile and wanted.real == "float32" and has_static_codes(q, weight):
         scale, zero = (p and p.broadcast_to((*shape[:3], 1), "x") for p in (q.scale, q.zero_point))
         return Source(q.codes.view(shape), scale, zero)
     return Source(quantization.dequantized(plan, q, wanted.real).view(shape))
@@ -196,12 +189,7 @@ _CONV2D = Operator("conv2d", "bias x weight", _plan)
 def _pack(packed: PackedWeight, now: settings.Settings, route: _Route, cached: bool) -> Any:
     """The geometry and the arrays of the pack for this route."""
     pack = pack_for(packed, route.wanted)
-    if len(packed._ready) > _MAX_READY:
-        packed._ready.clear()
-    packed._ready[now, route] = found = pack.geometry, (pack.data, pack.order)  # type: ignore[assignment]
-    if cached:  # a derived form counts against the limit
-        weight_cache._trim()
-    return found
+    return keep_ready(packed, (now, route), (pack.geometry, (pack.data, pack.order)), cached)
 
 
 def _filter(given: Any, const_weights: Any, x: tuple[int, ...], geometry: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -253,7 +241,7 @@ def conv2d(
         weight, packed = _filter(weight, const_weights, x.shape, (stride, padding, dilation, groups))
     kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
     result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
-    route = _remembered(
+    route = remembered(
         _route, now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result
     )
     geometry, weights = None, (weight,)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array, as_destination, dtype_name
+from .._arrays import as_array, as_destination, as_integers, dtype_name
 from .._call import Operator, call
 from .._quantized import QuantizedArray
 from .._weights.packed import PackedWeight
@@ -65,20 +65,11 @@ _EMBEDDING = Operator("embedding", "ids table", _plan_embedding)
 _EMBEDDING_BAG = Operator("embedding_bag", "indices offsets weights table", _plan_bags)
 
 
-def _integers(value: Any, name: str) -> np.ndarray:
-    array = value if type(value) is _ndarray else as_array(value, name)
-    if array.dtype.kind in "iu":
-        return array
-    if array.size or hasattr(value, "dtype"):
-        raise TypeError(f"{name} has dtype {array.dtype}; it must be an integer type")
-    return array.astype(np.int64)  # NumPy takes an empty list for floats
-
-
 def _checked_ids(ids: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
     """Ids that are all rows of a table of this shape."""
     if len(shape) != 2:
         raise ValueError(f"table has shape {shape}; it must have 2 axes, [rows, dim]")
-    ids = _integers(ids, name)
+    ids = as_integers(ids, name, strict=True)
     if ids.size == 1:
         low = high = ids.item()
     elif ids.size:
@@ -92,7 +83,7 @@ def _checked_ids(ids: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _checked_offsets(offsets: Any, count: int) -> np.ndarray:
-    offsets = _integers(offsets, "offsets")
+    offsets = as_integers(offsets, "offsets", strict=True)
     if offsets.ndim != 1:
         raise ValueError(f"offsets has shape {offsets.shape}; it must have 1 axis")
     if offsets.size:

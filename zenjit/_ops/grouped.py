@@ -5,35 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import _chains, _checks
-from .._arrays import as_array, as_destination, dtype_name
+from .._arrays import as_array, as_destination, as_integers, dtype_name
 from .._call import Operator, call
 from .._quantized import QuantizedArray
 from .._weights.packed import Form, PackedWeight
-from .._weights.sides import Side, chosen_precision, float_product, weight_arguments
-from ..dispatch import elementwise, groups, settings
+from .._weights.sides import Side, any_product, product_result, weight_arguments
+from ..dispatch import elementwise, groups
 from ..dispatch.groups import Load, Work
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.products import Input, Product
+from ..dispatch.products import Product
 from ..dispatch.quantization import Layout
 from ..kernels.groups import SCHEDULES as NAMED_SCHEDULES
-from ..kernels.simd import FLOATS
-from .products import exact_sums, matmul
+from .products import matmul
 
 SCHEDULES = ("auto", *NAMED_SCHEDULES)
 _LISTED_AT_ONCE = 16  # products in one launch; their closures, with long chains of post-ops, must fit its program
-
-
-def integers(value: Any, name: str) -> np.ndarray:
-    array = value if type(value) is np.ndarray else as_array(value, name)
-    if array.dtype.kind in "iu":
-        return array
-    if array.size:
-        raise TypeError(f"{name} has dtype {array.dtype}; it must hold integers")
-    return array.astype(np.int64)  # an empty list comes as float64
 
 
 def checked_bias(bias: Operand | None, name: str, shape: tuple[int, ...]) -> Operand | None:
@@ -53,19 +41,9 @@ def _product(
     dtype: Any,
 ) -> tuple[Product, Operand, Operand, str]:
     """The product, its prepared rows, its result and the type of its epilogue's arithmetic, all as in `linear`."""
-    shape, exact = (x.shape[0], weight.shape[-1]), x.is_small_integer and weight.is_small_integer
-    if exact and not biased and not steps:
-        default = "int64" if "16" in x.dtype + weight.dtype else "int32"
-        out = plan.result(shape, _checks.result_type(plan, dtype, default, ("int32", "int64", *FLOATS)))
-        compute = _checks.compute_type(out.dtype) if out.dtype in FLOATS else out.dtype
-    else:
-        out, compute = _chains.result(plan, shape, steps, dtype, "float32" if exact else x.float_type)
+    out, compute = product_result(plan, x, weight, (x.shape[0], weight.shape[-1]), biased, steps, dtype, x.float_type)
     plan.flops += 2 * out.size * x.shape[1]
-    if not exact or not x.plain or settings.flag("quantize_input", quantize_input):
-        return *float_product(plan, x, weight, "matmul", compute, precision, quantize_input), out, compute
-    left = Input(x.dtype, "exact", chosen_precision(plan.settings, precision))
-    product = Product(plan, left, weight.weight("matmul"), exact_sums(x, weight, out.dtype))
-    return product, product.prepare(x.plain), out, compute
+    return *any_product(plan, x, weight, "matmul", out, compute, precision, quantize_input), out, compute
 
 
 def _check_shapes(x: Side, weight: Side, stacked: bool) -> None:
@@ -230,7 +208,7 @@ def group_matmul(
         layout, inputs = x._layout, x._arrays
     else:
         layout, inputs = None, (x := as_array(x, "x"),)
-    sizes = integers(group_sizes, "group_sizes")
+    sizes = as_integers(group_sizes, "group_sizes")
     listed = sizes.ravel().tolist()  # Python's integers cannot wrap
     if min(listed, default=0) < 0:
         raise ValueError(f"group_sizes holds {min(listed)}; a size must not be negative")

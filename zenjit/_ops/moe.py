@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from .. import _chains, _checks
-from .._arrays import as_array
+from .._arrays import as_array, as_integers
 from .._call import Operator, call
 from .._cluster.sharded import ShardedWeight, sharded_moe
 from .._quantized import QuantizedArray
 from .._weights.packed import Form
-from .._weights.sides import Side, chosen_precision, float_product, weight_arguments
-from ..dispatch import elementwise, groups, moe, settings
+from .._weights.sides import Side, chosen_precision, float_product, quantizes_input, weight_arguments
+from ..dispatch import elementwise, groups, moe
 from ..dispatch.elementwise import Chain
 from ..dispatch.groups import Load, Work
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
 from ..dispatch.products import Input, Product
 from ..dispatch.quantization import Layout
-from .grouped import SCHEDULES, checked_bias, integers
+from .grouped import SCHEDULES, checked_bias
 
 _FEW = 48  # ids; sorting so few in Python is quicker than NumPy's min and max
 _HIDDEN = np.empty(0, np.float32)  # stands for the input of `down` when its pack is chosen
@@ -75,8 +75,7 @@ def _plan_layer(
     if ids and (ids.shape[:-1] != x.shape[:-1] or not ids.ndim):
         wanted = ", ".join([*map(str, x.shape[:-1]), "top_k"])
         raise ValueError(f"x has shape {x.shape}, so expert_ids must be [{wanted}], but it has shape {ids.shape}")
-    if settings.flag("quantize_input", quantize_input) and not down.quantized:
-        raise TypeError(f"quantize_input needs a quantized down, got plain {down.dtype}; see zenjit.quantize")
+    quantizes_input(quantize_input, x, down)
     gate_up_bias = checked_bias(gate_up_bias, "gate_up_bias", gate_up.shape[:-1])
     down_bias = checked_bias(down_bias, "down_bias", down.shape[:-1])
     experts, (width, inner) = math.prod(down.shape[:-2]), down.shape[-2:]
@@ -143,7 +142,7 @@ _SLOTS = Operator("expert_slots", _ARRAYS, _plan_layer)
 
 
 def checked_ids(expert_ids: Any, experts: int) -> np.ndarray:
-    ids = integers(expert_ids, "expert_ids")
+    ids = as_integers(expert_ids, "expert_ids")
     if ids.size:
         listed = ids.ravel().tolist() if ids.size <= _FEW else [int(ids.min()), int(ids.max())]
         listed.sort()
@@ -176,7 +175,7 @@ def _layer(
         if not first:
             gate_ups = (as_array(gate_up, "gate_up"),)
         shape = (first or gate_ups[0]).shape
-        ids = checked_ids(ids, shape[0]) if len(shape) == 3 else integers(ids, "expert_ids")
+        ids = checked_ids(ids, shape[0]) if len(shape) == 3 else as_integers(ids, "expert_ids")
     steps, operands = (None, ()) if operator is _SLOTS else _chains.resolve(post_ops)
     arrays = mix_and_biases + inputs + gate_ups + downs + operands
     return call(operator, ((layout, first, second), steps, *static), out, ids, *arrays)
@@ -300,7 +299,7 @@ def reduce_slots(
     out: Any = None,
 ) -> Any:
     """The second half of `fused_moe`, with its bits. `default` is the result type that the layer's `x` implies."""
-    ids, (steps, operands) = integers(expert_ids, "expert_ids"), _chains.resolve(post_ops)
+    ids, (steps, operands) = as_integers(expert_ids, "expert_ids"), _chains.resolve(post_ops)
     places = np.ascontiguousarray(np.where(ids < 0, -1, np.arange(ids.size, dtype=np.int64).reshape(ids.shape)))
     return call(_REDUCE, (steps, dtype, default), out, slots, places, expert_weights, *operands)
 
@@ -315,7 +314,7 @@ def _plan_route(plan: Plan, kind: type, top_k: Any, renormalize: Any, logits: Op
         )
     ids, weights = (plan.result((*logits.shape[:-1], int(top_k)), name) for name in ("int32", "float32"))
     rows = elementwise.converted(plan, logits, _checks.implied_type(logits.dtype))
-    moe.route(plan, rows, ids, weights, settings.flag("renormalize", renormalize))
+    moe.route(plan, rows, ids, weights, _checks.flag(renormalize, "renormalize"))
 
 
 _ROUTE = Operator("route", "logits", _plan_route)

@@ -19,20 +19,6 @@ from ..kernels.simd import FLOATS
 _ndarray = np.ndarray
 
 
-def parameter(operand: Operand | None, name: str, shape: tuple[int, ...]) -> Operand:
-    """A weight, bias or statistic, broadcast to the axes that it runs along."""
-    operand = _checks.numbers(operand, name)
-    extra = operand.ndim - len(shape)
-    if extra > 0 and operand.shape[:extra] == (1,) * extra and operand.shape[extra:] == shape:
-        return operand.view(shape)
-    return operand.broadcast_to(shape, name)
-
-
-def compute_type(source: Operand, out: Operand) -> str:
-    """Narrowing float64 data first would lose the differences between its values."""
-    return "float64" if "float64" in (_checks.implied_type(source.dtype), out.dtype) else "float32"
-
-
 def _plan_rows(
     centered: bool,
     plan: Plan,
@@ -46,7 +32,9 @@ def _plan_rows(
 ) -> None:
     x = source = _checks.numbers(x, "x")
     axis, eps = _checks.axis_index(axis, x.ndim), _checks.real(eps, "eps", 0)
-    weight, bias = (o and parameter(o, name, x.shape[axis:]) for o, name in ((weight, "weight"), (bias, "bias")))
+    weight, bias = (
+        o and _checks.parameter(o, name, x.shape[axis:]) for o, name in ((weight, "weight"), (bias, "bias"))
+    )
     if residual and centered:
         residual = _checks.numbers(residual, "residual").broadcast_to(x.shape, "residual")
     elif residual:
@@ -54,7 +42,7 @@ def _plan_rows(
     out = plan.result(x.shape, _checks.result_type(plan, dtype, _checks.implied_type(x.dtype)), axis)
     plan.allow_in_place(x, residual)
     plan.dims = {"width": math.prod(x.shape[axis:])}
-    compute = compute_type(source, out)
+    compute = _checks.wider_compute_type(source, out)
     norms.row_norm(plan, x, residual, weight, bias, out, centered=centered, axis=axis, eps=eps, compute=compute)
 
 
@@ -84,13 +72,23 @@ def _plan_batch_norm(
     x = _checks.numbers(x, "x")
     axis, eps = _checks.axis_index(axis, x.ndim), _checks.real(eps, "eps", 0)
     channels = (x.shape[axis],)
-    mean, var = parameter(mean, "mean", channels), parameter(var, "var", channels)
-    weight, bias = (o and parameter(o, name, channels) for o, name in ((weight, "weight"), (bias, "bias")))
+    mean, var = _checks.parameter(mean, "mean", channels), _checks.parameter(var, "var", channels)
+    weight, bias = (o and _checks.parameter(o, name, channels) for o, name in ((weight, "weight"), (bias, "bias")))
     out, _ = _chains.result(plan, x.shape, steps, dtype, _checks.implied_type(x.dtype))
     chain = _chains.chain(x.shape, steps, operands)
     plan.allow_in_place(x, *operands)
     norms.batch_norm(
-        plan, x, mean, var, weight, bias, out, axis=axis, eps=eps, compute=compute_type(x, out), chain=chain
+        plan,
+        x,
+        mean,
+        var,
+        weight,
+        bias,
+        out,
+        axis=axis,
+        eps=eps,
+        compute=_checks.wider_compute_type(x, out),
+        chain=chain,
     )
 
 

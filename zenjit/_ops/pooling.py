@@ -10,9 +10,10 @@ import numpy as np
 from .. import _checks
 from .._arrays import as_array
 from .._call import Operator, call
+from .._checks import remembered
 from .._quantized import QuantizedArray
 from .._quantized.nibbles import pack_nibbles
-from ..dispatch import elementwise, settings, windows
+from ..dispatch import elementwise, windows
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Bound, Plan, ceil_div
 from ..dispatch.quantization import Layout
@@ -21,7 +22,7 @@ from ..kernels import pooling
 from ..kernels.codes import FOUR_BIT
 from ..kernels.simd import is_float
 from . import sliding
-from .quantization import _remembered, dequantize
+from .quantization import dequantize
 
 _NANOSECONDS_PER_TAP = 0.05  # for each channel
 
@@ -31,12 +32,12 @@ def _axes(
     shape: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
 ) -> tuple[Axis, ...]:
     shape, taps = sliding.image_shape(shape), sliding.pair(kernel_size, "kernel_size")
-    stride, ceil_mode = taps if stride is None else stride, settings.flag("ceil_mode", ceil_mode)
+    stride, ceil_mode = taps if stride is None else stride, _checks.flag(ceil_mode, "ceil_mode")
     if not shape[1] or not shape[2]:
         raise ValueError(f"x is an image of {shape[1]}x{shape[2]}; a pool needs at least one pixel")
     axes = sliding.axes(shape, taps, stride, padding, dilation, "kernel_size", ceil_mode=ceil_mode)
     # PyTorch's limit holds for its own forms of padding. ONNX's, with four sides, only needs a pixel in each window.
-    four_sides = sliding.is_sequence(padding) and any(map(sliding.is_sequence, padding))
+    four_sides = _checks.is_sequence(padding) and any(map(_checks.is_sequence, padding))
     for axis in axes:
         reach = (axis.taps - 1) * axis.dilation + 1
         if max(axis.before, axis.after) > (reach - 1 if four_sides else reach // 2):
@@ -78,7 +79,7 @@ _OPERATORS = {kind: Operator(f"{name}_pool2d", "x", _plan) for kind, name in (("
 def _pool(kind: str, x: Any, window: tuple[Any, ...], counting: bool, out: Any) -> Any:
     if type(x) is not np.ndarray and type(x) is not QuantizedArray:
         x = as_array(x, "x")
-    operator, axes = _OPERATORS[kind], _remembered(_axes, x.shape, *window)
+    operator, axes = _OPERATORS[kind], remembered(_axes, x.shape, *window)
     if type(x) is QuantizedArray and (x._arrays[1].size != 1 or out is not None):
         x = dequantize(x)
     if type(x) is np.ndarray:
@@ -121,5 +122,5 @@ def avg_pool2d(
     out: Any = None,
 ) -> Any:
     """The mean of each window; see `max_pool2d`. With `count_include_pad`, padding counts as zeros."""
-    counting = settings.flag("count_include_pad", count_include_pad)
+    counting = _checks.flag(count_include_pad, "count_include_pad")
     return _pool("mean", x, (kernel_size, stride, padding, 1, ceil_mode), counting, out)

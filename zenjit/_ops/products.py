@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import _chains, _checks
+from .. import _chains
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
 from .._cluster.sharded import ShardedWeight, sharded_linear
 from .._quantized import QuantizedArray
 from .._weights.packed import Form
-from .._weights.sides import Side, chosen_precision, float_product, weight_arguments
+from .._weights.sides import Side, any_product, chosen_precision, product_result, weight_arguments
 from ..dispatch import elementwise, settings, splitting
 from ..dispatch.elementwise import Chain
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.products import Input, Product
 from ..dispatch.quantization import Layout
-from ..kernels.codes import SMALL_INTEGERS
 from ..kernels.simd import FLOATS
 from .elementwise import apply
 
@@ -28,7 +27,7 @@ _WIDE = ("int32", "uint32", "int64", "uint64")
 
 
 class _ForNumPy(Exception):
-    """API's table leaves these operand types to NumPy."""
+    """Wide integers, bool and complex operands get NumPy's own result."""
 
 
 def _promoted(a: Side, b: Side) -> str:
@@ -55,16 +54,6 @@ def _shapes(op: str, a: Side, b: Side) -> tuple[tuple[int, ...], int, int, tuple
     return batch, math.prod(a.shape[-2:-1]), n, (*batch, *a.shape[-2:-1], *((n,) if len(b.shape) > 1 else ()))
 
 
-def exact_sums(a: Side, b: Side, result: str) -> str:
-    """The integer type that holds the exact sums for a result of this type."""
-    fits = a.shape[-1] * SMALL_INTEGERS[a.dtype] * SMALL_INTEGERS[b.dtype] < 2**31
-    if result == "int32" and not fits:
-        raise ValueError(
-            f"a sum of {a.shape[-1]} products of {a.dtype} and {b.dtype} could overflow int32; pass dtype='int64'"
-        )
-    return "int32" if fits else "int64"
-
-
 def _plan(
     plan: Plan,
     form: Form | None,
@@ -87,26 +76,27 @@ def _plan(
         raise _ForNumPy
     a = Side.of_input("x" if op == "linear" else "a", layout, operands)
     b = Side.of_weight("weight" if op == "linear" else "b", form, operands)
+    plan_product(plan, a, b, steps, list(operands), bias, precision, quantize_input, dtype)
+
+
+def plan_product(
+    plan: Plan,
+    a: Side,
+    b: Side,
+    steps: _chains.Steps,
+    operands: Sequence[Operand],
+    bias: Operand | None = None,
+    precision: Any = None,
+    quantize_input: Any = False,
+    dtype: Any = None,
+) -> None:
+    """`linear` or `matmul`, whichever `plan.op` names. `operands` are those of the steps."""
+    op = plan.op
     batch, m, n, shape = _shapes(op, a, b)
-    exact = a.is_small_integer and b.is_small_integer
-    if exact and not bias and not steps:
-        default = "int64" if "16" in a.dtype + b.dtype else "int32"
-        out = plan.result(shape, _checks.result_type(plan, dtype, default, ("int32", "int64", *FLOATS)))
-        compute = out.dtype if out.dtype not in FLOATS else _checks.compute_type(out.dtype)
-    else:
-        default = "float32" if exact else _promoted(a, b) if op == "matmul" else a.float_type
-        out, compute = _chains.result(plan, shape, steps, dtype, default)
-    chain = _chains.chain(shape, steps, list(operands), bias)
-    if exact and a.plain and not settings.flag("quantize_input", quantize_input):
-        product = Product(
-            plan,
-            Input(a.dtype, "exact", chosen_precision(plan.settings, precision)),
-            b.weight(op),
-            exact_sums(a, b, out.dtype),
-        )
-        rows = product.prepare(a.plain)
-    else:
-        product, rows = float_product(plan, a, b, op, compute, precision, quantize_input)
+    default = _promoted(a, b) if op == "matmul" else a.float_type
+    out, compute = product_result(plan, a, b, shape, bool(bias), steps, dtype, default)
+    chain = _chains.chain(shape, steps, operands, bias)
+    product, rows = any_product(plan, a, b, op, out, compute, precision, quantize_input)
     plan.shown = [(a.shape, a.dtype), (b.shape, b.dtype)]
     plan.dims = {"batch": math.prod(batch), "m": m, "n": n, "k": a.shape[-1]}
     plan.flops = 2 * math.prod(plan.dims.values())

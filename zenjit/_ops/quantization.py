@@ -11,12 +11,12 @@ import numpy as np
 from .. import _checks
 from .._arrays import as_array
 from .._call import Operator, call
+from .._checks import remembered
 from .._quantized import QuantizedArray, granularity
 from ..dispatch import quantization
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Bound, Plan
 from ..dispatch.quantization import Layout, Quantized
-from ..dispatch.settings import flag
 from ..kernels.codes import LIMITS, storage_type
 from ..kernels.ranges import Rule
 from ..kernels.simd import is_float
@@ -40,23 +40,15 @@ def _recipe(
 ) -> _Recipe:
     code = granularity.code_type(dtype)
     signed = LIMITS[code][0] < 0
-    symmetric = signed if symmetric is None else flag("symmetric", symmetric)
+    symmetric = signed if symmetric is None else _checks.flag(symmetric, "symmetric")
     if symmetric and not signed:
         raise ValueError(f"symmetric is True, but {code} codes have no sign; use {code[1:]}, or leave symmetric out")
     if not symmetric and is_float(code):
         raise ValueError(f"symmetric is False, but {code} codes take no zero point; leave symmetric out")
     scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
     block, grid = granularity.blocks(shape, axis, block_size)
-    rule = Rule(code, symmetric, flag("include_zero", include_zero) and not symmetric, scale_type)
+    rule = Rule(code, symmetric, _checks.flag(include_zero, "include_zero") and not symmetric, scale_type)
     return _Recipe(Layout(code, shape, block, len(shape) - 1), grid, rule)
-
-
-def _remembered(function: Any, *arguments: Any) -> Any:
-    try:
-        return function(*arguments)
-    except TypeError:  # perhaps only an argument that cannot be a key, such as a list
-        pass
-    return function.__wrapped__(*arguments)
 
 
 def _describe(plan: Plan, main: Bound | None) -> None:
@@ -111,7 +103,7 @@ def _given(
 ) -> tuple[Layout, np.ndarray, np.ndarray | None]:
     """The checked arguments of a static quantization."""
     code = granularity.code_type(dtype)
-    if flag("include_zero", include_zero):
+    if _checks.flag(include_zero, "include_zero"):
         raise ValueError("include_zero applies to a computed scale, but scale is given; leave one of them out")
     scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
     stored = granularity.floats(scale, "scale", scale_type)
@@ -123,7 +115,8 @@ def _given(
     stored = granularity.scales(stored, shape, grid)
     zero_point = granularity.zero_points(zero_point, code, stored.shape)
     if symmetric is not None:
-        _recipe(shape, code, None, None, flag("symmetric", symmetric), False, scale_type)  # refuses what the type lacks
+        symmetric = _checks.flag(symmetric, "symmetric")
+        _recipe(shape, code, None, None, symmetric, False, scale_type)  # refuses what the type lacks
         if symmetric and zero_point is not None and zero_point.any():
             raise ValueError("symmetric is True, but zero_point is not 0; leave one of them out")
         if not symmetric and zero_point is None:
@@ -154,11 +147,11 @@ def quantize(
     if scale is not None:
         numbers = isinstance(scale, _NUMBERS) and isinstance(zero_point, _NUMBERS)
         arguments = x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype, scale, zero_point
-        layout, scale, zero_point = _remembered(_given, *arguments) if numbers else _given.__wrapped__(*arguments)
+        layout, scale, zero_point = remembered(_given, *arguments) if numbers else _given.__wrapped__(*arguments)
         return _wrap(layout, (call(_STATIC, (layout,), None, x, scale, zero_point), scale, zero_point, None, None))
     if zero_point is not None:
         raise ValueError("zero_point is given without scale; give both, or neither to have them computed")
-    recipe = _remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    recipe = remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
     arrays = call(_DYNAMIC, (recipe, True), None, x)
     arrays += (None, None, None) if len(arrays) == 2 else (None, None)
     if not x.size:
@@ -183,7 +176,7 @@ def quant_params(
     """
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
-    recipe = _remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    recipe = remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
     found = call(_PARAMS, (recipe, False), None, x)
     scale, zero_point = (found, None) if recipe.rule.symmetric else found
     if not x.size:

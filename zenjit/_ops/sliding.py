@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import _checks
 from ..dispatch.plans import ceil_div
 from ..dispatch.windows import Axis, Convolution
@@ -15,14 +13,10 @@ _LARGEST = 2**31 - 1  # keeps every position, times a stride in bytes, within 64
 _PADDINGS = 'an integer, (h, w), ((top, bottom), (left, right)), "valid" or "same"'
 
 
-def is_sequence(value: Any) -> bool:
-    return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
 def _two(value: Any, name: str, forms: str) -> Sequence[Any]:
-    if is_sequence(value) and len(value) != 2:
+    if _checks.is_sequence(value) and len(value) != 2:
         raise ValueError(f"{name} must be {forms}, got {value!r}")
-    return value if is_sequence(value) else (value, value)
+    return value if _checks.is_sequence(value) else (value, value)
 
 
 def pair(value: Any, name: str, least: int = 1, forms: str = "an integer or (h, w)") -> list[int]:

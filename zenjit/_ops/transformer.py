@@ -11,18 +11,16 @@ from .._call import Operator, call
 from ..dispatch import transformer
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.settings import flag
-from .norms import compute_type
 
 
 def _plan_softmax(plan: Plan, axis: Any, log: Any, dtype: Any, x: Operand) -> None:
     x = _checks.numbers(x, "x")
-    axis, log = _checks.axis_index(axis, x.ndim), flag("log", log)
+    axis, log = _checks.axis_index(axis, x.ndim), _checks.flag(log, "log")
     dtype = _checks.result_type(plan, dtype, _checks.implied_type(x.dtype))
     out = plan.result(x.shape, dtype, transformer.contiguous_from(x.shape, axis))
     plan.allow_in_place(x)
     plan.dims = {"width": x.shape[axis]}
-    transformer.softmax(plan, x, out, axis, log, compute_type(x, out))
+    transformer.softmax(plan, x, out, axis, log, _checks.wider_compute_type(x, out))
 
 
 def _plan_rope(plan: Plan, interleaved: Any, x: Operand, cos: Operand, sin: Operand) -> None:
@@ -33,7 +31,7 @@ def _plan_rope(plan: Plan, interleaved: Any, x: Operand, cos: Operand, sin: Oper
         angles.broadcast_to((*x.shape[:-1], x.shape[-1] // 2), name)
     out = plan.result(x.shape, _checks.result_type(plan, None, _checks.implied_type(x.dtype)))
     plan.allow_in_place(x)
-    transformer.rope(plan, x, cos, sin, out, flag("interleaved", interleaved), _checks.compute_type(out.dtype))
+    transformer.rope(plan, x, cos, sin, out, _checks.flag(interleaved, "interleaved"), _checks.compute_type(out.dtype))
 
 
 _SOFTMAX = Operator("softmax", "x", _plan_softmax)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array, dtype_name
+from .._arrays import as_array, as_integers, dtype_name
 from ..dispatch.plans import ceil_div
 from ..kernels.codes import INTEGER_CODES, LIMITS
 from ..kernels.simd import is_float
@@ -39,7 +39,7 @@ def blocks(shape: Shape, axis: Any, block_size: Any) -> tuple[Shape, Shape]:
     if axis is not None:
         sizes[_checks.axis_index(axis, len(shape))] = 1
     elif block_size is not None:
-        several = isinstance(block_size, tuple | list) or (isinstance(block_size, np.ndarray) and block_size.ndim)
+        several = _checks.is_sequence(block_size)
         sizes = [_checks.integer(size, "block_size") for size in (block_size if several else [block_size])]
         if len(sizes) > len(shape):
             raise ValueError(f"block_size is {block_size!r}, which has more axes than the array's shape {shape}")
@@ -139,9 +139,7 @@ def zero_points(value: Any, code: str, grid: Shape, *, fractions: bool = False) 
 
 def group_indices(value: Any, name: str, columns: int, groups: int) -> np.ndarray:
     """An int32 copy, checked to name a group for each column."""
-    array = as_array(value, name)
-    if array.dtype.kind not in "iu" and array.size:
-        raise TypeError(f"{name} must hold integers, got dtype {array.dtype}")
+    array = as_integers(value, name)
     if array.shape != (columns,):
         raise ValueError(
             f"{name} has shape {array.shape}; it must be ({columns},), a group for each index of the last axis"

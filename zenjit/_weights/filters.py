@@ -18,9 +18,7 @@ from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
 from ..dispatch.products import rounded
 from .packed import PackedWeight
-from .packs import Matrices, Needs, Pack
-
-_LEAST_GROUP = 4  # input channels to a scale; with fewer, a pack would be larger than the floats
+from .packs import LEAST_GROUP, Matrices, Needs, Pack
 
 
 class Wanted(NamedTuple):
@@ -59,7 +57,7 @@ def _suits_panels(weight: np.ndarray | QuantizedArray) -> bool:
     if not isinstance(weight, QuantizedArray):
         return True
     return (
-        bool(weight.size) and weight.group_index is None and weight.block_size[2] >= min(_LEAST_GROUP, weight.shape[2])
+        bool(weight.size) and weight.group_index is None and weight.block_size[2] >= min(LEAST_GROUP, weight.shape[2])
     )
 
 
@@ -96,10 +94,6 @@ class Filter:
             return copy.copy(self._kept)
         codes = np.ascontiguousarray(self.pack.codes().transpose(MATRIX_AXES)).reshape(self.shape)
         return QuantizedArray(codes, *self._kept[:3], offset=self._kept[3]) if self._kept else codes
-
-
-def pack_filter(weight: np.ndarray | QuantizedArray, groups: int) -> Filter:
-    return Filter(weight, groups)
 
 
 def _plan_transform(plan: Plan, m: int, weight: Operand) -> None:

@@ -21,11 +21,10 @@ from ..dispatch.products import ROUNDED
 from ..dispatch.quantization import Layout
 from ..kernels.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS, Target
-from .packs import Matrices, Needs, Pack, matrices_of
+from .packs import LEAST_GROUP, Matrices, Needs, Pack, matrices_of
 
 OPS = ("linear", "matmul", "conv2d")
 PACKABLE = frozenset((*FLOATS, *LIMITS, *SMALL_INTEGERS))
-_LEAST_GROUP = 4  # along K; with fewer elements to a scale, a pack would be larger than the floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +71,9 @@ class PackedWeight:
             types = [None if p is None else p.dtype for p in (weight.scale, weight.zero_point, weight.offset)]
             self._quantization = self._oriented(weight).block_size, types, weight.group_index
         if op == "conv2d":
-            from .filters import pack_filter
+            from .filters import Filter
 
-            self._whole = pack_filter(weight, groups)
+            self._whole = Filter(weight, groups)
             self._forms["whole"] = self._whole
         elif isinstance(weight, QuantizedArray) and not _suits_panels(self._oriented(weight)):
             self._whole = self._forms["whole"] = self._oriented(copy.copy(weight))
@@ -179,7 +178,7 @@ class PackedWeight:
 def _suits_panels(q: QuantizedArray) -> bool:
     if q.group_index is not None:
         return q._layout.axis == q.ndim - 1
-    return q.block_size[-1] >= min(_LEAST_GROUP, q.shape[-1])
+    return q.block_size[-1] >= min(LEAST_GROUP, q.shape[-1])
 
 
 def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight:

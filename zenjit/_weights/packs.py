@@ -17,6 +17,8 @@ from ..kernels.gemm import packing
 from ..kernels.gemm.layout import NIBBLES, PARAMETERS
 from ..kernels.simd import Target
 
+LEAST_GROUP = 4  # elements along K to a scale; with fewer, a pack would be larger than the floats
+
 
 class Matrices(NamedTuple):
     """A weight on its way into a pack, or out of one. Parameters broadcast to [..., N, taps, groups]."""

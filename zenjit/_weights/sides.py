@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .. import _chains, _checks
 from .._arrays import view_of
 from .._quantized import QuantizedArray
 from ..dispatch import quantization, settings
@@ -23,13 +23,14 @@ from .cache import weight_cache
 from .packed import PACKABLE, Form, PackedWeight
 
 _PACKABLE = frozenset(map(np.dtype, PACKABLE))
+_MAX_READY = 64  # kinds of call, for each weight
 _current = settings.current
 
 
 def as_packed(weight: Any, name: str, op: str, const_weights: Any, groups: int = 1) -> PackedWeight | None:
     """The weight's pack, if it is or has one, or may have one in the cache. None for a plain array."""
     if const_weights is not False and const_weights is not True:
-        const_weights = settings.flag("const_weights", const_weights)
+        const_weights = _checks.flag(const_weights, "const_weights")
     if isinstance(weight, PackedWeight):
         if weight._op != op or weight._groups != groups:
             wanted = f"op={op!r}" + (f", groups={groups}" if op == "conv2d" else "")
@@ -47,6 +48,16 @@ def as_packed(weight: Any, name: str, op: str, const_weights: Any, groups: int =
         if array.ndim > 1 and array.size and array.dtype in _PACKABLE:
             return weight_cache._packed(weight, array, op, groups)
     return None
+
+
+def keep_ready(packed: PackedWeight, key: Hashable, found: Any, cached: bool) -> Any:
+    """Remember what a kind of call needs of the weight, so that the next one is a single look-up."""
+    if len(packed._ready) > _MAX_READY:
+        packed._ready.clear()
+    packed._ready[key] = found
+    if cached:  # a derived form counts against the limit
+        weight_cache._trim()
+    return found
 
 
 def weight_arguments(
@@ -68,16 +79,11 @@ def weight_arguments(
         return weight._ready[now, precision, kind]
     except (KeyError, TypeError):
         found = weight._operands(chosen_precision(now, precision), *(kind or ()))
-        if len(weight._ready) > 64:
-            weight._ready.clear()
-        weight._ready[now, precision, kind] = found
-        if const_weights:  # a derived form counts against the limit
-            weight_cache._trim()
-        return found
+        return keep_ready(weight, (now, precision, kind), found, const_weights)
 
 
 def chosen_precision(now: settings.Settings, precision: Any) -> str:
-    return now.precision if precision is None else settings.precision("precision", precision)
+    return now.precision if precision is None else settings.precision(precision, "precision")
 
 
 class Side:
@@ -144,7 +150,7 @@ class Side:
         return Weight(plain.view((*plain.shape[:-1], 1, plain.shape[-1])))
 
 
-def _static_codes(x: Quantized, weight: Side) -> bool:
+def has_static_codes(x: Quantized, weight: Side) -> bool:
     """Whether a quantized input's codes can go to the integer step as they are: it needs one scale to a row."""
     packed = weight.pack.packed if weight.pack else None
     if not (packed and weight.quantized and has_integer_step(packed.layout) and x.layout.code in ("int8", "uint8")):
@@ -155,19 +161,25 @@ def _static_codes(x: Quantized, weight: Side) -> bool:
     return per_row and not x.offset and not x.group_index and (x.zero_point is None or bool(packed.layout.sums))
 
 
-def float_product(
-    plan: Plan, x: Side, weight: Side, op: str, compute: str, precision: Any, quantize_input: Any
-) -> tuple[Product, Operand]:
-    """The product of these sides with sums of type `compute`, and the rows of `x` prepared for it."""
-    precision = chosen_precision(plan.settings, precision)
-    dynamic = settings.flag("quantize_input", quantize_input)
+def quantizes_input(quantize_input: Any, x: Side, weight: Side) -> bool:
+    """The argument, checked against the sides."""
+    dynamic = _checks.flag(quantize_input, "quantize_input")
     if dynamic and not x.is_float:
         raise TypeError(f"quantize_input needs a float {x.name}, got {'quantized ' * x.quantized}{x.dtype}")
     if dynamic and not weight.quantized:
         raise TypeError(
             f"quantize_input needs a quantized {weight.name}, got plain {weight.dtype}; see zenjit.quantize"
         )
-    if x.codes and compute == "float32" and _static_codes(x.codes, weight):
+    return dynamic
+
+
+def float_product(
+    plan: Plan, x: Side, weight: Side, op: str, compute: str, precision: Any, quantize_input: Any
+) -> tuple[Product, Operand]:
+    """The product of these sides with sums of type `compute`, and the rows of `x` prepared for it."""
+    precision = chosen_precision(plan.settings, precision)
+    dynamic = quantizes_input(quantize_input, x, weight)
+    if x.codes and compute == "float32" and has_static_codes(x.codes, weight):
         product = Product(plan, Input(x.dtype, "static"), weight.weight(op), compute)
         scale, zero = (
             p and replace(p, shape=p.shape[:-1], strides=p.strides[:-1]).broadcast_to(x.shape[:-1], x.name)
@@ -178,3 +190,43 @@ def float_product(
     assert rows
     product = Product(plan, Input(rows.dtype, "dynamic" if dynamic else "float", precision), weight.weight(op), compute)
     return product, product.prepare(rows)
+
+
+def _exact_sums(a: Side, b: Side, result: str) -> str:
+    """The integer type that holds the exact sums for a result of this type."""
+    fits = a.shape[-1] * SMALL_INTEGERS[a.dtype] * SMALL_INTEGERS[b.dtype] < 2**31
+    if result == "int32" and not fits:
+        raise ValueError(
+            f"a sum of {a.shape[-1]} products of {a.dtype} and {b.dtype} could overflow int32; pass dtype='int64'"
+        )
+    return "int32" if fits else "int64"
+
+
+def product_result(
+    plan: Plan,
+    x: Side,
+    weight: Side,
+    shape: tuple[int, ...],
+    biased: bool,
+    steps: _chains.Steps,
+    dtype: Any,
+    default: str,
+) -> tuple[Operand, str]:
+    """`_chains.result` for a product. `default` is the result's type unless both sides are small integers."""
+    exact = x.is_small_integer and weight.is_small_integer
+    if not exact or biased or steps:
+        return _chains.result(plan, shape, steps, dtype, "float32" if exact else default)
+    default = "int64" if "16" in x.dtype + weight.dtype else "int32"
+    out = plan.result(shape, _checks.result_type(plan, dtype, default, ("int32", "int64", *FLOATS)))
+    return out, _checks.compute_type(out.dtype) if out.dtype in FLOATS else out.dtype
+
+
+def any_product(
+    plan: Plan, x: Side, weight: Side, op: str, out: Operand, compute: str, precision: Any, quantize_input: Any
+) -> tuple[Product, Operand]:
+    """`float_product`, or the exact one if both sides are small integers."""
+    if not (x.plain and x.is_small_integer and weight.is_small_integer) or quantizes_input(quantize_input, x, weight):
+        return float_product(plan, x, weight, op, compute, precision, quantize_input)
+    left = Input(x.dtype, "exact", chosen_precision(plan.settings, precision))
+    product = Product(plan, left, weight.weight(op), _exact_sums(x, weight, out.dtype))
+    return product, product.prepare(x.plain)

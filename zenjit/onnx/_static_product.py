@@ -6,16 +6,16 @@ to the planner of `matmul`, and takes plain codes back.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .._call import Operator, call
 from .._chains import Steps, resolve
-from .._ops import products
+from .._ops.products import plan_product
 from .._weights.packed import Form
-from .._weights.sides import weight_arguments
+from .._weights.sides import Side, weight_arguments
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
 from ..dispatch.quantization import Layout
@@ -24,8 +24,9 @@ from ._codes import Encoding
 
 def _plan(plan: Plan, form: Form, steps: Steps, x: Operand, scale: Operand, zero: Operand | None, *rest: Any) -> None:
     layout, ones = Layout(x.dtype, x.shape, tuple(max(n, 1) for n in x.shape), x.ndim - 1), (1,) * x.ndim
-    arrays = x, scale.view(ones), zero and zero.view(ones), None, None
-    products._plan(plan, form, layout, steps, None, False, None, None, *arrays, *rest)
+    operands: Iterator[Any] = iter((x, scale.view(ones), zero and zero.view(ones), None, None, *rest))
+    a, b = Side.of_input("a", layout, operands), Side.of_weight("b", form, operands)
+    plan_product(plan, a, b, steps, list(operands))
     plan.wrap = None
 
 
