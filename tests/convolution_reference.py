@@ -1,4 +1,4 @@
-"""Plain float64 loops that convolutions are checked against."""
+"""Plain float64 loops that convolutions and pools are checked against."""
 
 import itertools
 
@@ -50,3 +50,25 @@ def check(x, weight, bias=None, *, values=None, after=lambda y: y, ulps=ULPS, **
         ulps, size = 2 * ulps, size.max((-3, -2), keepdims=True)
     assert_near(actual, after(expected), ulps=ulps, scale=size)
     return actual
+
+
+def by_image(x):
+    """`x` after `quantize_input`."""
+    x = np.float32(x)
+    scale = abs(x).max((-3, -2, -1), keepdims=True) / np.float32(127)
+    return f64(np.rint(x / scale)) * scale
+
+
+def pooled(reduce, x, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=False):
+    def windows(size, taps, step, pads):
+        before, after = two(pads)
+        starts = range(-before, size + after - taps + (step if ceil_mode else 1), step)
+        return [(max(s, 0), s + taps, min(s + taps, size + after) - s) for s in starts if s < size]
+
+    x = f64(x)
+    down, across = map(windows, x.shape[-3:-1], two(kernel_size), two(stride or kernel_size), two(padding))
+    y = np.empty((*x.shape[:-3], len(down), len(across), x.shape[-1]))
+    for (i, (top, bottom, tall)), (j, (left, right, wide)) in itertools.product(enumerate(down), enumerate(across)):
+        window = x[..., top:bottom, left:right, :]
+        y[..., i, j, :] = window.sum((-3, -2)) / (tall * wide) if count_include_pad else reduce(window, (-3, -2))
+    return y

@@ -69,3 +69,13 @@ def grouped(x, weights, sizes, bias=None):
     owners = np.repeat(np.arange(len(sizes)), sizes)
     x, weights, bias = f64(x), f64(weights)[owners], 0 if bias is None else f64(bias)[owners]
     return np.einsum("tk,tkn->tn", x, weights) + bias, np.einsum("tk,tkn->tn", abs(x), abs(weights)) + abs(bias)
+
+
+def assert_route(actual, logits, top_k, renormalize):
+    (ids, weights), wide = actual, f64(logits)
+    order = np.argsort(-wide, -1, kind="stable")[..., :top_k]
+    powers = np.exp(wide - wide.max(-1, keepdims=True))
+    chosen = np.take_along_axis(powers, order, -1)
+    assert (ids.dtype, weights.dtype) == (np.int32, np.float32)
+    np.testing.assert_array_equal(ids, order)
+    assert_near(weights, chosen / (chosen if renormalize else powers).sum(-1, keepdims=True), ulps=8)

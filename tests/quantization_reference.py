@@ -11,6 +11,27 @@ from tests.support import f64
 INTEGER_CODES = ["int8", "uint8", "int16", "int4", "uint4"]
 CODES = [*INTEGER_CODES, "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"]
 
+# The keywords of `quantize` for each kind of weight.
+KINDS = {
+    "int8 per row": {"dtype": "int8", "block_size": -1},
+    "uint8 group 64": {"dtype": "uint8", "block_size": 64},
+    "int4 group 32": {"dtype": "int4", "block_size": 32, "scale_dtype": "float16"},
+    "uint4 group 128": {"dtype": "uint4", "block_size": 128},
+    "mxfp4": {"dtype": "float4_e2m1fn", "block_size": 32},
+    "float8 tiles": {"dtype": "float8_e4m3fn", "block_size": (16, 128)},
+}
+ODD_KINDS = {
+    "int4 per tensor": {"dtype": "int4"},
+    "int4 group 16": {"dtype": "int4", "block_size": 16},
+    "int4 group 21": {"dtype": "int4", "block_size": 21},
+    "int4 group 700": {"dtype": "int4", "block_size": 700},
+    "int8 group 5": {"dtype": "int8", "block_size": 5},
+    "int8 per column": {"dtype": "int8", "block_size": (-1, 1)},
+    "uint4 down columns": {"dtype": "uint4", "block_size": (8, 1)},
+    "int16": {"dtype": "int16", "block_size": -1},
+    "float8_e5m2": {"dtype": "float8_e5m2"},
+}
+
 
 def limits(code):
     info = ml_dtypes.iinfo(code) if code in INTEGER_CODES else ml_dtypes.finfo(code)
@@ -84,6 +105,38 @@ def values(q, dtype="float32"):
     )
     result = (q.codes.astype(compute) - zero_point) * scale
     return np.asarray(result if q.offset is None else result + offset).astype(dtype)
+
+
+def exact_values(q):
+    """By the formula in float64, and not by a kernel."""
+    return values(q, "float64")
+
+
+def as_int8(x, group_of):
+    """`x` after `quantize_input`, given the group of each column."""
+    x, result = np.float32(x), np.empty(x.shape)
+    for group in np.unique(group_of):
+        part = x[..., group_of == group]
+        scale = abs(part).max(-1, keepdims=True) / np.float32(127)
+        result[..., group_of == group] = f64(np.rint(part / scale)) * scale
+    return result
+
+
+def integers(rng, shape, dtype):
+    info = ml_dtypes.iinfo(dtype)
+    return rng.integers(info.min, info.max + 1, shape).astype(dtype)
+
+
+def assert_encodes(q, expected, code, scale, zero_point=0, slack=0.1):
+    """Each code is the nearest one, but for values close to a tie."""
+    assert (q.dtype, q.shape, q.scale.item(), q.zero_point.item()) == (
+        code,
+        expected.shape,
+        np.float32(scale),
+        zero_point,
+    )
+    exact = np.clip(np.nan_to_num(expected / f64(np.float32(scale))) + zero_point, *limits(code))
+    assert (abs(f64(q.codes) - exact) <= 0.5 + slack).all()
 
 
 def onnx_runtime(op, x, constants, outputs, **attributes):

@@ -17,6 +17,7 @@ from zenjit.dispatch import isa
 from zenjit.kernels.simd import TIERS
 
 ROOT = Path(__file__).parent.parent
+THOROUGH = int(os.environ.get("ZENJIT_TEST_THOROUGH") or 0)  # above 0, searches go wider and this many times as long
 FLOATS = ["float32", "bfloat16", "float16", "float64"]
 
 
@@ -68,13 +69,21 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(*(np.ascontiguousarray(a).view(f"u{a.itemsize}") for a in (actual, expected)))
 
 
+_mprotect = ctypes.CDLL(None).mprotect
+
+
+def forbid(address):
+    """Make the page at this address unreadable."""
+    assert _mprotect(ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+
+
 def guarded(array, at="end"):
     """A copy that touches an unreadable page, so that one byte past its start or end faults."""
     page = mmap.PAGESIZE
     room = -(-max(array.nbytes, 1) // page) * page
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
     for offset in (0, page + room):
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + offset), ctypes.c_size_t(page), 0) == 0
+        forbid(memory.ctypes.data + offset)
     start = page + (room - array.nbytes if at == "end" else 0)
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array

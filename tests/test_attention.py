@@ -2,44 +2,19 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import zenjit as zj
 from tests.support import assert_near, assert_same_bits, f64, guarded, layouts, normal
+from tests.transformer_reference import attended
 from zenjit.dispatch.plans import Plan
 
 # Queries that make few rows for a key head, read in place, and many, which are packed.
 both_paths = pytest.mark.parametrize("queries", [2, 45])
 
 
-def visible(queries, keys, causal=False, window=None):
-    behind = np.arange(queries)[:, None] + keys - queries - np.arange(keys)
-    return ((behind >= 0) | (not causal and window is None)) & (behind < (window or np.inf))
-
-
-@np.errstate(all="ignore")
-def reference(q, k, v, mask=None, causal=False, window=None, scale=None):
-    """The result, and the size of the terms that it sums."""
-    q, k, v = f64(q), f64(k), f64(v)
-    k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) if x.ndim > 2 else x for x in (k, v))
-    scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
-    seen = visible(q.shape[-2], k.shape[-2], causal, window)
-    if mask is not None:
-        seen = seen & (mask if mask.dtype == bool else f64(mask) != -np.inf)
-        scores = scores + (0 if mask.dtype == bool else f64(mask))
-    scores = np.where(seen, scores, -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-np.inf))
-    weights = np.where(seen, weights / weights.sum(-1, keepdims=True), 0)
-    if np.isfinite(v).all():
-        return weights @ v, weights @ abs(v)
-    terms = np.where(seen[..., None], weights[..., None] * v[..., None, :, :], 0)
-    return terms.sum(-2), abs(terms).sum(-2)
-
-
 def check(q, k, v, ulps=12, **keywords):
     result = zj.attention(q, k, v, **keywords)
-    expected, size = reference(q, k, v, **keywords)
+    expected, size = attended(q, k, v, **keywords)
     assert_near(result, expected, ulps=ulps, scale=size)
     return result
 
@@ -57,28 +32,12 @@ def test_every_vector_width(vector_width, rng, queries):
     check(q, k, v, window=70, scale=-0.1)
 
 
-@given(
-    queries=st.sampled_from([1, 2, 3, 5, 7, 17, 50, 130]),
-    keys=st.sampled_from([0, 1, 3, 15, 16, 17, 127, 129, 256, 257, 600]),
-    dims=st.tuples(*[st.sampled_from([1, 7, 8, 32, 33, 64, 80])] * 2),
-    heads=st.sampled_from([(1, 1), (3, 1), (4, 2), (5, 1), (8, 1), (2, 2)]),
-    causal=st.booleans(),
-    window=st.sampled_from([None, None, 1, 5, 140, 10**30]),
-    masked=st.booleans(),
-)
-def test_any_shape(queries, keys, dims, heads, causal, window, masked):
-    rng = np.random.default_rng(0)
-    q, k, v = map(guarded, inputs(rng, queries, keys, *dims, *heads, batch=(2,)))
-    mask = guarded(rng.random((2, heads[0], queries, keys)) < 0.6) if masked else None
-    check(q, k, v, causal=causal, window=window, mask=mask)
-
-
 @both_paths
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
 def test_types(rng, queries, dtype):
     q, k, v = map(guarded, inputs(rng, queries, 150, 19, dtype=dtype))
     result = zj.attention(q, k, v)
-    expected, size = reference(q, k, v)
+    expected, size = attended(q, k, v)
     assert result.dtype == dtype
     assert_near(result, expected, ulps=12 + 2**15 * (dtype == "bfloat16"), scale=size)  # weights may be bfloat16
 
@@ -94,7 +53,7 @@ def test_mixed_types(rng):
 def test_bfloat16_on_every_tier(isa, rng):
     q, k, v = map(guarded, inputs(rng, 45, 301, 19, dtype="bfloat16"))
     clean = zj.attention(q, k, v, window=40)
-    expected, size = reference(q, k, v, window=40)
+    expected, size = attended(q, k, v, window=40)
     assert_near(clean, expected, ulps=2**15 if isa.has("avx512bf16") else 12, scale=size)
     v[:, -2] = np.nan
     assert_same_bits(zj.attention(q, k, v, window=40)[:, :-2], clean[:, :-2])
@@ -103,13 +62,13 @@ def test_bfloat16_on_every_tier(isa, rng):
 @pytest.mark.parametrize(("queries", "precision", "dtype"), [(2, "bf16", "bfloat16"), (45, "f16", "float16")])
 def test_precision_rounds_the_operands(rng, queries, precision, dtype):
     arrays = inputs(rng, queries, 50)
-    expected, size = reference(*(x.astype(dtype) for x in arrays))
+    expected, size = attended(*(x.astype(dtype) for x in arrays))
     result = zj.attention(*arrays, precision=precision)
     assert result.dtype == np.float32
     assert_near(result, expected, ulps=12, scale=size)
     with zj.options(precision=precision):
         assert_same_bits(zj.attention(*arrays), result)
-        assert_near(zj.attention(*arrays, precision="f32"), reference(*arrays)[0], ulps=12, scale=size)
+        assert_near(zj.attention(*arrays, precision="f32"), attended(*arrays)[0], ulps=12, scale=size)
 
 
 @both_paths
@@ -255,7 +214,7 @@ def test_views_are_not_copied_and_scores_are_not_kept(rng, queries):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50_000
-    expected, size = reference(q[:, -1:], k, v)
+    expected, size = attended(q[:, -1:], k, v)
     assert_near(out[:, -1:], expected, ulps=12, scale=size)
 
 

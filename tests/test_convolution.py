@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.convolution_reference import check, convolve
+from tests.convolution_reference import by_image, check, convolve
 from tests.support import assert_same_bits, f64, guarded, layouts, normal, post_op_cases
 
 # The start of the kernel's name, the filter's shape and the keywords, for each path.
@@ -31,11 +31,6 @@ def problem(rng, path, dtype="float32", image=(2, 9, 11)):
 
 def packed(weight, keywords):
     return zj.prepack(weight, "conv2d", groups=keywords.get("groups", 1))
-
-
-def by_image(x):
-    scale = abs(x).max((1, 2, 3), keepdims=True) / np.float32(127)
-    return f64(np.rint(x / scale)) * scale
 
 
 @pytest.mark.parametrize("path", PATHS)

@@ -1,20 +1,14 @@
-import itertools
-
 import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.support import FLOATS, assert_near, assert_same_bits, f64, guarded, layouts, normal
-
-MODES = {"sum": np.sum, "mean": np.mean, "max": np.max}
+from tests.support import FLOATS, assert_near, assert_same_bits, guarded, layouts, normal
+from tests.transformer_reference import MODES, assert_bags
 
 
 def check_bags(table, indices, offsets, mode="sum", weights=None, values=None, **options):
-    rows = f64(table if values is None else values)[indices] * (1 if weights is None else f64(weights)[:, None])
-    bags = [rows[a:b] if b > a else np.zeros((1, rows.shape[1])) for a, b in itertools.pairwise([*offsets, len(rows)])]
     result = zj.embedding_bag(table, indices, offsets, mode=mode, weights=weights, **options)
-    scale = np.array([MODES[mode](abs(bag), 0) for bag in bags])
-    assert_near(result, [MODES[mode](bag, 0) for bag in bags], scale=scale)
+    assert_bags(result, table if values is None else values, indices, offsets, mode, weights)
     return result
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.expert_reference import WEIGHTS, assert_moe, layer, moe, skewed
+from tests.expert_reference import WEIGHTS, assert_moe, assert_route, layer, moe, skewed
 from tests.support import assert_near, assert_same_bits, f64, guarded, layouts, normal
 from zenjit import _call
 from zenjit._ops.moe import expert_slots, reduce_slots
@@ -240,15 +240,8 @@ def test_fused_moe_cache_and_prepack_serve_decoding_and_prefill(rng):
 
 
 def check_route(logits, top_k):
-    wide = f64(logits)
-    order = np.argsort(-wide, -1, kind="stable")[..., :top_k]
-    powers = np.exp(wide - wide.max(-1, keepdims=True))
-    chosen = np.take_along_axis(powers, order, -1)
     for renormalize in True, False:
-        ids, weights = zj.route(logits, top_k, renormalize=renormalize)
-        assert (ids.dtype, weights.dtype) == (np.int32, np.float32)
-        np.testing.assert_array_equal(ids, order)
-        assert_near(weights, chosen / (chosen if renormalize else powers).sum(-1, keepdims=True), ulps=8)
+        assert_route(zj.route(logits, top_k, renormalize=renormalize), logits, top_k, renormalize)
 
 
 def test_route_on_every_width(vector_width, rng):

@@ -4,26 +4,9 @@ import numpy as np
 import pytest
 
 import zenjit as zj
+from tests.genomics_reference import correlations, packed
 from tests.support import assert_same_bits, guarded
 from zenjit.genomics import ccc, ccc_tally
-
-
-def counts(codes, missing):
-    table = np.array([[2, 0], [1, 1], [0, 0] if missing else [1, 1], [0, 2]])
-    return table[codes].astype(np.float64)
-
-
-def reference(left, right, missing):
-    a, b = counts(left, missing), counts(right, missing)
-    tally = np.einsum("ifa,jfb->ijab", a, b, optimize=True)
-    share_a, share_b = (1 - 2 / 3 * c.sum(1) / np.maximum(c.sum((1, 2)), 1)[:, None] for c in (a, b))
-    metric = 4.5 * tally / np.maximum(tally.sum((2, 3), keepdims=True), 1)
-    return tally.astype(np.int32), metric * share_a[:, None, :, None] * share_b[None, :, None, :]
-
-
-def packed(codes):
-    padded = np.pad(codes, [(0, 0), (0, -codes.shape[1] % 4)], constant_values=3)  # spare bits must not count
-    return (padded.reshape(len(codes), -1, 4) << [0, 2, 4, 6]).sum(-1).astype(np.uint8)
 
 
 def test_worked_example():
@@ -36,7 +19,7 @@ def test_against_the_definition(isa, rng, missing):
     for i, j, fields in [(1, 1, 1), (5, 19, 203), (7, 3, 20_001)]:
         left, right = (rng.integers(0, 4, (n, fields), np.uint8) for n in (i, j))
         left[0] = 2
-        tally, metric = reference(left, right, missing)
+        tally, metric = correlations(left, right, missing)
         assert_same_bits(ccc_tally(guarded(left), guarded(right), missing=missing), tally)
         arguments = guarded(packed(left)), guarded(packed(right))
         np.testing.assert_allclose(ccc(*arguments, missing=missing, fields=fields), metric, rtol=1e-14)
@@ -47,13 +30,13 @@ def test_one_side_is_mirrored(rng, missing):
     codes = rng.integers(0, 4, (700, 90), np.uint8)
     for threads in (1, 3):
         with zj.options(threads=threads):
-            assert_same_bits(ccc_tally(codes, missing=missing), reference(codes, codes, missing)[0])
+            assert_same_bits(ccc_tally(codes, missing=missing), correlations(codes, codes, missing)[0])
     assert_same_bits(ccc(codes[:40], missing=missing), ccc(codes[:40], codes[:40].copy(), missing=missing))
 
 
 def test_empty_and_strided_inputs(rng):
     codes = rng.integers(0, 4, (6, 50))
-    assert_same_bits(ccc_tally(codes.T, codes.T[::-2]), reference(codes.T, codes.T[::-2], False)[0])
+    assert_same_bits(ccc_tally(codes.T, codes.T[::-2]), correlations(codes.T, codes.T[::-2], False)[0])
     assert ccc_tally(codes[:0], codes).shape == (0, 6, 2, 2)
     assert_same_bits(ccc(codes[:, :0]), np.zeros((6, 6, 2, 2)))
 

@@ -4,6 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zenjit as zj
+from tests.quantization_reference import assert_encodes
+from tests.quantization_reference import exact_values as values
 from tests.support import f64, normal
 
 LIMITS = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767), "int4": (-8, 7), "uint4": (0, 15)}
@@ -11,23 +13,6 @@ LIMITS = {"int8": (-128, 127), "uint8": (0, 255), "int16": (-32768, 32767), "int
 
 def random(rng, shape, code="int8", scale=0.05, zero_point=3, **more):
     return zj.QuantizedArray(rng.integers(*LIMITS[code], shape, endpoint=True).astype(code), scale, zero_point, **more)
-
-
-def values(q):
-    zero_point, offset = (0 if a is None else f64(a) for a in (q.zero_point, q.offset))
-    return (f64(q.codes) - zero_point) * f64(q.scale) + offset
-
-
-def assert_encodes(q, expected, code, scale, zero_point=0):
-    """Each code is the nearest one, but for values close to a tie."""
-    assert (q.dtype, q.shape, q.scale.item(), q.zero_point.item()) == (
-        code,
-        expected.shape,
-        np.float32(scale),
-        zero_point,
-    )
-    exact = np.clip(np.nan_to_num(expected / f64(np.float32(scale))) + zero_point, *LIMITS[code])
-    assert (abs(f64(q.codes) - exact) <= 0.6).all()
 
 
 def check_add(a, b, code, scale, zero_point=0):

@@ -2,24 +2,14 @@ import re
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import zenjit as zj
+from tests.norm_reference import expect, standardized
 from tests.support import FLOATS, assert_near, assert_same_bits, f64, guarded, layouts, normal, post_op_cases, tier
 from zenjit.kernels import norms
 from zenjit.kernels.simd import TIERS
 
 KINDS = ["layer", "rms", "add_rms", "layer_add"]
-
-
-@np.errstate(all="ignore")
-def standardized(x, centered, eps=1e-5, axis=-1):
-    x = f64(x).astype(np.longdouble)
-    axes = tuple(range(axis % x.ndim, x.ndim))
-    for _ in range(2 * centered):
-        x = x - x.mean(axes, keepdims=True)
-    return f64(x / np.sqrt((x * x).mean(axes, keepdims=True) + eps))
 
 
 def run(kind, x, residual, weight, bias, **options):
@@ -30,23 +20,11 @@ def run(kind, x, residual, weight, bias, **options):
     return zj.layer_norm(x, weight, bias, **options) if kind == "layer" else zj.rms_norm(x, weight, **options)
 
 
-def expect(kind, x, residual, weight, bias, eps=1e-5, axis=-1):
-    """The float64 result, and the size of its terms."""
-    if kind == "add_rms":
-        x = (f64(x) + f64(residual)).astype(residual.dtype)
-    centered, weight = kind.startswith("layer"), 1.0 if weight is None else f64(weight)
-    terms = [standardized(x, centered, eps, axis) * weight]
-    terms += [f64(bias)] if centered and bias is not None else []
-    terms += [f64(residual)] if kind == "layer_add" else []
-    return sum(terms), sum(map(abs, terms))
-
-
 def check(kind, x, residual, weight, bias, eps=1e-5, axis=-1, **options):
     expected, terms = expect(kind, x, residual, weight, bias, eps, axis)
     with zj.options(native_f16=False):
         result = run(kind, x, residual, weight, bias, eps=eps, axis=axis, **options)
-    of_the_mean = kind.startswith("layer") * (1.0 if weight is None else abs(f64(weight)))
-    assert_near(result, expected, ulps=4, scale=terms + of_the_mean)
+    assert_near(result, expected, ulps=4, scale=terms)
     return result
 
 
@@ -89,12 +67,6 @@ def test_mixed_types(rng, kind, types):
 def test_integers_and_lists_count_as_float64():
     assert_near(zj.layer_norm([[1, 2, 4]]), standardized([[1, 2, 4]], True), scale=1)
     assert zj.layer_norm([[1, 2, 4]]).dtype == np.float64
-
-
-@given(st.sampled_from(KINDS), st.lists(st.integers(1, 7), min_size=1, max_size=4), st.data())
-def test_any_shape_and_axis(kind, shape, data):
-    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
-    check(kind, *operands(np.random.default_rng(0), tuple(shape), axis=axis), axis=axis)
 
 
 def test_parameters_and_the_added_residual_broadcast(rng):

@@ -1,28 +1,11 @@
 """The pools against plain loops, and against PyTorch where it is installed."""
 
-import itertools
-
 import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.convolution_reference import two
+from tests.convolution_reference import pooled
 from tests.support import assert_near, assert_same_bits, f64, guarded, layouts, normal
-
-
-def pooled(reduce, x, kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=False):
-    def windows(size, taps, step, pads):
-        before, after = two(pads)
-        starts = range(-before, size + after - taps + (step if ceil_mode else 1), step)
-        return [(max(s, 0), s + taps, min(s + taps, size + after) - s) for s in starts if s < size]
-
-    x = f64(x)
-    down, across = map(windows, x.shape[-3:-1], two(kernel_size), two(stride or kernel_size), two(padding))
-    y = np.empty((*x.shape[:-3], len(down), len(across), x.shape[-1]))
-    for (i, (top, bottom, tall)), (j, (left, right, wide)) in itertools.product(enumerate(down), enumerate(across)):
-        window = x[..., top:bottom, left:right, :]
-        y[..., i, j, :] = window.sum((-3, -2)) / (tall * wide) if count_include_pad else reduce(window, (-3, -2))
-    return y
 
 
 def random_problems(rng, count):

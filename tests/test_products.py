@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import zenjit as zj
 from tests.support import (
@@ -100,25 +98,6 @@ def test_bias_and_post_ops(rng, name):
         assert_near(
             zj.linear(x, weight, bias, post_ops=post_ops), formula(f64(x) @ f64(weight).T + bias), ulps=8, scale=3
         )
-
-
-@given(st.data())
-def test_shapes_broadcast_as_in_numpy(data):
-    rng, size = np.random.default_rng(1), st.integers(0, 9)
-    batch = data.draw(st.lists(st.integers(1, 3), max_size=3))
-    m, k, n = data.draw(st.tuples(size, size, size))
-
-    def operand(*matrix):
-        if data.draw(st.integers(0, 4)) == 0:
-            return normal(rng, k)
-        axes = [data.draw(st.sampled_from([1, axis])) for axis in batch[data.draw(st.integers(0, len(batch))) :]]
-        return normal(rng, (*axes, *matrix))
-
-    a, b = operand(m, k), operand(k, n)
-    expected = f64(a) @ f64(b)
-    bias = normal(rng, np.shape(expected)[-1:])
-    for form in (b, zj.prepack(b, "matmul") if b.ndim > 1 else b):
-        assert_near(zj.matmul(a, form, bias=bias), expected + bias, scale=8)
 
 
 @pytest.mark.parametrize("m", [1, 20])

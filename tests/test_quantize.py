@@ -2,8 +2,6 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import zenjit as zj
 from tests import quantization_reference as reference
@@ -49,17 +47,6 @@ def test_granularities(rng, code, block_size):
 @pytest.mark.parametrize("block_size", [(-1, 1), 3])
 def test_parameters_that_vary_within_a_vector(vector_width, rng, block_size):
     check(awkward(rng), "uint4", block_size=block_size)
-
-
-@given(st.lists(st.tuples(st.integers(1, 7), st.sampled_from([-1, 1, 2, 3])), max_size=4), st.integers(1, 12))
-def test_any_shape_and_block(axes, stretch):
-    shape, block = [n for n, _ in axes], [size for _, size in axes]
-    if axes:
-        shape[-1] *= stretch
-    x = normal(np.random.default_rng(stretch), shape)
-    for code in ("uint8", "int4"):
-        q = check(x, code, block_size=block)
-        equal(zj.dequantize(q.T), zj.dequantize(q).T)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])

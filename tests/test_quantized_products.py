@@ -5,27 +5,10 @@ import numpy as np
 import pytest
 
 import zenjit as zj
+from tests.quantization_reference import KINDS, ODD_KINDS, as_int8, integers
+from tests.quantization_reference import exact_values as values
 from tests.support import assert_near, assert_product, assert_same_bits, f64, guarded, normal, tier
 
-KINDS = {
-    "int8 per row": {"dtype": "int8", "block_size": -1},
-    "uint8 group 64": {"dtype": "uint8", "block_size": 64},
-    "int4 group 32": {"dtype": "int4", "block_size": 32, "scale_dtype": "float16"},
-    "uint4 group 128": {"dtype": "uint4", "block_size": 128},
-    "mxfp4": {"dtype": "float4_e2m1fn", "block_size": 32},
-    "float8 tiles": {"dtype": "float8_e4m3fn", "block_size": (16, 128)},
-}
-ODD_KINDS = {
-    "int4 per tensor": {"dtype": "int4"},
-    "int4 group 16": {"dtype": "int4", "block_size": 16},
-    "int4 group 21": {"dtype": "int4", "block_size": 21},
-    "int4 group 700": {"dtype": "int4", "block_size": 700},
-    "int8 group 5": {"dtype": "int8", "block_size": 5},
-    "int8 per column": {"dtype": "int8", "block_size": (-1, 1)},
-    "uint4 down columns": {"dtype": "uint4", "block_size": (8, 1)},
-    "int16": {"dtype": "int16", "block_size": -1},
-    "float8_e5m2": {"dtype": "float8_e5m2"},
-}
 SHAPES = [(1, 1000, 70), (2, 256, 33), (4, 40, 5), (7, 128, 64), (23, 2500, 50)]
 
 
@@ -34,28 +17,6 @@ def dot_steps(request):
     """Every pairing of vector width and integer dot step, emulated where this CPU lacks it."""
     with zj.options(isa=tier(request.param)):
         yield
-
-
-def values(q):
-    """In float64, by the formula and not by a kernel."""
-
-    def spread(parameter):
-        index = [np.arange(n) // block for n, block in zip(q.shape, q.block_size, strict=True)]
-        if q.group_index is not None:
-            index[-1] = q.group_index
-        return 0 if parameter is None else f64(parameter)[np.ix_(*index)]
-
-    return (f64(q.codes) - spread(q.zero_point)) * spread(q.scale) + spread(q.offset)
-
-
-def as_int8(x, group_of):
-    """`x` after `quantize_input`, given the group of each column."""
-    x, result = np.float32(x), np.empty(x.shape)
-    for group in np.unique(group_of):
-        part = x[:, group_of == group]
-        scale = abs(part).max(1, keepdims=True) / np.float32(127)
-        result[:, group_of == group] = f64(np.rint(part / scale)) * scale
-    return result
 
 
 def check_both_ways(x, q, **keywords):
@@ -201,11 +162,6 @@ def test_post_quantize(rng, dtype, zero_point):
 def test_quantized_operands_of_post_ops(rng, form):
     x, q = normal(rng, (7, 24)), zj.quantize(normal(rng, (7, 24)), **form)
     assert_near(zj.apply(x, [zj.post.add(q), zj.post.mul(q)]), (x + values(q)) * values(q), scale=8)
-
-
-def integers(rng, shape, dtype):
-    limits = ml_dtypes.iinfo(dtype)
-    return rng.integers(limits.min, limits.max + 1, shape).astype(dtype)
 
 
 @pytest.mark.parametrize(("a", "b"), [("int4", "int4"), ("uint8", "int8"), ("int8", "int8")])

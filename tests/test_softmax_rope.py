@@ -1,21 +1,20 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import zenjit as zj
-from tests.support import FLOATS, assert_near, assert_same_bits, f64, guarded, layouts, normal
+from tests.support import FLOATS, assert_same_bits, guarded, layouts, normal
+from tests.transformer_reference import assert_rope, assert_softmax
 
 
-@np.errstate(all="ignore")
 def check_softmax(x, axis=-1, log=False, **options):
-    shifted = f64(x) - f64(x).max(axis, keepdims=True)
-    total = np.exp(shifted).astype(np.longdouble).sum(axis, keepdims=True)
-    expected = f64(shifted - np.log(total) if log else np.exp(shifted) / total)
     result = zj.softmax(x, axis, log=log, **options)
-    # The rounding of x - max is a relative error of the exponential.
-    ulps = 4 if x.shape[axis] < 1000 else 10  # a lane adds up to 512 terms in float32
-    assert_near(result, expected, ulps=ulps, scale=1 if log else np.nan_to_num(expected * abs(shifted)))
+    assert_softmax(result, x, axis, log)
+    return result
+
+
+def check_rope(x, cos, sin, interleaved, **options):
+    result = zj.rope(x, cos, sin, interleaved=interleaved, **options)
+    assert_rope(result, x, cos, sin, interleaved)
     return result
 
 
@@ -34,12 +33,6 @@ def test_softmax_tails_stay_inside_their_arrays(isa, rng, dtype, log):
 def test_softmax_types(rng, source, dtype, log):
     for axis in (0, 1):
         assert check_softmax(normal(rng, (37, 45), source, 3), axis, log, dtype=dtype).dtype == (dtype or source)
-
-
-@given(st.lists(st.integers(1, 19), min_size=1, max_size=4), st.booleans(), st.data())
-def test_softmax_on_any_axis(shape, log, data):
-    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
-    check_softmax(normal(np.random.default_rng(0), shape, scale=3), axis, log)
 
 
 def test_softmax_along_an_axis_longer_than_scratch(rng):
@@ -66,18 +59,6 @@ def test_softmax_in_any_layout_in_place_and_on_any_threads(rng, axis):
             assert_same_bits(zj.softmax(view, axis), expected)
             if name != "read-only":
                 np.testing.assert_array_equal(zj.softmax(view, axis, out=view), expected)
-
-
-def check_rope(x, cos, sin, interleaved, **options):
-    half = x.shape[-1] // 2
-    first, second = (np.s_[..., ::2], np.s_[..., 1::2]) if interleaved else (np.s_[..., :half], np.s_[..., half:])
-    a, b, c, s = f64(x[first]), f64(x[second]), f64(cos), f64(sin)
-    expected, terms = np.empty((2, *x.shape))
-    expected[first], expected[second] = a * c - b * s, b * c + a * s
-    terms[first], terms[second] = abs(b * s), abs(a * s)
-    result = zj.rope(x, cos, sin, interleaved=interleaved, **options)
-    assert_near(result, expected, ulps=1, scale=terms)
-    return result
 
 
 @pytest.mark.parametrize("interleaved", [False, True])
