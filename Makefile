@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench bench-compare peers notebooks clean
+.PHONY: demo test test-lowest lint bench bench-compare peers notebooks clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/zenjit demo
 
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --dist loadfile -q $(ARGS)
+
+# The same tests on the oldest release of each dependency that pyproject.toml admits.
+test-lowest: $(VENV)/.has-lint
+	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install -q --python $(VENV)/lowest --resolution lowest-direct -e ".[test,notebooks]"
+	$(VENV)/lowest/bin/pytest -n auto --dist loadfile -q $(ARGS)
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
