@@ -13,6 +13,7 @@ from .operands import Operand
 from .plans import Bound, Plan, ceil_div, round_up
 
 _TASK_ELEMENTS = 1 << 14  # about 3 us of copying: long enough to hide the cost of taking a task
+_TURNED_SIDE = 256  # of a transposed block: runs long enough to stream on both sides, and the whole still in L2
 _NANOSECONDS_PER_ELEMENT = 0.1  # of a copy in L2; each step of a chain is taken to cost as much again
 
 
@@ -88,7 +89,8 @@ def copied(plan: Plan, x: Operand, padding: int = 0) -> Operand:
     out = plan.temporary((*x.shape[:-1], columns + padding), x.dtype)
     if out.size:
         transposing = rows > 1 and source.step(-2) == 1 and source.step(-1) != 1
-        height = round_up(ceil_div(_TASK_ELEMENTS, columns + padding), 32 if transposing else 1)
+        width = round_up(min(max(columns, 1), _TURNED_SIDE if transposing else _TASK_ELEMENTS), 64)
+        height = round_up(ceil_div(_TASK_ELEMENTS, min(width, columns + padding)), _TURNED_SIDE if transposing else 1)
         task = Bound(
             kernels.copy(plan.target, f"int{8 * x.itemsize}", transposing),
             source=source.rows(-2),
@@ -99,9 +101,10 @@ def copied(plan: Plan, x: Operand, padding: int = 0) -> Operand:
             columns=columns,
             padding=padding,
             height=height,
+            width=width,
         )
         threads = plan.threads_for(3 * out.size * _NANOSECONDS_PER_ELEMENT)
-        plan.phase(task, math.prod(stack) * ceil_div(rows, height), threads)
+        plan.phase(task, math.prod(stack) * ceil_div(rows, height) * ceil_div(max(columns, 1), width), threads)
     return out.sliced(-1, 0, columns)
 
 

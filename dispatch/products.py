@@ -108,7 +108,8 @@ class Product:
                 depth=matrices.shape[-1],
                 spacing=matrices.step(-3 if along_k else -1),
             )
-            self.in_place_rows = limits.ROWS_FOR_DOTS if along_k else limits.ROWS_FOR_SWEEPS
+            dots = min(limits.ROWS_FOR_DOTS, ceil_div(matrices.shape[-1], limits.DEPTH_FOR_A_DOT))
+            self.in_place_rows = dots if along_k else limits.ROWS_FOR_SWEEPS
 
     def _choose_for_quantized(self) -> None:
         layout, _ = packs.layout_for(self.plan.target, self.real)

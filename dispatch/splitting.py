@@ -60,13 +60,16 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
     """
     batch, columns = matrices.size, product.geometry.columns
     rows = math.prod(a.shape[:-1]) // batch
-    threads = plan.threads_for(batch * product.nanoseconds(rows, columns))
+    nanoseconds = product.nanoseconds(rows, columns) + tuning.NANOSECONDS_PER_MATRIX
+    threads = plan.threads_for(batch * nanoseconds)
     threshold = plan.settings.split_threshold
     split = "" if threshold is None else "columns" if columns >= threshold else "rows"
     height, width = cut(product, batch, rows, columns, threads, split)
     if product.input.kind == "exact" and not split and batch * rows * columns >= threads * math.prod(_EXACT_TILE):
         height, width = _EXACT_TILE
     by_columns = split == "columns" or (not split and columns >= rows)
+    short = int(tuning.LEAST_TASK_NANOSECONDS / nanoseconds)
+    together = max(1, min(short, batch // (threads * tuning.TASKS_PER_THREAD)))
     task = Bound(
         blocks.product_task(plan.target),
         a=a.rows(),
@@ -79,9 +82,11 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
         width=width,
         by_columns=by_columns,
         upper=upper * product.spec.b.columns,
+        batch=batch,
+        together=together,
     )
     down, across = ceil_div(rows, height), ceil_div(columns, width)
-    plan.phase(task, batch * down * across, threads)
+    plan.phase(task, ceil_div(batch, together) * down * across, threads)
     parted = "matrices" if batch >= threads else "columns" if across > 1 and (by_columns or down == 1) else "rows"
     sharing = (
         f"split by {parted} among {plan.phases[-1].threads} threads" if plan.phases[-1].threads > 1 else "on one thread"

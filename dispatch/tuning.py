@@ -32,7 +32,11 @@ LEAST_TASK_NANOSECONDS = 4000  # against about 0.1 us to take a task and fill it
 
 # A plain weight is read in place up to these numbers of rows; beyond them packing repays itself.
 ROWS_FOR_DOTS = 16
-ROWS_FOR_SWEEPS = 3
+ROWS_FOR_SWEEPS = 16
+DEPTH_FOR_A_DOT = 16  # each dot product ends in a sum across lanes, so a row needs this much of K to repay it
+# Up to these numbers of columns, the sides change places; see `narrow.py`. Eight fill half of AVX2's panel.
+NARROW_COLUMNS = 8
+NARROW_COLUMNS_IF_TURNED = 64
 # A narrow pack is decoded in registers up to this many rows, and beyond it once into scratch.
 ROWS_FOR_DECODING = 8
 ROWS_FOR_NIBBLES = 32  # for integer steps, which need only a shift and a mask
@@ -42,6 +46,7 @@ COLUMNS_FOR_SPREADING = 2048  # from here on, copying A to spread its rows over 
 # Rough speeds of one core, only to decide how many threads and tasks a product deserves.
 BYTES_PER_NANOSECOND = 40
 VECTOR_STEPS_PER_NANOSECOND = 6
+NANOSECONDS_PER_MATRIX = 50
 
 
 def tuning(target: Target) -> Tuning:

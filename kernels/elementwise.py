@@ -86,7 +86,7 @@ def each_block(target: Target) -> Kernel:
 
 @generator
 def copy(target: Target, word: str, transposing: bool) -> Kernel:
-    """A task that copies `height` rows of one matrix of a stack, whatever its strides, and zeroes `padding` after each.
+    """A task that copies `height` x `width` of one matrix of a stack, whatever its strides, and zeroes `padding`.
 
     `transposing` is for a source whose columns are contiguous: square tiles then turn in registers.
     """
@@ -96,17 +96,24 @@ def copy(target: Target, word: str, transposing: bool) -> Kernel:
     def move(source: Pointer, down: int, across: int, out: Pointer, stride: int, rows: int, columns: int) -> None:
         if transposing:
             tile = [simd.load(source + simd.at_most(j, columns - 1) * across, lanes, rows) for j in range(lanes)]
-            for i, line in reversed(list(enumerate(simd.transpose(tile)))):  # the real last row is stored last
-                simd.store(out + simd.at_most(i, rows - 1) * stride, line, columns)
+            tile = simd.transpose(tile)
+
+            def put(count: int | None) -> None:
+                for i in reversed(range(lanes)):  # the real last row is stored last
+                    simd.store(out + simd.at_most(i, rows - 1) * stride, tile[i], count)
+
+            for j in range(lanes):
+                simd.prefetch(source + (line + j) * across, 2)
+            simd.branch(columns >= lanes, lambda: put(None), lambda: put(columns))
         else:
-            line = simd.branch(
+            row = simd.branch(
                 across == 1,
                 lambda: simd.load(source, lanes, columns),
                 lambda: simd.gather(source, simd.constant(range(lanes), "int64") * across, columns),
             )
-            simd.store(out, line, columns)
+            simd.store(out, row, columns)
 
-    step = lanes if transposing else 1
+    step, line = lanes if transposing else 1, max(simd.CACHE_LINE // simd.itemsize(word), lanes)
 
     @kernel(out=word)
     def task(
@@ -121,19 +128,20 @@ def copy(target: Target, word: str, transposing: bool) -> Kernel:
         columns: int,
         padding: int,
         height: int,
+        width: int,
     ) -> None:
-        blocks, stride = (rows + height - 1) // height, columns + padding
+        blocks, parts = (rows + height - 1) // height, (max(columns, 1) + width - 1) // width
+        index, left, stride = index // parts, index % parts * width, columns + padding
         matrix, first = row_at(source, index // blocks, word), index % blocks * height
         out += index // blocks * rows * stride
-        end = min(first + height, rows)
-        # Across first when turning, so that each cache line of the source is used whole before it is left.
-        reach = lanes if transposing else columns
-        for start in range(0, columns, reach):
+        end, right = min(first + height, rows), min(left + width, columns)
+        reach = line if transposing else width  # so that cache lines on both sides are used whole before they are left
+        for start in range(left, right, reach):
             for i in range(first, end, step):
-                for j in range(start, start + reach, lanes):
+                for j in range(start, min(start + reach, right), lanes):
                     corner = matrix + i * down + j * across
                     move(corner, down, across, out + i * stride + j, stride, end - i, columns - j)
-        for i in range(first, end):
+        for i in range(first, first if left else end):
             for j in range(columns, stride, lanes):
                 simd.store(out + i * stride + j, simd.zeros(word, lanes), stride - j)
 

@@ -17,6 +17,7 @@ from ._quantized import QuantizedArray
 from ._weights.packed import PackedWeight, prepack
 from .dispatch.packs import layout_for
 from .dispatch.plans import ceil_div, round_up
+from .dispatch.tuning import NARROW_COLUMNS
 from .kernels.simd import TIERS
 
 __all__ = ["ShardedWeight", "shard"]
@@ -48,9 +49,10 @@ def shard(weight: Any, client: Any, *, threshold: int = 0) -> ShardedWeight:
     neighbours = Counter(hosts.values())
     share = ceil_div(len(weight), len(workers))
     share = round_up(share, _PANEL) if weight.ndim == 2 and share > _PANEL else share
-    shards = []
-    for start, (worker, threads) in zip(range(0, len(weight), share), workers.items(), strict=False):
-        place = Shard(start, min(start + share, len(weight)), worker, threads, neighbours[hosts[worker]], None)
+    narrow = NARROW_COLUMNS if weight.ndim == 2 else 0  # a part this narrow would be summed in another order
+    starts, shards = range(0, max(len(weight) - narrow, 1), max(share, narrow + 1)), []
+    for start, stop, (worker, threads) in zip(starts, [*starts[1:], len(weight)], workers.items(), strict=False):
+        place = Shard(start, stop, worker, threads, neighbours[hosts[worker]], None)
         [part] = client.scatter([weight[place.start : place.stop]], workers=[worker], hash=False)
         shards.append(place._replace(pack=submit(client, place, prepack, part)))
     joined(client, lambda: [submit(client, place, repr, place.pack) for place in shards])  # raises what packing did

@@ -115,7 +115,7 @@ def blocked(target: Target) -> Kernel:
 
 @generator
 def product_task(target: Target) -> Kernel:
-    """A task that computes `height` x `width` outputs of one product of a batch.
+    """A task that computes `height` x `width` outputs of `together` products of a batch.
 
     Threads start on even runs of the tasks, so `by_columns` decides whether they part the columns or the rows.
     `upper`, unless 0, is a multiple of the panel width to which outputs left of the diagonal are left out.
@@ -136,9 +136,11 @@ def product_task(target: Target) -> Kernel:
         width: int,
         by_columns: int,
         upper: int,
+        batch: int,
+        together: int,
     ) -> None:
         down, across = (rows + height - 1) // height, (columns + width - 1) // width
-        matrix, part = index // (down * across), index % (down * across)
+        first_matrix, part = index // (down * across) * together, index % (down * across)
         row = (part % down if by_columns else part // across) * height
         column = (part // down if by_columns else part % across) * width
         end = min(column + width, columns)
@@ -146,10 +148,11 @@ def product_task(target: Target) -> Kernel:
             column = max(column, row - row % upper)
         if column >= end:
             return
-        table, first, count = simd.pointer(scratch, "int64"), matrix * rows + row, min(height, rows - row)
-        for i in range(count):
-            table[i] = row_address(a, first + i)
-        weight, wide = row_address(matrices, matrix), end - column
-        simd.call(product, table, count, weight, column, wide, finish, first, scratch + 8 * MAX_ROWS)
+        table, count, wide = simd.pointer(scratch, "int64"), min(height, rows - row), end - column
+        for matrix in range(first_matrix, min(first_matrix + together, batch)):
+            first, weight = matrix * rows + row, row_address(matrices, matrix)
+            for i in range(count):
+                table[i] = row_address(a, first + i)
+            simd.call(product, table, count, weight, column, wide, finish, first, scratch + 8 * MAX_ROWS)
 
     return task

@@ -23,7 +23,7 @@ class InPlaceSpec(NamedTuple):
 
 
 _DOT_COLUMNS = 64  # between calls of the epilogue
-_DOT_DEPTH = 4096  # elements summed in registers; longer sums lose more to rounding
+_RUN = 4096  # elements summed apart from the rest; longer sums lose more to rounding
 _AHEAD = 512  # bytes along each row of the weight
 
 
@@ -66,8 +66,8 @@ def _dot_tile(target: Target, spec: InPlaceSpec, height: int, width: int) -> Cal
         for j in range(0, columns, width):
             for i in range(0, rows, height):
                 a, b = starts(table + i, rows - i, first + j * spacing, spacing, columns - j)
-                for start in range(0, max(depth, 1), _DOT_DEPTH):
-                    sums, k, end = zeros(), start, min(start + _DOT_DEPTH, depth)
+                for start in range(0, max(depth, 1), _RUN):
+                    sums, k, end = zeros(), start, min(start + _RUN, depth)
                     while k + line <= end:
                         sums = multiply(sums, a, b, k, None)
                         k += line
@@ -112,35 +112,32 @@ def dots(target: Target, spec: InPlaceSpec) -> Kernel:
     return product
 
 
-SWEEP_COLUMNS = 4096  # so that a row's sums stay in L1
-_SWEEP_ROWS = 8  # of the weight at a time: each is a stream from memory, and they share one load and store of a sum
+_SWEEP_SUMS = 4096  # of all rows together, so that they stay in L1
+_SWEEP_AHEAD = 8  # rows of the weight; each starts a new page, where the hardware prefetcher starts over
 
 
 @generator
 def sweeps(target: Target, spec: InPlaceSpec) -> Kernel:
     """For a weight that is contiguous along N: its rows, each times one element of A, add up in a row of sums."""
     compute, lanes = spec.compute, 2 * target.lanes(spec.compute)
-    a_type, pitch = spec.a, SWEEP_COLUMNS + 16  # off a power of two, to spread the rows over the sets of L1
+    together = target.registers // 4  # rows of the weight fill half the registers, and share a sum's load and store
 
     @staged
-    def factors(a: Pointer, count: int) -> list[Value]:
-        return [simd.splat(a[u], compute, lanes // 2) for u in range(count)]
+    def add_rows(
+        sums: Pointer, pitch: int, table: Table, rows: int, k: int, b: Pointer, spacing: int, count: int, deep: int
+    ) -> None:
+        def read(tail: Any) -> list[Value]:
+            return [spec.weights(b + u * spacing, lanes, tail).to(compute) for u in range(deep)]
 
-    @staged
-    def add_rows(sums: Pointer, x: list[Value], b: Pointer, spacing: int, count: int) -> None:
-        def total(tail: Any) -> Value:
-            terms = []
-            for u, factor in enumerate(x):
-                simd.prefetch(b + (u + len(x)) * spacing, 2)
-                terms.append((simd.join([factor, factor]), spec.weights(b + u * spacing, lanes, tail).to(compute)))
-            partial = terms[0][0] * terms[0][1]
-            for term in terms[1:]:
-                partial = simd.fma(*term, partial)
-            return partial
-
-        simd.store(
-            sums, simd.load(sums, lanes) + simd.branch(count >= lanes, lambda: total(None), lambda: total(count))
-        )
+        for u in range(deep):
+            simd.prefetch(b + (u + _SWEEP_AHEAD) * spacing, 2)
+        first, *others = simd.branch(count >= lanes, lambda: read(None), lambda: read(count))
+        for i in simd.loop(0, rows):
+            a, place = simd.pointer(table[i], spec.a) + k, sums + i * pitch
+            partial = first * a[0].to(compute)
+            for u, weights in enumerate(others, 1):
+                partial = simd.fma(weights, a[u].to(compute), partial)
+            simd.store(place, simd.load(place, lanes) + partial)
 
     @kernel(matrix=spec.b)
     def product(
@@ -156,22 +153,23 @@ def sweeps(target: Target, spec: InPlaceSpec) -> Kernel:
         depth: int,
         spacing: int,
     ) -> None:
-        block, whole = simd.pointer(scratch, compute), depth - depth % _SWEEP_ROWS
-        for start in range(column, column + columns, SWEEP_COLUMNS):
-            width, b = min(SWEEP_COLUMNS, column + columns - start), matrix + start
-            for i in range(rows):
-                for j in range(0, width, lanes):
-                    simd.store(block + i * pitch + j, simd.zeros(compute, lanes))
-            for k in range(0, whole, _SWEEP_ROWS):
-                for i in range(rows):
-                    x = factors(simd.pointer(table[i], a_type) + k, _SWEEP_ROWS)
+        block = simd.pointer(scratch, compute)
+        widest = (max(min(columns, _SWEEP_SUMS // max(rows, 1)), 1) + lanes - 1) // lanes * lanes
+        pitch = widest | lanes  # an odd number of vectors spreads the rows over the sets of L1
+        for start in range(column, column + columns, widest):
+            width, b = min(widest, column + columns - start), matrix + start
+            for first in range(0, max(depth, 1), _RUN):
+                sums, end = block + (rows * pitch if first else 0), min(first + _RUN, depth)
+                for j in range(0, rows * pitch, lanes):
+                    simd.store(sums + j, simd.zeros(compute, lanes))
+                for k in range(first, end - together + 1, together):
                     for j in range(0, width, lanes):
-                        add_rows(block + i * pitch + j, x, b + k * spacing + j, spacing, width - j)
-            for k in range(whole, depth):
-                for i in range(rows):
-                    last = factors(simd.pointer(table[i], a_type) + k, 1)
+                        add_rows(sums + j, pitch, table, rows, k, b + k * spacing + j, spacing, width - j, together)
+                for k in range(end - end % together, end):
                     for j in range(0, width, lanes):
-                        add_rows(block + i * pitch + j, last, b + k * spacing + j, spacing, width - j)
+                        add_rows(sums + j, pitch, table, rows, k, b + k * spacing + j, spacing, width - j, 1)
+                for j in range(0, rows * pitch if first else 0, lanes):
+                    simd.store(block + j, simd.load(block + j, lanes) + simd.load(sums + j, lanes))
             simd.call(finish, block, pitch, first_row, rows, start, width)
 
     return product

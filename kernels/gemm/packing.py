@@ -55,6 +55,8 @@ def pack(target: Target, spec: PackSpec) -> Kernel:
             starts = (source + simd.at_most(n, columns - 1) * across for n in range(side))
             return [lanes_of(simd.load(start, side * unit, count)).to(word) for start in starts]
 
+        for n in range(side):  # the next tile across; rows this short end before the hardware prefetcher starts
+            simd.prefetch(source + (side + n) * across, 2)
         tile = simd.transpose(simd.branch(left >= side * unit, lambda: lines(None), lambda: lines(left)))
         for i in reversed(range(side)):  # rows past the end land on the last, which is stored after them
             simd.store(row_of(panel, simd.at_most(row + i, rows - 1), segment_rows) + j, tile[i])
@@ -208,18 +210,19 @@ def pack_all(target: Target) -> Kernel:
 
 
 @generator
-def take_columns(target: Target, source: Layout, compute: str) -> Kernel:
-    """A task that decodes the column `ids[index]` of a packed matrix, for use as an embedding table."""
+def take_columns(target: Target, source: Layout, dtype: str) -> Kernel:
+    """A task that decodes the column `ids[index]` of a packed matrix."""
+    compute = "float64" if "float64" in (dtype, source.code) else "float32"
     unit, width, row_bytes, parameter_bytes = source.unit, source.columns, source.row_bytes, source.parameter_offset()
 
     @staged
     def pick(segment: Pointer, row: Pointer, lane: int, out: Pointer) -> None:
-        lanes = simd.local(compute, width)
+        lanes = simd.local(dtype, width)
         for place, values in enumerate(source.values(row, compute, source.parameters(segment, compute))):
             simd.store(lanes, values)
             out[place] = lanes[lane]
 
-    @kernel(ids="int64", out=compute)
+    @kernel(ids="int64", out=dtype)
     def task(
         index: int,
         scratch: Pointer,

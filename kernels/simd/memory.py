@@ -6,10 +6,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from .arithmetic import where
+from .arithmetic import at_least, where
 from .control import branch, loop
 from .dtypes import itemsize, llvm_type
-from .lanewise import first_lanes
+from .lanewise import first_lanes, split
 from .staging import local, staged
 from .values import ADDRESS, I32, I64, Pointer, Value, as_value, builder, constant, instruction, suffix, target
 
@@ -74,6 +74,17 @@ def load_as(dtype: str, source: Pointer, lanes: int, count: Any = None, fill: An
     )
 
 
+def _store_by_halves(destination: Pointer, value: Value, count: Any) -> None:
+    """One store for each bit of `count`. AVX2's masked store takes some forty micro-ops on AMD."""
+    count = as_value(count, "int64")
+    while value.lanes > 1:
+        low, high = split(value, value.lanes // 2)
+        wanted = count & low.lanes != 0
+        with builder().if_then(wanted.ir):
+            destination.write(low)
+        destination, value = destination + (count & low.lanes), where(wanted, high, low)
+
+
 @staged
 def store(destination: Pointer, value: Value, count: Any = None) -> None:
     """Store a vector, converted to the pointer's type."""
@@ -83,15 +94,12 @@ def store(destination: Pointer, value: Value, count: Any = None) -> None:
         destination.write(value)
 
     def tail() -> None:
-        if _has_masks(value.dtype):
+        if target().emits("avx512bw"):
             name, mask = f"llvm.masked.store.{suffix(value.ir.type)}.p0", first_lanes(count, value.lanes)
             instruction(name, ir.VoidType(), value.ir, destination.ir, I32(1), mask.ir)
         else:
-            buffer = local(value.dtype, value.lanes)
-            buffer.write(value)
-            _copy(buffer, destination, count)
+            _store_by_halves(destination, value, at_least(count, 0))
 
-    # AMD's masked store is slow even under a full mask, hence the branch.
     branch(count is None or count >= value.lanes, whole, tail)
 
 

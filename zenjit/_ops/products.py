@@ -15,7 +15,7 @@ from .._cluster.sharded import ShardedWeight, sharded_linear
 from .._quantized import QuantizedArray
 from .._weights.packed import Form
 from .._weights.sides import Side, any_product, chosen_precision, product_result, weight_arguments
-from ..dispatch import elementwise, settings, splitting
+from ..dispatch import elementwise, narrow, settings, splitting
 from ..dispatch.elementwise import Chain
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
@@ -96,18 +96,20 @@ def plan_product(
     default = _promoted(a, b) if op == "matmul" else a.float_type
     out, compute = product_result(plan, a, b, shape, bool(bias), steps, dtype, default)
     chain = _chains.chain(shape, steps, operands, bias)
-    product, rows = any_product(plan, a, b, op, out, compute, precision, quantize_input)
     plan.shown = [(a.shape, a.dtype), (b.shape, b.dtype)]
     plan.dims = {"batch": math.prod(batch), "m": m, "n": n, "k": a.shape[-1]}
     plan.flops = 2 * math.prod(plan.dims.values())
+    plan.allow_in_place(*chain.operands)
+    full = (*batch, m, n)
+    out, chain = out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands))
+    if out.size and a.plain and b.is_float and quantize_input is False and narrow.suits(plan, a.plain, b.weight(op)):
+        narrow.multiply(plan, a.plain, b.weight(op), out, compute, chain, chosen_precision(plan.settings, precision))
+        return
+    product, rows = any_product(plan, a, b, op, out, compute, precision, quantize_input)
     if not out.size:
         plan.phases.clear()
         return
-    plan.allow_in_place(*chain.operands)
-    full = (*batch, m, n)
-    finish = elementwise.epilogue(
-        plan, product.sums, compute, out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands))
-    )
+    finish = elementwise.epilogue(plan, product.sums, compute, out, chain)
     rows = rows.view((1,) * (2 - rows.ndim) + rows.shape)
     # Trailing batch axes that share one matrix join M, so that the matrix is read once for all of them.
     matrices = product.weight.matrices
