@@ -49,8 +49,8 @@ def test_the_first_codes_of_any_quantized_array(rng, dtype, shape):
 
 
 def test_packed_weight(rng):
-    fields = shown(zj.prepack(normal(rng, (64, 32)), "matmul"))
-    assert (fields["packed for"], fields["shape"], fields["dtype"]) == ("matmul", "(64, 32)", "float32")
+    fields = shown(zj.prepack(normal(rng, (32, 64)), "matmul"))
+    assert (fields["packed for"], fields["shape"], fields["dtype"]) == ("matmul", "(32, 64)", "float32")
     assert fields["memory"] == "8.0 KiB, 32.00 bits per element"
 
 

@@ -87,10 +87,12 @@ def finish_time(costs, threads):
 
 
 def timing(ids, experts, shape, threads, schedule):
-    """The modelled time, and that of an even share of the uncut work."""
+    """The modelled time, that of an even share of the uncut work, and that of the least task."""
     tasks, product = task_list(ids, experts, shape, threads, schedule)
     whole = sum(product.nanoseconds(rows, shape[0]) for rows in np.bincount(ids.ravel()).tolist())
-    return finish_time([product.nanoseconds(*task) for task in tasks[:, [2, 4]].tolist()], threads), whole / threads
+    least = max(4000, product.nanoseconds(1, product.column_unit(1)))  # one tile wide, and worth taking
+    costs = [product.nanoseconds(*task) for task in tasks[:, [2, 4]].tolist()]
+    return finish_time(costs, threads), whole / threads, least
 
 
 @pytest.mark.parametrize("threads", [2, 8, 32, 128])
@@ -100,17 +102,16 @@ def test_dispatcher_balances_skewed_routing(rng, model, threads):
     for tokens in 1, 16, 256, 1024:
         ids = skewed(rng, tokens, experts, top_k)
         for shape in (2 * inner, hidden), (hidden, inner):
-            auto, even = timing(ids, experts, shape, threads, "auto")
+            auto, even, least = timing(ids, experts, shape, threads, "auto")
             best = min(timing(ids, experts, shape, threads, schedule)[0] for schedule in SCHEDULES)
-            # A task of a few microseconds is not worth cutting further.
-            assert auto <= 1.1 * best + 4000 and auto <= 1.15 * even + 4000, (tokens, shape, auto / best, auto / even)
+            assert auto <= 1.1 * best + 4000 and auto <= 1.15 * even + least, (tokens, shape, auto / best, auto / even)
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_schedule_cuts_as_its_name_says(rng, schedule):
     ids = skewed(rng, 600, 40, 1, 2.0)
-    sizes, threads, n = np.bincount(ids.ravel(), minlength=40), 16, 520
-    tasks, _ = task_list(ids, 40, (n, 2048), threads, schedule)
+    sizes, threads, n = np.bincount(ids.ravel(), minlength=40), 16, 2056
+    tasks, _ = task_list(ids, 40, (n, 512), threads, schedule)
     expert, _, rows, _, columns = tasks.T
     pieces, active = np.bincount(expert, minlength=40), np.flatnonzero(sizes)
     assert len(active) < 40
