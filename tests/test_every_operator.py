@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import zenjit as zj
 from tests.fences import fenced
 from tests.operators import CASES
-from tests.operators.source import ASPECTS, Source
+from tests.operators.source import ASPECTS, Source, arrays_in
 from tests.support import ALL_TIERS, THOROUGH, assert_same_bits, run_python
 
 NOT_OPERATORS = {
@@ -27,14 +27,6 @@ def test_the_table_has_every_public_operator():
     public = [getattr(module, name) for module in (zj, zj.integer, zj.genomics) for name in module.__all__]
     operators = {f for f in public if inspect.isfunction(f) and f.__name__ not in NOT_OPERATORS}
     assert {case(Source.seeded(0)).operator for case in CASES.values()} == operators
-
-
-def arrays_in(item):
-    if isinstance(item, zj.QuantizedArray):
-        item = item.codes, item.scale, item.zero_point
-    if isinstance(item, list | tuple):
-        return [array for part in item for array in arrays_in(part)]
-    return [item] if isinstance(item, np.ndarray) else []
 
 
 def assert_same(actual, expected):

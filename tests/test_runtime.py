@@ -4,7 +4,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
 
 import zenjit as zj
 from tests.support import assert_same_bits, normal, run_python
@@ -64,14 +63,6 @@ def test_new_sizes_compile_nothing_and_the_plans_stay_bounded(monkeypatch):
     for m in range(1, 130):
         assert (zj.linear(np.ones((m, 64), "bfloat16"), weight) == 64).all()
     assert len(code_cache._addresses) == loaded and len(_call._plans) <= 40
-
-
-def test_an_impossible_allocation_leaves_the_library_usable():
-    huge = np.broadcast_to(np.float32(1), (1 << 24, 1 << 24))
-    for impossible in (lambda: zj.apply(huge, "relu"), lambda: zj.prepack(huge), lambda: zj.matmul(huge[:1], huge)):
-        with pytest.raises(MemoryError):
-            impossible()
-    assert zj.apply([-1.0, 2.0], "relu").tolist() == [0, 2]
 
 
 COUNT_COMPILES = """

@@ -120,6 +120,14 @@ class Source:
         return {"post_ops": post_ops, "dtype": None if name == "quantize" else self.result_type()}, check
 
 
+def arrays_in(item):
+    if isinstance(item, zj.QuantizedArray):
+        item = item.codes, item.scale, item.zero_point
+    if isinstance(item, list | tuple):
+        return [array for part in item for array in arrays_in(part)]
+    return [item] if isinstance(item, np.ndarray) else []
+
+
 def or_zero(array):
     return 0.0 if array is None else f64(array)
 

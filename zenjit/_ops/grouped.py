@@ -258,5 +258,5 @@ def matmul_chain(
             )
         except (ValueError, TypeError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
-            raise kind(f"in the product with weights[{i}]: {error}") from None
+            raise kind(f"in the product {'' if i else 'of x '}with weights[{i}]: {error}") from None
     return x
