@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest lint bench bench-compare peers notebooks clean
+.PHONY: demo test test-lowest lint bench bench-compare peers notebooks docs clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/zenjit demo
@@ -34,6 +34,9 @@ peers: $(VENV)/.has-peers
 
 notebooks: $(VENV)/.has-notebooks
 	$(BIN)/python notebooks/run.py $(ARGS)
+
+docs: $(VENV)/.has-test
+	$(BIN)/python -m docs.generate
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

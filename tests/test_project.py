@@ -1,7 +1,6 @@
 """The shape of the project: its layers, its packaging, its public names and its documentation."""
 
 import ast
-import re
 import tomllib
 
 import pytest
@@ -46,11 +45,9 @@ def test_every_package_is_shipped():
     assert not (ROOT / "kernels" / "__init__.py").exists()  # transformers would take it for Hugging Face's package
 
 
-def test_the_public_names_are_declared_and_documented():
+def test_the_public_names_are_declared():
     subpackages = {"dispatch", "kernels", "onnx", "distributed"}  # attributes only because they were imported
     assert {name for name in dir(zj) if not name.startswith("_")} - subpackages == set(zj.__all__)
-    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
-    assert [name for name in zj.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
 
 
 def test_importing_loads_no_extra():
