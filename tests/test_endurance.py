@@ -92,7 +92,7 @@ def test_an_impossible_allocation_leaves_the_library_usable(name):
 
 
 def spoiled(value):
-    yield from ("text", object(), {"a": 1}, [[1], [1, 2]], np.zeros(getattr(value, "shape", 3), "M8[s]"))
+    yield from ("text", object(), {"a": 1}, [[1] * n for n in range(7)], np.zeros(getattr(value, "shape", 3), "M8[s]"))
     if isinstance(value, np.ndarray):
         yield np.ma.masked_array(value)
 
