@@ -71,7 +71,8 @@ class Operands:
         return lambda: op(x, weight, scale, None)
 
     def zendnn_int8(self, prepacked: bool) -> Call:
-        op, x = peers.zendnn().zentorch_dynamic_qlinear.default, peers.tensor(self.x, "bfloat16")
+        dtype = "bfloat16" if peers.cpu_has("avx512bf16") else "float32"  # or an illegal instruction ends the process
+        op, x = peers.zendnn().zentorch_dynamic_qlinear.default, peers.tensor(self.x, dtype)
         weight, scale = peers.tensor(self.codes), peers.tensor(self.scale[:, 0])
         if prepacked:
             weight = peers.zendnn().zentorch_weight_prepack_for_dynamic_qlinear(weight)
