@@ -80,7 +80,9 @@ def norm(case: Case) -> Contest:
                 "batch": lambda: torch.batch_norm(x, w, b, mean, var, False, 0.0, EPS, False),
             }[kind]
 
-        return [Peer("ZenDNN", zendnn)] * kind.endswith("rms") + [Peer("PyTorch", pytorch)]
+        # Its AVX-512 kernel assumes bfloat16 instructions, and an illegal one ends the process.
+        needs = "avx512bf16" if dtype == "bfloat16" and peers.cpu_has("avx512f") else ""
+        return [Peer("ZenDNN", zendnn, needs=needs)] * kind.endswith("rms") + [Peer("PyTorch", pytorch)]
 
     def onnxruntime() -> Call:
         x, r, w, b, mean, var = (array.astype(np.float32, copy=False) for array in arrays)
