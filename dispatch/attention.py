@@ -115,10 +115,11 @@ class Attention:
         self.pitch = round_up(self.value_dim, overhang) + kernels.vector_width(self.target, self.compute)
 
     def _packed(self) -> dict[str, Any]:
-        target, tuned = self.target, tuning.tuning(self.target)
+        target = self.target
         if target.bfloat16_dot and self.compute == "float32" and set(self.values) == {"bfloat16"}:
             self.a = "bfloat16"
-        layout = packs.layout_for(target, self.a)[0]
+        layout = packs.fitted(target, packs.layout_for(target, self.a)[0], self.value_dim)
+        tuned = packs.tuning_for(target, layout)
         shapes = tuning.tile_shapes(layout.columns // target.lanes(self.compute), tuned.height)
         fitting = round_up(_BLOCK_BYTES // (simd.itemsize(self.a) * max(self.dim, self.value_dim)), layout.columns)
         self._shape_blocks(tuned.height, min(_BLOCK, fitting), layout.columns, layout.columns * shapes[0][1])

@@ -30,11 +30,11 @@ def suits(plan: Plan, x: Operand, weight: Weight) -> bool:
     *stack, columns, _, depth = weight.shape
     x = _stacked(x, weight)
     if x.is_contiguous(-1):
-        most = min(tuning.NARROW_COLUMNS, depth // tuning.DEPTH_FOR_A_DOT)
+        most = min(tuning.narrow_columns(plan.target), depth // tuning.DEPTH_FOR_A_DOT)
     else:  # turning the sums then replaces turning a larger input
         most = min(tuning.NARROW_COLUMNS_IF_TURNED, depth // 4) if x.step(-2) == 1 else 0
     if weight.packed:
-        most = min(most, tuning.NARROW_COLUMNS) if math.prod(stack) == 1 else 0
+        most = min(most, tuning.narrow_columns(plan.target)) if math.prod(stack) == 1 else 0
     return 0 < columns <= min(most, x.shape[-2] // 4)
 
 

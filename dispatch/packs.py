@@ -15,7 +15,7 @@ from . import elementwise, quantization
 from .operands import Operand, c_strides
 from .plans import Bound, Plan, ceil_div, round_up
 from .quantization import Quantized
-from .tuning import even_part, tuning
+from .tuning import SLIM_SHARE, Tuning, even_part, tuning
 
 SHORT_RUN = 32  # elements whose four-bit products fit int16 sums; also the smallest common group
 _PACK_TASK_BYTES = 1 << 17
@@ -37,6 +37,17 @@ def layout_for(target: Target, dtype: str, unsigned_input: bool = False) -> tupl
     if dtype == "float4_e2m1fn":
         return Layout(dtype, 8, columns, FLOAT4_ZERO), 0
     return Layout(dtype, 2 if dtype == "bfloat16" else 1, columns), 0
+
+
+def fitted(target: Target, layout: Layout, columns: int) -> Layout:
+    """The layout, with slim panels if those hold this many columns with much less padding."""
+    slim = layout.columns * tuning(target, slim=True).panel_vectors // tuning(target).panel_vectors
+    saves = round_up(columns, slim) < SLIM_SHARE * round_up(columns, layout.columns)
+    return layout._replace(columns=slim) if saves else layout
+
+
+def tuning_for(target: Target, layout: Layout) -> Tuning:
+    return tuning(target, slim=layout.columns < layout_for(target, layout.code)[0].columns)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +100,7 @@ def geometry(
 ) -> Geometry:
     """For a weight of shape [..., N, taps, K] with this many groups along K, of at most `group` elements."""
     *stack, columns, taps, length = shape
-    size = group if groups > 1 else length
+    layout, size = fitted(target, layout, columns), group if groups > 1 else length
     # Whole short runs let the integer tile unroll; they are worth up to a tenth of padding.
     whole_runs = layout.code in NIBBLES and (size % SHORT_RUN == 0 or size >= 10 * SHORT_RUN)
     align = SHORT_RUN if whole_runs else layout.unit

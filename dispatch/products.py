@@ -49,7 +49,6 @@ class Product:
 
     def __init__(self, plan: Plan, a: Input, weight: Weight, sums: str) -> None:
         self.plan, self.input, self.sums = plan, a, sums
-        self.tuning = limits.tuning(plan.target)
         # A closure that reads the weight where it lies, for up to this many rows. It sums in another order than
         # `closure`, so to keep bits apart from the schedule, choose it by the matrix's rows and not by one task's.
         self.in_place: Bound | None = None
@@ -75,6 +74,10 @@ class Product:
             self.spec, self.fetch, self.decoding_rows, self.decoding and self._blocked(self.decoding)
         )
 
+    @property
+    def tuning(self) -> limits.Tuning:
+        return packs.tuning_for(self.plan.target, self.geometry.layout)
+
     def closure_for(self, rows: int) -> Bound:
         """The best closure for a matrix that has this many rows in all."""
         return self.in_place if self.in_place and rows <= self.in_place_rows else self.closure
@@ -98,7 +101,7 @@ class Product:
         a = "bfloat16" if values == "bfloat16" and self._takes_pairs() else self.real
         layout, _ = packs.layout_for(target, a)
         self.geometry = packs.geometry(target, layout, matrices.shape)
-        self.spec = self._tile(a, layout, self.tuning.height)
+        self.spec = self._tile(a, self.geometry.layout, self.tuning.height)
         self.fetch = packs.packer(self.plan, matrices, self.geometry, rounded=via)
         self.why = "the weight is packed a block at a time into L2"
         if self.geometry.taps == 1 and self.input.kind != "exact" and not self.plan.settings.batch_invariant:
@@ -114,7 +117,7 @@ class Product:
     def _choose_for_quantized(self) -> None:
         layout, _ = packs.layout_for(self.plan.target, self.real)
         self.geometry = packs.geometry(self.plan.target, layout, self.weight.shape)
-        self.spec = self._tile(self.real, layout, self.tuning.height)
+        self.spec = self._tile(self.real, self.geometry.layout, self.tuning.height)
         self.fetch = packs.dequantizer(self.plan, self.weight, self.geometry)
         self.why = "scales change along K too often to pack, so the weight is decoded a block at a time into L2"
 
@@ -126,12 +129,18 @@ class Product:
         if layout.code in (a, "float16") or self.real == "float64":
             self.spec = self._tile(a, layout, self.tuning.height)
             return
-        wide, _ = packs.layout_for(target, a)
+        wide = packs.layout_for(target, a)[0]._replace(columns=layout.columns)
         self.spec = self._tile(a, wide, self.tuning.height)
-        rows = limits.ROWS_FOR_BFLOAT16 if layout.code == "bfloat16" else limits.ROWS_FOR_DECODING
-        decoding = self._tile(a, layout, self.tuning.decoding_height)
-        self._unpack_beyond(0 if pairs else rows, decoding)  # only with FMA steps do both ways give the same bits
-        if pairs and not self.plan.settings.batch_invariant:
+        widening = layout.code == "bfloat16"
+        rows = limits.ROWS_FOR_BFLOAT16 if widening else limits.ROWS_FOR_DECODING
+        decoding = self._tile(a, layout, self.tuning.widening_height if widening else self.tuning.decoding_height)
+        invariant = self.plan.settings.batch_invariant
+        if target.float_lookup and layout.scales and not layout.offsets and not pairs and not invariant:
+            decoding = decoding._replace(scales_sums=True)
+            rows = limits.ROWS_FOR_SCALED_SUMS if layout.code in NIBBLES else rows
+        same_bits = not pairs and not decoding.scales_sums  # as from unpacking
+        self._unpack_beyond(rows * same_bits, decoding)
+        if not same_bits and not invariant:
             self.decoding, self.in_place, self.in_place_rows = decoding, self._blocked(decoding), rows
 
     def _choose_integer_step(self, packed: Geometry) -> None:
@@ -156,6 +165,11 @@ class Product:
             names = tuple(name for name, used in fields.items() if used)
             return self._tile(code, panels, height)._replace(unroll=unroll, fields=names, single_turn=whole)
 
+        target = self.plan.target
+        if nibbles and whole and target.vnni and target.registers >= 32:  # unpacked, this tile would wait for L2
+            self.spec = tile_for(layout, self.tuning.decoding_height)
+            self.why += ", and decoded in registers"
+            return
         self.spec = tile_for(layout._replace(code="uint8", unit=4) if nibbles else layout, self.tuning.height)
         if nibbles:
             self._unpack_beyond(limits.ROWS_FOR_NIBBLES, tile_for(layout, self.tuning.decoding_height))
@@ -229,6 +243,9 @@ class Product:
             block_bytes=packed.bytes_for(depth) * streamed,
             tap_bytes=packed.tap_bytes * streamed,
             fetched_bytes=fetched,
+            piece_panels=round_up(ceil_div(limits.PIECE_WIDTH, panel_width), spec.shapes[-1][1]),
+            sharers=limits.SHARERS if packed.taps == 1 and spec.prefetches_rows else blocks.MAX_ROWS,
+            a_pace=spec.step * simd.itemsize(spec.a),
             lone_width=self.block_width if short else together * panel_width,
             lone_ahead=group if short else limits.STREAM_AHEAD,
         )

@@ -233,7 +233,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
     def multiply(
         strip: Closure, table: Table, rows: int, depth: int, b: Pointer, gap: int, columns: int, *sums: Any
     ) -> None:
-        simd.call(strip, table, 1, rows, 0, 1, whole_lanes(depth), b, gap, columns, *sums, 0, gap, 0)
+        simd.call(strip, table, 1, rows, 0, 1, whole_lanes(depth), b, gap, columns, *sums, 0, gap, 0, 0)
 
     @kernel(parted=compute)
     def task(

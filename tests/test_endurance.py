@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import traceback
 
 import numpy as np
 import pytest
@@ -104,6 +105,7 @@ def test_a_bad_argument_is_named_and_nothing_is_written(name):
     out = {"out": np.zeros_like(result)} if problem.takes_out and type(result) is np.ndarray else {}
     for argument, value in problem.arguments.items():
         for bad in spoiled(value):
-            with pytest.raises((TypeError, ValueError), match=rf"\b{argument}\b"):
+            with pytest.raises((TypeError, ValueError), match=rf"\b{argument}\b") as raised:
                 problem.run(**out, **{argument: bad})
+            assert "KeyError" not in "".join(traceback.format_exception(raised.value)), "a missed table is no cause"
     assert not any(array.any() for array in arrays_in([*out.values()]))

@@ -174,8 +174,9 @@ def test_fused_moe_in_chunks_has_the_same_bits(rng, monkeypatch, quantized):
 
     def results():
         monkeypatch.setattr(_call, "_plans", {})
-        layers = zj.fused_moe(x, *stacks, ids, mix, **keywords), zj.gated_mlp(x, *one, **keywords)
-        return *layers, expert_slots(x, *stacks, ids)
+        with zj.options(batch_invariant=True):  # a chunk gives each expert fewer rows
+            layers = zj.fused_moe(x, *stacks, ids, mix, **keywords), zj.gated_mlp(x, *one, **keywords)
+            return *layers, expert_slots(x, *stacks, ids)
 
     whole = results()
     monkeypatch.setattr(planning, "CHUNK_BYTES", 1 << 15)

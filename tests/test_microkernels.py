@@ -43,6 +43,6 @@ def test_microkernel(isa, rng, dtype):
                 block = np.full((shapes[-1][0], 4 * width), 7, sums)
                 where = {"table": table, "pitch": 1, "offset": 0, "panel": panels, "panel_stride": panels[0].nbytes}
                 sizes = {"rows": rows, "taps": 1, "depth": depth, "columns": columns, "segment": depth, "run": depth}
-                prefetching = {"ahead": 0, "ahead_stride": 0, "pace": 0}
+                prefetching = {"ahead": 0, "ahead_stride": 0, "gap": 0, "pace": 0}
                 run(kernel, **where, **sizes, **prefetching, block=block, stride=4 * width, adding=adding)
                 np.testing.assert_array_equal(block[:rows, :columns], f64(a[::-1]) @ b[:columns].T + 7 * adding)

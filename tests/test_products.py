@@ -14,6 +14,7 @@ from tests.support import (
     layouts,
     normal,
     post_op_cases,
+    tier,
 )
 
 # Every tile height and a ragged one; K below, at and above a vector and a block; partial panels.
@@ -225,3 +226,20 @@ def test_bad_arguments_are_named_and_nothing_is_written(arguments, error, words)
     with pytest.raises(error, match=words):
         zj.linear(**{"x": np.ones((2, 3), "f4"), "weight": np.ones((4, 3), "f4"), "out": out} | arguments)
     assert not out.any()
+
+
+@pytest.mark.parametrize("n", [160, 200])  # slim panels on AVX-512, and whole ones
+def test_a_short_last_strip_over_several_blocks_of_k(vector_width, rng, n):
+    weight = normal(rng, (n, 1600))
+    packed = zj.prepack(weight)
+    with zj.options(threads=1):
+        for m in 7, 8, 9, 10, 145:  # the last has enough strips to prefetch rows
+            x = guarded(normal(rng, (m, 1600)))
+            assert_product(zj.linear(x, packed), x, weight)
+
+
+def test_slim_panels_save_padding(rng):
+    with zj.options(isa=tier("avx512")):
+        for n, width in (24, 32), (64, 64), (96, 32), (200, 64):
+            packed = zj.prepack(normal(rng, (n, 64)))
+            assert packed.nbytes == 4 * 64 * -(-n // width) * width

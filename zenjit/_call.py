@@ -45,6 +45,8 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
     try:
         plan = _plans[operator, now, static, pool.signature(_state, out, *arrays)]
     except (KeyError, TypeError):  # new, not plain arrays, or a static argument that cannot be a key
+        plan = None
+    if plan is None:  # outside the handler, or every error in an argument would show the key's as its cause
         return _call_slowly(operator, now, static, out, arrays)
     if _listeners or not plan.simple:
         return _run(plan, out, arrays)

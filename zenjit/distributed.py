@@ -17,7 +17,7 @@ from ._quantized import QuantizedArray
 from ._weights.packed import PackedWeight, prepack
 from .dispatch.packs import layout_for
 from .dispatch.plans import ceil_div, round_up
-from .dispatch.tuning import NARROW_COLUMNS
+from .dispatch.tuning import narrow_columns
 from .kernels.simd import TIERS
 
 __all__ = ["ShardedWeight", "shard"]
@@ -25,6 +25,7 @@ __dir__ = __all__.copy  # leaves out what is only imported
 
 # Rows in the widest panel of any tier, so that no part but the last ends in a partial one.
 _PANEL = max(layout_for(tier, "float32")[0].columns for tier in TIERS.values())
+_NARROW = max(map(narrow_columns, TIERS.values()))
 
 
 def shard(weight: Any, client: Any, *, threshold: int = 0) -> ShardedWeight:
@@ -49,7 +50,7 @@ def shard(weight: Any, client: Any, *, threshold: int = 0) -> ShardedWeight:
     neighbours = Counter(hosts.values())
     share = ceil_div(len(weight), len(workers))
     share = round_up(share, _PANEL) if weight.ndim == 2 and share > _PANEL else share
-    narrow = NARROW_COLUMNS if weight.ndim == 2 else 0  # a part this narrow would be summed in another order
+    narrow = _NARROW if weight.ndim == 2 else 0  # a part this narrow would be summed in another order
     starts, shards = range(0, max(len(weight) - narrow, 1), max(share, narrow + 1)), []
     for start, stop, (worker, threads) in zip(starts, [*starts[1:], len(weight)], workers.items(), strict=False):
         place = Shard(start, stop, worker, threads, neighbours[hosts[worker]], None)

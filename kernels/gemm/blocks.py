@@ -9,10 +9,17 @@ from __future__ import annotations
 
 from .. import simd
 from ..rows import Rows, row_address
-from ..simd import Closure, Kernel, Pointer, Table, Target, generator, kernel
+from ..simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel
 
 MAX_ROWS = 1024  # of one call of a product; with a block's width, it bounds the sums in scratch
 PRODUCT_SCRATCH = 7 << 18  # bytes that a product may use, which leaves a task 256 KiB of its own
+
+
+@simd.staged
+def _spacing(table: Table, rows: int) -> Value:
+    """Bytes from each of these rows to the next, or 0 if they seem to lie unevenly."""
+    step = table[1] - table[0]
+    return simd.where(table[rows - 1] - table[0] == (rows - 1) * step, step, 0)
 
 
 @generator
@@ -20,6 +27,8 @@ def blocked(target: Target) -> Kernel:
     """A product over blocks of `block_depth` x `block_width` of B, which stay in L2 while all rows pass by.
 
     With `fetch`, each block is first packed or decoded into scratch. Up to `few` rows go to `direct` instead.
+    Sums are finished `piece_panels` at a time, so that their stores drain while the next tile runs. The last `sharers`
+    strips prefetch the next block of B between them, and each earlier one the next strip of A, `a_pace` bytes a turn.
     A lone strip uses nothing twice, so it streams `lone_width` columns at a time, prefetching `lone_ahead` bytes on.
     """
 
@@ -51,6 +60,9 @@ def blocked(target: Target) -> Kernel:
         block_bytes: int,
         tap_bytes: int,
         fetched_bytes: int,
+        piece_panels: int,
+        sharers: int,
+        a_pace: int,
         lone_width: int,
         lone_ahead: int,
     ) -> None:
@@ -58,6 +70,7 @@ def blocked(target: Target) -> Kernel:
             simd.call(direct, table, rows, matrix, column, columns, finish, first_row, scratch)
             return
         strips, panel_bytes = (rows + height - 1) // height, taps * tap_bytes
+        piece_width, sharing = piece_panels * panel_width, min(strips, sharers)
         if strips == 1 and not fetched_bytes:
             block_width = lone_width
         sums = scratch + fetched_bytes * block_taps * (block_width // panel_width)
@@ -73,10 +86,9 @@ def blocked(target: Target) -> Kernel:
                     length = min(block_depth, depth - k)
                     last = tap + count == taps and k + length == depth
                     panel, stride = first_panel + tap * tap_bytes + block * block_bytes, panel_bytes
-                    # The strips share the work of prefetching the next block; a lone one streams.
                     extent = min(count * block_bytes, panel_bytes - tap * tap_bytes - block * block_bytes)
                     ahead = first_panel + block_width // panel_width * panel_bytes if last else panel + extent
-                    share = count * block_bytes // strips
+                    share = count * block_bytes // sharing
                     if strips == 1 and not fetched_bytes:
                         ahead, share = panel + lone_ahead, extent
                     pace = (share * step + count * length - 1) // max(count * length, 1)
@@ -84,30 +96,45 @@ def blocked(target: Target) -> Kernel:
                         panel, stride = scratch, fetched_bytes * block_taps
                         for t in range(count):
                             simd.call(fetch, matrix, tap + t, k, length, j, width, panel + t * fetched_bytes, stride)
-                    distance = simd.address(ahead) - simd.address(panel) if tap_bytes else 0
+                    following = simd.address(ahead if tap_bytes else panel)
+                    offset = block * a_block_bytes
+                    rows_to_a_panel = (height * panel_width + width - 1) // width
                     for i in range(0, rows, height):
-                        tall, place = min(height, rows - i), sums + i * row_bytes
-                        simd.call(
-                            strip,
-                            table + i * taps + tap,
-                            taps,
-                            tall,
-                            block * a_block_bytes,
-                            count,
-                            length,
-                            panel,
-                            stride,
-                            width,
-                            place,
-                            block_width,
-                            adding,
-                            distance,
-                            panel_bytes or stride,
-                            pace,
-                        )
-                        distance += share
-                        if last:
-                            simd.call(finish, place, block_width, first_row + i, tall, j, width)
+                        tall, own = min(height, rows - i), table + i * taps + tap
+                        # What to prefetch: its start, and the bytes to the next panel's, line's and turn's.
+                        wanted = following, panel_bytes or stride, simd.CACHE_LINE, pace
+                        if i >= (strips - sharing) * height:
+                            following += share
+                        elif _spacing(own + height, height) != 0:
+                            spacing = own[height + 1] - own[height]
+                            wanted = own[height] + offset, rows_to_a_panel * spacing, spacing, a_pace
+                        # A shorter strip has a wider tile, which would write over the next piece's sums.
+                        p, piece = 0, piece_width if last and strips > 1 and tall == height else width
+                        for c in range(0, width, piece):
+                            wide, place = min(piece, width - c), sums + i * row_bytes + c * itemsize
+                            b = panel + p * stride
+                            simd.call(
+                                strip,
+                                own,
+                                taps,
+                                tall,
+                                offset,
+                                count,
+                                length,
+                                b,
+                                stride,
+                                wide,
+                                place,
+                                block_width,
+                                adding,
+                                wanted[0] + p * wanted[1] - simd.address(b),
+                                wanted[1],
+                                wanted[2],
+                                wanted[3],
+                            )
+                            if last:
+                                simd.call(finish, place, block_width, first_row + i, tall, j + c, wide)
+                            p += piece_panels
                     adding = 1
 
     return product

@@ -94,13 +94,24 @@ class Layout(NamedTuple):
     def values(self, row: Pointer, dtype: str, parameters: list[Value | None]) -> Iterator[Value]:
         """The row's weights as floats, one vector of all columns for each of its `unit` places along K."""
         scale, zero, offset, _ = parameters
-        for value in self._stored_values(row, dtype):
-            if scale is not None and zero is None and self.zero in (8, 128):
+        looked_up = self.code in NIBBLES and simd.current_target().float_lookup and dtype == "float32"
+        for value in self._looked_up(row) if looked_up else self._stored_values(row, dtype):
+            if looked_up:
+                value = value if zero is None else value - zero
+                value = value if scale is None else value * scale
+            elif scale is not None and zero is None and self.zero in (8, 128):
                 value = simd.fma(value, scale, scale * -self.zero)  # one step fewer; by a power of two it is exact
             else:
                 value = value - zero if zero is not None else value - self.zero if self.zero else value
                 value = value if scale is None else value * scale
             yield value if offset is None else value + offset
+
+    def _looked_up(self, row: Pointer) -> Iterator[Value]:
+        """Four-bit codes less the layout's zero, for a shift and a permutation each."""
+        table = [code - self.zero for code in (range(16) if self.code == "uint4" else _FLOAT4_CODES)]
+        words = simd.load(row.view("int32"), self.columns)
+        for shift in (0, 8, 16, 24, 4, 12, 20, 28):
+            yield simd.lookup(table, "float32", simd.pinned(words >> shift))
 
     def _stored_values(self, row: Pointer, dtype: str) -> Iterator[Value]:
         if self.unit == 1:

@@ -15,6 +15,7 @@ from ..simd import Kernel, Pointer, Table, Target, Value, generator, kernel, sta
 from .layout import Layout
 
 Tile = list[list[Value]]  # a vector of a panel's width for each row and panel
+_GAPS = 3  # an address holds a register times 0, 1 or 2; another register would spill, at a cost of 7%
 
 
 class TileSpec(NamedTuple):
@@ -26,10 +27,11 @@ class TileSpec(NamedTuple):
     # Integer rows of A come in runs, each led by these 32-bit fields; see `inputs.py`.
     fields: tuple[str, ...] = ()
     single_turn: bool = False  # a run is one turn of the inner loop
+    scales_sums: bool = False  # scales multiply each segment's float sums, which saves a step on every weight
 
     def __repr__(self) -> str:
         tiles = " ".join(f"{rows}x{panels * self.b.columns}" for rows, panels in self.shapes)
-        turn = f"unroll {self.unroll}{' once' * self.single_turn}"
+        turn = f"unroll {self.unroll}{' once' * self.single_turn}{', sums scaled' * self.scales_sums}"
         return f"{self.a}{''.join('+' + field for field in self.fields)} x ({self.b}) -> {self.sums}, {tiles}, {turn}"
 
     @property
@@ -51,6 +53,16 @@ class TileSpec(NamedTuple):
         """Elements along K in one turn of the inner loop."""
         return self.unroll * self.b.unit
 
+    def lines(self, height: int) -> int:
+        """Prefetched in a turn for each panel. A tall tile shares the work with other strips, so it asks for half."""
+        return -(-self.unroll * self.b.row_bytes // simd.CACHE_LINE // (2 if height > 4 else 1))
+
+    @property
+    def prefetches_rows(self) -> bool:
+        """Whether the tallest tile asks for so few lines that they can be of different rows."""
+        height = self.shapes[-1][0]
+        return height > 4 and self.lines(height) <= _GAPS + 1
+
 
 def has_short_sums(target: Target, a: str) -> bool:
     """Whether sums are int16 within a run: without VNNI, that is twice as fast, and four-bit codes allow it."""
@@ -69,7 +81,7 @@ def _dot_step(target: Target, spec: TileSpec) -> Callable[[Value, Value, Value],
 
 # What `strip` is called with, by side.
 _Rows = namedtuple("_Rows", "table pitch rows offset taps depth run")
-_Panels = namedtuple("_Panels", "first stride columns segment ahead ahead_stride pace")
+_Panels = namedtuple("_Panels", "first stride columns segment ahead ahead_stride gap pace")
 _Block = namedtuple("_Block", "start stride adding")
 
 
@@ -95,19 +107,17 @@ class _Tile:
         sums, (i, j, ahead) = simd.Variable(nothing), map(simd.Variable, (0, 0, b.ahead))
 
         def turn(rows: list[Pointer], parameters: Any, count: int) -> None:
-            # The tallest tile shares the next block with other strips, so it asks for half as many lines.
-            lines = -(
-                -count * layout.row_bytes // simd.CACHE_LINE // (2 if self.height == spec.shapes[-1][0] > 4 else 1)
-            )
-            for panel, line in itertools.product(panels, range(lines if count == spec.unroll else 0)):
-                simd.prefetch(panel + ahead.value + line * simd.CACHE_LINE, 2)
+            gap = b.gap if spec.prefetches_rows and self.height == spec.shapes[-1][0] else simd.CACHE_LINE
+            for panel, line in itertools.product(panels, range(spec.lines(self.height) * (count == spec.unroll))):
+                simd.prefetch(panel + ahead.value + line * (gap if line < _GAPS else simd.CACHE_LINE), 2)
             here = [row + i.value for row in rows], [panel + j.value for panel in panels]
             sums.value = self.multiply(sums.value, *here, parameters, count)
             i.value += count * layout.unit * simd.itemsize(spec.a)
             j.value += count * layout.row_bytes
             ahead.value += b.pace
 
-        if spec.integer:
+        by_runs = spec.integer or spec.scales_sums
+        if by_runs:
             simd.branch(out.adding == 0, lambda: self.put(self.zeros(spec.sums), out, add=False), likely=None)
         for tap in simd.loop(0, a.taps):
             starts = (a.table[simd.at_most(r, a.rows - 1) * a.pitch + tap] + a.offset for r in range(self.height))
@@ -117,20 +127,22 @@ class _Tile:
                 end = simd.at_most(start + b.segment, a.depth) if segmented else a.depth
                 heads = [panel + j.value for panel in panels]
                 parameters = [layout.parameters(head, self.real) if spec.by_fma else [] for head in heads]
+                parameters = [[None, *rest] for _, *rest in parameters] if spec.scales_sums else parameters
                 j.value += layout.parameter_offset()
                 for first in simd.loop(start, end, a.run) if spec.integer else [start]:
                     fields = [(row + i.value).view("float32") for row in rows]
                     i.value += 4 * len(spec.fields)
+                    if by_runs:
+                        sums.value = nothing if self.short else self.starts(fields, nothing)
                     last = simd.at_most(first + a.run, end) if spec.integer else end
                     whole = last - (last - first) % spec.step if spec.ragged else last
                     for _ in [first] if spec.single_turn else simd.loop(first, whole, spec.step):
                         turn(rows, parameters, spec.unroll)
                     for _ in simd.loop(whole, last, layout.unit) if spec.ragged else []:
                         turn(rows, parameters, 1)
-                    if spec.integer:
+                    if by_runs:
                         self.flush(sums.value, fields, heads, out)
-                        sums.value = nothing
-        if not spec.integer:
+        if not by_runs:
             done = sums.value
             simd.branch(
                 out.adding != 0,
@@ -158,19 +170,27 @@ class _Tile:
             place, value = out.start + r * out.stride + p * self.width, sums[r][p].to(self.spec.sums)
             simd.store(place, simd.load(place, self.width) + value if add else value)
 
+    def starts(self, fields: list[Pointer], nothing: Tile) -> Tile:
+        """What each row's sums of a run start from, to cancel the weights' zero."""
+        if "start" not in self.spec.fields:
+            return nothing
+        at = self.spec.fields.index("start")
+        return [[simd.splat(row[at].view("int32"), "int32", self.width)] * self.panels for row in fields]
+
     def flush(self, sums: Tile, fields: list[Pointer], heads: list[Pointer], out: _Block) -> None:
-        """Add a run's integer sums to the block, with the zero points and scales of both sides applied."""
+        """Add a run's sums to the block, with the zero points and scales of both sides applied."""
+        starts = self.starts(fields, self.zeros("int32"))
         for p, head in enumerate(heads):
             scale, zero, offset, column_sum = self.spec.b.parameters(head, "float32")
             for r in range(self.height):
                 field = {name: fields[r][n] for n, name in enumerate(self.spec.fields)}
-                start = simd.splat(field["start"].view("int32") if "start" in field else 0, "int32", self.width)
-                ones = simd.splat(1, "int16", 2 * self.width)
-                total = (simd.dot_words(start, sums[r][p], ones) if self.short else sums[r][p] + start).to(
-                    self.spec.sums
-                )
+                total, ones = sums[r][p], simd.splat(1, "int16", 2 * self.width)
+                total = (simd.dot_words(starts[r][p], total, ones) if self.short else total).to(self.spec.sums)
                 place = out.start + r * out.stride + p * self.width
                 result = simd.load(place, self.width)
+                if self.spec.scales_sums:
+                    simd.store(place, simd.fma(total, scale, result))
+                    continue
                 if column_sum is not None:
                     total = simd.fma(column_sum, -field["zero"], total)
                 if zero is not None:
@@ -186,7 +206,7 @@ def strip(target: Target, spec: TileSpec) -> Kernel:
     """Sum one block of K for up to a tile's height of rows, across `columns`, into `block`.
 
     `table[row * pitch + tap] + offset` is the address of `depth` elements of A. While it works, the tile prefetches
-    from `ahead` bytes past each panel's start onward, `pace` bytes a turn.
+    from `ahead` bytes past each panel's start onward, `pace` bytes a turn, in lines `gap` apart.
     """
 
     def across(a: _Rows, b: _Panels, out: _Block, height: int, panels: int) -> None:
@@ -225,6 +245,7 @@ def strip(target: Target, spec: TileSpec) -> Kernel:
         adding: int,
         ahead: int,
         ahead_stride: int,
+        gap: int,
         pace: int,
         *,
         segment: int,
@@ -232,7 +253,7 @@ def strip(target: Target, spec: TileSpec) -> Kernel:
     ) -> None:
         a, b = (
             (table, pitch, rows, offset, taps, depth, run),
-            (panel, panel_stride, columns, segment, ahead, ahead_stride, pace),
+            (panel, panel_stride, columns, segment, ahead, ahead_stride, gap, pace),
         )
         fitting_tile(a, b, (block, stride, adding))
 

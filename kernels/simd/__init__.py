@@ -41,3 +41,4 @@ from .staging import local, staged
 from .system import atomic_add, atomic_load, atomic_swap, call, call_c, fence, pause
 from .target import TIERS, Target
 from .values import Pointer, Value, constant, shuffle
+from .values import target as current_target

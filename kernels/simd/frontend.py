@@ -19,6 +19,7 @@ from numba.core.typing import context as typing_context
 from numba.core.typing import templates
 
 from .arithmetic import at_least, at_most
+from .counting import LOWERINGS
 from .target import Target
 from .values import emitting, target
 
@@ -26,6 +27,12 @@ from .values import emitting, target
 class _Context(cpu.CPUContext):
     def load_additional_registries(self) -> None:
         from numba.cpython import builtins, iterators, numbers, rangeobj, tupleobj  # noqa: F401 - they register themselves
+
+    def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
+        own = isinstance(function, str) and LOWERINGS.get((function, signature.args))
+        if own:
+            return lambda builder, arguments: own(self, builder, signature, arguments)
+        return super().get_function(function, signature, _firstcall)
 
     def get_constant_generic(self, builder: Any, kind: Any, value: Any) -> Any:
         # A string is only ever a compile-time argument of a staged function.

@@ -107,7 +107,10 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
 
 
 def lookup(table: Sequence[float], dtype: str, index: Value) -> Value:
-    """`table[index]` for a constant table of 16 entries. `index` is as wide as `dtype` and below 16."""
+    """`table[index]` for a constant table of 16 entries. `index` is as wide as `dtype`, and if a byte, below 16.
+
+    Of a wider index, only the low four bits count.
+    """
     tier, lanes = target(), target().lanes(dtype)
     if itemsize(dtype) == 1 and tier.emits("avx2") and index.lanes % lanes == 0:
         name = "llvm.x86.avx512.pshuf.b.512" if tier.emits("avx512bw") else "llvm.x86.avx2.pshuf.b"

@@ -56,6 +56,11 @@ class Target:
     def float16_fma(self) -> bool:
         return self.has("avx512fp16")
 
+    @property
+    def float_lookup(self) -> bool:
+        """Whether one instruction turns four-bit codes into floats."""
+        return self.has("avx512f")
+
     def emulated_on(self, host: Target) -> Target:
         """This tier's tiles and algorithms in the host's instructions, to test them on a CPU that lacks the tier."""
         return replace(self, host=host)

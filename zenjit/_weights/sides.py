@@ -78,8 +78,9 @@ def weight_arguments(
     try:
         return weight._ready[now, precision, kind]
     except (KeyError, TypeError):
-        found = weight._operands(chosen_precision(now, precision), *(kind or ()))
-        return keep_ready(weight, (now, precision, kind), found, const_weights)
+        pass
+    found = weight._operands(chosen_precision(now, precision), *(kind or ()))
+    return keep_ready(weight, (now, precision, kind), found, const_weights)
 
 
 def chosen_precision(now: settings.Settings, precision: Any) -> str:
