@@ -13,13 +13,14 @@ import numpy as np
 
 _LARGE_BYTES = 1 << 25  # from here on, glibc's malloc maps fresh pages for each array
 _HUGE_PAGE = 1 << 21
+_MADV_FREE, _MADV_HUGEPAGE = 8, 14  # Linux's; a Python built on old headers, as conda's is, lacks the names
 # A layer's worth of dead results. The system may take their pages back whenever it is short.
 _idle: deque[mmap.mmap] = deque(maxlen=4)
 
 
 def _retire(pages: mmap.mmap) -> None:
     with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_FREE)
+        pages.madvise(_MADV_FREE)
         _idle.append(pages)
 
 
@@ -31,7 +32,7 @@ def _pages(nbytes: int) -> mmap.mmap:
                 return pages
     pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
+        pages.madvise(_MADV_HUGEPAGE)
     return pages
 
 

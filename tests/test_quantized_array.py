@@ -65,7 +65,8 @@ def test_nothing_changes_it(rng):
     for array in (*given, offset, index):
         array += 1
     equal(np.asarray(q), np.ones((2, 4)))
-    for made in (q, q.T, q[:1], zj.quantize(normal(rng, 4), "uint4"), pickle.loads(pickle.dumps(q))):
+    unpickled = [pickle.loads(pickle.dumps(q, protocol)) for protocol in (4, 5)]
+    for made in (q, q.T, q[:1], zj.quantize(normal(rng, 4), "uint4"), *unpickled):
         for name in ("codes", "scale", "zero_point", "offset", "group_index", "shape", "block_size"):
             with pytest.raises(AttributeError):
                 setattr(made, name, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -199,12 +200,17 @@ class _Splat(ir.Constant):
         return f"splat ({self.constant})"
 
 
+def _as_float32(number: Any) -> float:
+    """From Python 3.15, llvmlite refuses to round a large number to infinity."""
+    return ctypes.c_float(number).value
+
+
 def constant(number: Any, dtype: str, lanes: int = 0) -> Value:
     """A number in every lane, or a sequence with one for each."""
     if is_float(dtype) and itemsize(dtype) < 4:
         return constant(number, "float32", lanes).to(dtype)
     element = llvm_type(dtype)
-    kind: Callable[[Any], Any] = float if is_float(dtype) else int
+    kind: Callable[[Any], Any] = {"float32": _as_float32, "float64": float}.get(dtype, int)
     if isinstance(number, Sequence):
         return Value(ir.Constant(llvm_type(dtype, len(number)), [element(kind(n)) for n in number]), dtype, len(number))
     if not lanes:

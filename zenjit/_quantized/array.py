@@ -281,7 +281,9 @@ _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_
 
 
 def _unpickled(layout: tuple[Any, ...], arrays: Sequence[Any]) -> QuantizedArray:
-    return QuantizedArray._wrap(Layout(*layout), tuple(arrays))
+    # Under protocol 5 an array lies in a buffer that others may hold and write.
+    owned = (a if a is None or not isinstance(a.base, memoryview | np.ndarray) else a.copy("K") for a in arrays)
+    return QuantizedArray._wrap(Layout(*layout), tuple(owned))
 
 
 def _matmul(a: Any, b: Any, **keywords: Any) -> Any:
