@@ -28,6 +28,7 @@ class Foreign:
         return 1, 0
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="NumPy 2.0 lacks DLPack 1.0")
 def test_dlpack_tensors_are_read_and_written_in_place(rng):
     x, narrow = normal(rng, (3, 8)), normal(rng, (3, 8), "bfloat16")
     assert np.shares_memory(zj.asarray(Foreign(x)), x)

@@ -104,7 +104,7 @@ def test_dispatcher_balances_skewed_routing(rng, model, threads):
         for shape in (2 * inner, hidden), (hidden, inner):
             auto, even, least = timing(ids, experts, shape, threads, "auto")
             best = min(timing(ids, experts, shape, threads, schedule)[0] for schedule in SCHEDULES)
-            assert auto <= 1.1 * best + 4000 and auto <= 1.15 * even + least, (tokens, shape, auto / best, auto / even)
+            assert auto <= 1.1 * best + least and auto <= 1.15 * even + least, (tokens, shape, auto / best, auto / even)
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)

@@ -35,6 +35,8 @@ REFUSED = {
 }
 # These want log(1 + 3e-8) to three digits, with no absolute tolerance. The kernel rounds the sum first, and gives 0.
 ROUNDED_SUM = r"logsoftmax_small_log_probability_float(32|64)_.*"
+# Before onnx 1.22, these expect a sum to wrap around where the operator saturates.
+WRAPPED = r"qlinearmatmul_.D_int8_.*" if onnx.__version__.split(".") < ["1", "22"] else ""
 
 
 @cache
@@ -73,6 +75,8 @@ def check(case, model):
         with pytest.raises(UnsupportedModelError, match=re.escape(reason)):
             Backend.prepare(model)
         assert not Backend.is_compatible(model)
+        return False
+    if re.fullmatch(WRAPPED, name):
         return False
     prepared = Backend.prepare(model)
     for inputs, expected in data_sets(case):

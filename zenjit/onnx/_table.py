@@ -139,7 +139,9 @@ LOWERINGS: dict[str, Lowering] = {
     "Sub": _activation(_steps.sub, 7, np.subtract),
     "Relu": _activation("relu", integers=lambda x: np.maximum(x, 0)),
     "PRelu": _activation(_steps.prelu, 7, lambda x, slope: np.where(x < 0, x * slope, x)),
-    "Clip": _activation(_steps.clip, 6, lambda x, min=None, max=None: np.clip(x, min, max)),
+    "Clip": _activation(
+        _steps.clip, 6, lambda x, min=None, max=None: x if min is max is None else np.clip(x, min, max)
+    ),
     "Sigmoid": _activation("sigmoid"),
     "Tanh": _activation("tanh"),
     "Mish": _activation("mish"),
