@@ -136,7 +136,8 @@ class Product:
         decoding = self._tile(a, layout, self.tuning.widening_height if widening else self.tuning.decoding_height)
         invariant = self.plan.settings.batch_invariant
         if target.float_lookup and layout.scales and not layout.offsets and not pairs and not invariant:
-            decoding = decoding._replace(scales_sums=True)
+            unscaled = self._tile(a, layout._replace(scales=""), self.tuning.decoding_height)  # it has room for more
+            decoding = unscaled._replace(b=layout, scales_sums=True)
             rows = limits.ROWS_FOR_SCALED_SUMS if layout.code in NIBBLES else rows
         same_bits = not pairs and not decoding.scales_sums  # as from unpacking
         self._unpack_beyond(rows * same_bits, decoding)

@@ -58,7 +58,7 @@ def norm(case: Case) -> Contest:
         return {
             "rms": lambda: zj.rms_norm(x, w),
             "layer": lambda: zj.layer_norm(x, w, b),
-            "add_rms": lambda: zj.fused_add_rms_norm(x, r, w),
+            "add_rms": lambda: zj.fused_add_rms_norm(x, r, w, out=x),  # ZenDNN overwrites x too
             "layer_add": lambda: zj.fused_layer_norm_add(x, r, w, b),
             "batch": lambda: zj.batch_norm(x, mean, var, w, b),
         }[kind]
