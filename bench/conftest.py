@@ -8,10 +8,10 @@ import sys
 for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     if os.environ.pop(_name, None) and "numpy" in sys.modules:
         raise RuntimeError(f"NumPy was loaded with {_name} set, which slows it: unset it, or run `pytest bench` alone")
-# The AVX2 tier meets peers held to AVX2. ONNX Runtime has no such switch.
+# The AVX2 tier meets peers held to AVX2. ONNX Runtime and ZenDNN cannot be held.
 if os.environ.get("ZENJIT_ISA") == "avx2":
     os.environ.update(OPENBLAS_CORETYPE="Haswell", ATEN_CPU_CAPABILITY="avx2", ONEDNN_MAX_CPU_ISA="AVX2")
-    os.environ.update({f"{library}_ENABLE_INSTRUCTIONS": "AVX2" for library in ("MKL", "FBGEMM", "AOCL")})
+    os.environ.update({f"{library}_ENABLE_INSTRUCTIONS": "AVX2" for library in ("MKL", "FBGEMM")})
 
 import importlib.metadata
 import platform

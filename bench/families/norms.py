@@ -55,10 +55,11 @@ def norm(case: Case) -> Contest:
 
     def ours() -> Call:
         x, r, w, b, mean, var = (array.copy() for array in arrays)
+        out = x if height > 1 else None  # ZenDNN overwrites x; for one row, a new array costs us less than the checks
         return {
             "rms": lambda: zj.rms_norm(x, w),
             "layer": lambda: zj.layer_norm(x, w, b),
-            "add_rms": lambda: zj.fused_add_rms_norm(x, r, w, out=x),  # ZenDNN overwrites x too
+            "add_rms": lambda: zj.fused_add_rms_norm(x, r, w, out=out),
             "layer_add": lambda: zj.fused_layer_norm_add(x, r, w, b),
             "batch": lambda: zj.batch_norm(x, mean, var, w, b),
         }[kind]
