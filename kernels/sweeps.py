@@ -61,7 +61,21 @@ class Sweep(NamedTuple):
         """Store `formula(read)` all along `out`, which may be a row that it reads. `upcoming` rows are prefetched."""
         back = simd.at_least(size - self.width, 0)
         last = self._in_order(formula(Read(self, back, size)))  # before any of it is overwritten
-        simd.fold(0, back, self.width, lambda j: simd.store(out + j, self._next(j, formula, upcoming)))
+
+        def middle(start: Any) -> None:
+            simd.fold(start, back, self.width, lambda j: simd.store(out + j, self._next(j, formula, upcoming)))
+
+        def from_a_line() -> None:
+            """NumPy aligns arrays to 16 bytes, where every 512-bit store would straddle two cache lines."""
+            first = self._next(simd.constant(0, "int64"), formula, upcoming)
+            middle(((-simd.address(out) - 1) & (simd.CACHE_LINE - 1)) // itemsize + 1)
+            simd.store(out, first)
+
+        itemsize = simd.itemsize(out.dtype)
+        if simd.current_target().vector_bytes == simd.CACHE_LINE <= self.width * itemsize:
+            simd.branch(back > 0, from_a_line)
+        else:
+            middle(0)
         simd.store(out + back, last, size)
 
     def stream(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:

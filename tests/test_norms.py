@@ -312,3 +312,17 @@ def test_batch_norm_in_any_layout_and_in_place(rng):
         for view in layouts(array).values():
             assert_same_bits(zj.batch_norm(*arrays[:position], view, *arrays[position + 1 :]), expected)
     assert_same_bits(zj.batch_norm(*arrays, out=arrays[0]), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_bits_do_not_depend_on_where_a_row_lies_in_its_cache_line(vector_width, rng, dtype):
+    for size in 33, 47, 200:
+        x, residual = normal(rng, (2, size), dtype)
+        expected = zj.fused_add_rms_norm(x, summed := residual.copy())
+        for start in range(1, 33):
+            rows = np.zeros((2, 256), dtype)
+            rows[:, start : start + size] = x, residual
+            out, stream = rows[:, start : start + size]
+            assert_same_bits(zj.fused_add_rms_norm(out, stream, out=out), expected)
+            assert_same_bits(stream, summed)
+            assert not rows[:, :start].any() and not rows[:, start + size :].any()
