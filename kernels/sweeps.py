@@ -17,6 +17,7 @@ Formula = Callable[["Read"], Value]
 
 # Elements summed in vectors before the sum widens: floats lose no accuracy, and the squares of bytes fit in int32.
 _BLOCK = 4096
+_ALIGNING_VECTORS = 8  # aligning its stores costs a row one more vector, which a shorter one does not repay
 
 
 class Sweep(NamedTuple):
@@ -73,7 +74,7 @@ class Sweep(NamedTuple):
 
         itemsize = simd.itemsize(out.dtype)
         if simd.current_target().vector_bytes == simd.CACHE_LINE <= self.width * itemsize:
-            simd.branch(back > 0, from_a_line)
+            simd.branch(back >= _ALIGNING_VECTORS * self.width, from_a_line, lambda: middle(0), likely=None)
         else:
             middle(0)
         simd.store(out + back, last, size)

@@ -316,11 +316,11 @@ def test_batch_norm_in_any_layout_and_in_place(rng):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_bits_do_not_depend_on_where_a_row_lies_in_its_cache_line(vector_width, rng, dtype):
-    for size in 33, 47, 200:
+    for size in 33, 288, 333:
         x, residual = normal(rng, (2, size), dtype)
         expected = zj.fused_add_rms_norm(x, summed := residual.copy())
         for start in range(1, 33):
-            rows = np.zeros((2, 256), dtype)
+            rows = np.zeros((2, 384), dtype)
             rows[:, start : start + size] = x, residual
             out, stream = rows[:, start : start + size]
             assert_same_bits(zj.fused_add_rms_norm(out, stream, out=out), expected)
