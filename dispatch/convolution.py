@@ -32,7 +32,8 @@ _UNROLLED_SPANS = (3, 5, 7)  # the common filter widths get kernels of their own
 
 def filter_path(target: Target, width: int, groups: int, inputs: int, outputs: int) -> str:
     """The direct path that a filter's shape suggests."""
-    half_panel = tuning.tuning(target).panel_vectors * target.lanes() // 2  # narrower groups would waste the rest
+    # Narrower groups would waste the rest.
+    half_panel = tuning.tuning(target, slim=True).panel_vectors * target.lanes() // 2
     if groups > 1 and inputs and (inputs == 1 or max(inputs, outputs) <= half_panel):
         return DEPTHWISE
     return LINES if groups == 1 and width > 1 and 0 < inputs <= _FEW_CHANNELS else TAPS
