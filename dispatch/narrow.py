@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import math
 
-from ..kernels.gemm import packing
 from ..kernels.simd import FLOATS
-from . import elementwise, splitting, tuning
+from . import elementwise, packs, splitting, tuning
 from .elementwise import Chain
 from .operands import Operand
 from .packs import Weight
-from .plans import Bound, Plan
+from .plans import Plan
 from .products import Input, Product
 
 
@@ -44,15 +43,7 @@ def _columns(plan: Plan, weight: Weight) -> Operand:
     if not packed:
         return weight.data.view((*weight.shape[:-2], weight.shape[-1]))
     out = plan.temporary((packed.columns, packed.depth), packed.layout.code)
-    task = Bound(
-        packing.take_columns(plan.target, packed.layout, out.dtype),
-        matrix=weight.data,
-        ids=list(range(packed.columns)),
-        out=out,
-        depth=packed.depth,
-        segment=packed.segment,
-        panel_bytes=packed.tap_bytes,
-    )
+    task = packs.taker(plan, weight.data, packed, list(range(packed.columns)), out)
     plan.phase(task, packed.columns, 1)
     return out.sliced(-1, 0, packed.length)
 

@@ -193,6 +193,19 @@ def dequantizer(plan: Plan, weight: Weight, into: Geometry) -> Bound:
     )
 
 
+def taker(plan: Plan, matrix: Operand, packed: Geometry, ids: Operand | list[int], out: Operand) -> Bound:
+    """The task that decodes one of these columns of a packed matrix into its row of `out`."""
+    return Bound(
+        packing.take_columns(plan.target, packed.layout, out.dtype),
+        matrix=matrix,
+        ids=ids,
+        out=out,
+        depth=packed.depth,
+        segment=packed.segment,
+        panel_bytes=packed.tap_bytes,
+    )
+
+
 def pack(plan: Plan, matrices: Operand, into: Geometry, out: Operand, raised: int = 0, rounded: str = "") -> None:
     """Add the phase that writes the codes of a [..., N, taps, K] weight. Parameters are left to the caller."""
     if not into.nbytes:

@@ -11,9 +11,8 @@ from .._quantized import QuantizedArray
 from ..dispatch import packs, pool, tracing
 from ..dispatch.operands import Operand
 from ..dispatch.packs import Geometry
-from ..dispatch.plans import Bound, Plan, ceil_div
+from ..dispatch.plans import Plan, ceil_div
 from ..dispatch.products import has_integer_step
-from ..kernels.gemm import packing
 from ..kernels.gemm.layout import NIBBLES, PARAMETERS
 from ..kernels.simd import Target
 
@@ -45,15 +44,7 @@ def _plan_pack(plan: Plan, into: Geometry, raised: int, codes: Operand, out: Ope
 
 def _plan_take(plan: Plan, packed: Geometry, compute: str, data: Operand, ids: Operand) -> None:
     out = plan.result((ids.size, packed.depth), compute, 0)
-    task = Bound(
-        packing.take_columns(plan.target, packed.layout, compute),
-        matrix=data,
-        ids=ids,
-        out=out,
-        depth=packed.depth,
-        segment=packed.segment,
-        panel_bytes=packed.tap_bytes,
-    )
+    task = packs.taker(plan, data, packed, ids, out)
     plan.phase(task, ids.size, plan.threads_for(out.size))
     plan.describe(task, "each row is one lane of a packed panel")
 
