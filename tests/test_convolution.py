@@ -302,7 +302,7 @@ def test_packed_and_cached_filters(rng):
     weight *= 2
     check(x, weight, const_weights=True, **keywords)
     check(x, filters, values=(x, original), **keywords)
-    assert filters.nbytes > 2 * before  # it gained Winograd's form, which has 36 taps for 9
+    assert before < 2 * weight.nbytes < filters.nbytes
     assert_same_bits(filters.unpack(), original)
     with zj.options(isa="generic"):
         check(x, filters)

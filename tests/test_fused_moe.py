@@ -174,7 +174,7 @@ def test_fused_moe_in_chunks_has_the_same_bits(rng, monkeypatch, quantized):
 
     def results():
         monkeypatch.setattr(_call, "_plans", {})
-        with zj.options(batch_invariant=True):  # a chunk gives each expert fewer rows
+        with zj.options(batch_invariant=quantized):  # a chunk has fewer rows, whose scaled sums round otherwise
             layers = zj.fused_moe(x, *stacks, ids, mix, **keywords), zj.gated_mlp(x, *one, **keywords)
             return *layers, expert_slots(x, *stacks, ids)
 
