@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import zenjit as zj
-from tests.support import ALL_TIERS, SHAPED_TIERS
+from tests.support.internals import ALL_TIERS, SHAPED_TIERS
 
 # Tests keep their kernels apart from the user's. Entries are named by content, so runs can share them.
 os.environ.setdefault("ZENJIT_CACHE_DIR", str(Path(tempfile.gettempdir()) / f"zenjit-test-kernels-{os.getuid()}"))

@@ -1,6 +1,7 @@
 """The shape of the project: its layers, its packaging, its public names and its documentation."""
 
 import ast
+import re
 import tomllib
 
 import pytest
@@ -55,3 +56,22 @@ def test_importing_loads_no_extra():
         "import sys; print([m for m in ('onnx', 'dask', 'torch', 'rich', 'matplotlib', 'IPython') if m in sys.modules])"
     )
     assert run_python(script).stdout == "[]\n"
+
+
+def private_names_in(path):
+    """Those in scripts for other processes count too, so this reads the text."""
+    public = {*zj.__all__, "onnx", "distributed"}
+    text = path.read_text()
+    ours = re.findall(r"(?<![\w/-])(?:zenjit|zj)\.(\w+)", text)
+    for names in re.findall(r"from zenjit import (\([^)]*\)|.*)", text):
+        ours += re.findall(r"(?<!as )\b(?!as\b)\w+", names)
+    yield from (name for name in ours if name not in public and not name.startswith("__"))
+    yield from re.findall(r"(?<=[\w)\]])\._(?!_|repr_)[a-z]\w*|from zenjit\S* import .*\b_\w+", text)
+    yield from re.findall(r"\.(?:why|tile|tasks|kernel|asm|inner_loop|llvm_ir)\b(?!\()|explain\(.*\)\.name", text)
+    yield from re.findall(r"\btests\.(?!api\b|support\b)\w+|from tests import .*", text)
+
+
+def test_the_tests_of_the_api_know_no_private_name_and_no_choice_of_kernel():
+    paths = [*sources("tests/api"), *sources("tests/support"), ROOT / "tests" / "conftest.py"]
+    found = {path.name: names for path in paths if (names := sorted(set(private_names_in(path))))}
+    assert found.pop("internals.py") and not found

@@ -1,0 +1,1 @@
+"""Planners, the runtime and the code cache."""

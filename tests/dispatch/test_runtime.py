@@ -1,0 +1,73 @@
+"""The pool after a fork, the table of plans and the code cache."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import zenjit as zj
+from tests.support import run_python
+from zenjit import _call
+from zenjit.dispatch import code_cache
+
+
+def test_a_forked_child_computes_with_workers_of_its_own():
+    script = """
+        import os, threading
+        from zenjit.dispatch import pool
+        from zenjit.kernels import runtime
+        x = np.arange(1 << 20, dtype=np.float32)
+        expected, stop = zj.apply(x, "tanh"), []
+        busy = threading.Thread(target=lambda: [zj.apply(x, "tanh") for _ in iter(lambda: len(stop), 1)])
+        busy.start()
+        for _ in range(10):
+            if not (child := os.fork()):
+                os._exit(int(not (zj.apply(x, "tanh") == expected).all() or pool.state[runtime.WORKERS] != 2))
+            assert os.waitpid(child, 0)[1] == 0
+        stop.append(1)
+    """
+    run_python(script, ZENJIT_NUM_THREADS="3")
+
+
+def test_new_sizes_compile_nothing_and_the_plans_stay_bounded(monkeypatch):
+    monkeypatch.setattr(_call, "_MAX_PLANS", 40)
+    monkeypatch.setattr(_call, "_plans", {})
+    weight = zj.prepack(np.ones((64, 64), "bfloat16"))
+    zj.linear(np.ones((500, 64), "bfloat16"), weight)
+    loaded = len(code_cache._addresses)
+    for m in range(1, 130):
+        assert (zj.linear(np.ones((m, 64), "bfloat16"), weight) == 64).all()
+    assert len(code_cache._addresses) == loaded and len(_call._plans) <= 40
+
+
+COUNT_COMPILES = """
+    from zenjit.dispatch import code_cache
+    names = []
+    code_cache.compile_listeners.append(names.append)
+    assert zj.apply(np.float32([-1, 2]), "relu").tolist() == [0, 2]
+    print(len(names))
+"""
+
+
+def compiles(folder):
+    return int(run_python(COUNT_COMPILES, ZENJIT_CACHE_DIR=str(folder)).stdout)
+
+
+def test_the_disk_cache_survives_races_and_damage(tmp_path):
+    with ThreadPoolExecutor(2) as threads:
+        assert max(threads.map(compiles, [tmp_path] * 2)) > 0
+    files = sorted(tmp_path.iterdir())
+    assert len(files) == 4 and compiles(tmp_path) == 0
+    code = [path.read_bytes() for path in files]
+    files[0].write_bytes(code[0][:-9])
+    files[1].write_bytes(code[1][:200] + b"\xcc" + code[1][201:])
+    files[2].write_bytes(code[3])
+    files[3].write_bytes(b"")
+    assert compiles(tmp_path) == 4
+    assert [path.read_bytes()[:32] == code_cache._checksum(path.stem, path.read_bytes()[32:]) for path in files] == [
+        True
+    ] * 4
+
+
+def test_a_folder_that_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    assert compiles(tmp_path / "file" / "kernels") == 4

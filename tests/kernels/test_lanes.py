@@ -1,0 +1,19 @@
+"""The lanes of users' vectors."""
+
+import numba
+import numpy as np
+import pytest
+
+from zenjit import simd
+from zenjit.dispatch import isa
+
+
+def test_lanes_are_those_of_the_best_tier():
+    single, double = isa.best().lanes("float32"), isa.best().lanes("float64")
+
+    def ask(x):
+        return simd.lanes(), simd.lanes(x), simd.lanes(x.dtype), simd.lanes(np.float32), simd.lanes("float64")
+
+    assert ask(np.zeros(1)) == numba.njit(ask)(np.zeros(1)) == (single, double, double, single, double)
+    with pytest.raises(TypeError, match="float32 or float64, got int8"):
+        simd.lanes(np.int8)

@@ -1,0 +1,1 @@
+"""Real models, which are downloaded. These tests run only with ZENJIT_TEST_MODELS=1."""

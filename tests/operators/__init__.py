@@ -1,9 +1,0 @@
-"""One table of cases for every operator. A case makes a `Problem` from a `Source` of choices."""
-
-from tests.operators import convolution, experts, products, quantized, rows, transformer
-
-CASES = {
-    name: case
-    for family in (rows, quantized, products, experts, convolution, transformer)
-    for name, case in family.CASES.items()
-}

@@ -1,0 +1,1 @@
+"""The insides of quantized arrays and packs."""

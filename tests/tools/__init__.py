@@ -1,0 +1,1 @@
+"""The profiler, the command line, benchmarks, notebooks and the manual."""
