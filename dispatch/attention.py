@@ -1,10 +1,9 @@
-"""Planning attention: how keys are read, the blocks and tasks, and the plan for a cache that has grown."""
+"""Planning attention: how keys are read, and the blocks and tasks."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,8 +12,9 @@ from ..kernels import attention_in_place as in_place
 from ..kernels import simd
 from ..kernels.gemm import packing, tile
 from ..kernels.gemm.in_place import InPlaceSpec
-from ..kernels.runtime import HEADER, SCRATCH_BYTES
-from . import elementwise, packs, pool, tuning
+from ..kernels.gemm.layout import Layout
+from ..kernels.runtime import SCRATCH_BYTES
+from . import elementwise, packs, tuning
 from .operands import Operand
 from .plans import Bound, Plan, ceil_div, round_up
 from .products import rounded
@@ -29,6 +29,7 @@ _LEAST_TASK_ROWS = 96
 # With fewer blocks of rows than this, keys are split too. Parts fix the order of sums, so threads have no say.
 _WANTED_TASKS = 32
 _BLOCK_IN_PLACE = 128  # also the shortest part: about 1 us of work
+_CAPACITY_STEPS = 32, 64, _BLOCK_IN_PLACE  # finer at first, so that a short cache does not get threads too soon
 _NANOSECONDS_PER_SCORE = 0.3  # of the softmax
 _NANOSECONDS_PER_MERGED = 0.125  # element of a part's state
 _ENDLESS = 1 << 60  # longer than any axis, with room to subtract it from an index
@@ -77,20 +78,20 @@ def _offsets(start: int, **sizes: int) -> dict[str, int]:
     return found
 
 
-class _Cut(NamedTuple):
-    """All that a plan takes from the number of keys, apart from the number itself."""
-
-    origin: int  # of the first block that any query sees
-    span: int  # keys in a part
-    parts: int
-    threads: int
+def capacity(keys: int) -> int:
+    """The most keys of the numbers that are cut into the same parts as this one, and so may share its plan."""
+    return round_up(keys, next(step for step in _CAPACITY_STEPS if keys <= step or step == _BLOCK_IN_PLACE))
 
 
 class Attention:
-    """Fills in a plan. The arrays are [..., heads, length, dim], and known to fit together."""
+    """Fills in a plan. The arrays are [..., heads, length, dim], and known to fit together.
 
-    def __init__(self, plan: Plan, qkv: Sequence[Operand], out: Operand, how: Options) -> None:
-        self.plan, self.how, self.target = plan, how, plan.target
+    The kernels read the number of keys from `key_count`. It may be less than the length of `k` and `v` if there is no
+    mask and their rows are contiguous, since nothing is then copied.
+    """
+
+    def __init__(self, plan: Plan, qkv: Sequence[Operand], key_count: Operand, out: Operand, how: Options) -> None:
+        self.plan, self.how, self.target, self.key_count = plan, how, plan.target, key_count
         *batch, heads, self.queries, self.value_dim = out.shape
         self.q, self.k, self.v = (_spread(plan, x, out.shape[:-3]) for x in qkv)
         self.values = [rounded(x.dtype, how.precision) for x in qkv]
@@ -104,9 +105,7 @@ class Attention:
         self.products = (
             self._packed() if many and max(self.dim, self.value_dim) <= _MAX_PACKED_DIM else self._in_place()
         )
-        self.cut = self._cut(self.keys)
-        # Copies, masks and packs each hold the number of keys in some other word of the program.
-        self.stretches = not (plan.phases or how.mask or self.panel)
+        self._cut()
         self._add_phases(_by_matrix(out, self.matrices))
 
     def _shape_blocks(self, strip: int, block: int, panel: int, overhang: int) -> None:
@@ -115,24 +114,32 @@ class Attention:
         self.pitch = round_up(self.value_dim, overhang) + kernels.vector_width(self.target, self.compute)
 
     def _packed(self) -> dict[str, Any]:
-        target = self.target
-        if target.bfloat16_dot and self.compute == "float32" and set(self.values) == {"bfloat16"}:
+        """Only queries and keys take the bfloat16 step: it would round the weights of the values to 8 bits."""
+        target, compute = self.target, self.compute
+        if target.bfloat16_dot and compute == "float32" and set(self.values[:2]) == {"bfloat16"}:
             self.a = "bfloat16"
-        layout = packs.fitted(target, packs.layout_for(target, self.a)[0], self.value_dim)
-        tuned = packs.tuning_for(target, layout)
-        shapes = tuning.tile_shapes(layout.columns // target.lanes(self.compute), tuned.height)
-        fitting = round_up(_BLOCK_BYTES // (simd.itemsize(self.a) * max(self.dim, self.value_dim)), layout.columns)
-        self._shape_blocks(tuned.height, min(_BLOCK, fitting), layout.columns, layout.columns * shapes[0][1])
+        keys, values = (packs.fitted(target, packs.layout_for(target, a)[0], self.value_dim) for a in (self.a, compute))
+        assert keys.columns == values.columns
+        panel, strip = keys.columns, min(packs.tuning_for(target, layout).height for layout in (keys, values))
+        shapes = tuning.tile_shapes(panel // target.lanes(compute), strip)
+        fitting = round_up(_BLOCK_BYTES // (simd.itemsize(compute) * max(self.dim, self.value_dim)), panel)
+        self._shape_blocks(strip, min(_BLOCK, fitting), panel, panel * shapes[0][1])
 
-        def packer(x: Operand, values: str, along_k: bool) -> Bound:
-            kernel = packing.pack(target, packing.PackSpec(x.dtype, layout, along_k, values * (values != x.dtype)))
-            length = self.dim if along_k else self.keys
+        def packer(x: Operand, passed: str, layout: Layout, along_k: bool) -> Bound:
+            kernel = packing.pack(target, packing.PackSpec(x.dtype, layout, along_k, passed * (passed != x.dtype)))
+            length = self.dim if along_k else _ENDLESS  # the task asks for no more keys than there are
             return Bound(kernel, length=length, tap_stride=0, spacing=x.step(-2), segment=_ENDLESS)
 
-        spec = tile.TileSpec(self.a, layout, self.compute, shapes, tuned.unroll)
-        multiply = Bound(tile.strip(target, spec), segment=_ENDLESS, run=_ENDLESS)
-        keys, values = packer(self.k, self.values[1], True), packer(self.v, self.values[2], False)
-        return {"score": multiply, "mix": multiply, "pack_keys": keys, "pack_values": values}
+        def multiplier(a: str, layout: Layout) -> Bound:
+            spec = tile.TileSpec(a, layout, compute, shapes, packs.tuning_for(target, layout).unroll)
+            return Bound(tile.strip(target, spec), segment=_ENDLESS, run=_ENDLESS)
+
+        return {
+            "score": multiplier(self.a, keys),
+            "mix": multiplier(compute, values),
+            "pack_keys": packer(self.k, self.values[1], keys, True),
+            "pack_values": packer(self.v, self.values[2], values, False),
+        }
 
     def _in_place(self) -> dict[str, Any]:
         self._shape_blocks(in_place.HEIGHT, _BLOCK_IN_PLACE, 0, 4 * self.target.lanes(self.compute))
@@ -141,28 +148,29 @@ class Attention:
         return {"score": score, "mix": self._mixer(in_place.mixing), "pack_keys": None, "pack_values": None}
 
     def _mixer(self, generator: Callable[..., simd.Kernel], **more: int) -> Bound:
-        kernel = generator(self.target, InPlaceSpec(self.a, self.v.dtype, self.compute, self.values[2]))
+        kernel = generator(self.target, InPlaceSpec(self.compute, self.v.dtype, self.compute, self.values[2]))
         return Bound(kernel, dim=self.value_dim, spacing=self.v.step(-2), pitch=self.pitch, **more)
 
     def _scores(self, keys: int) -> float:
         """Roughly how many the call computes."""
         return self.count * self.rows * min(keys - max(min(self.lag, keys - 1), 0) / 2, self.window)
 
-    def _cut(self, keys: int) -> _Cut:
-        origin = max(keys - self.lag - self.window, 0) // self.block * self.block
+    def _cut(self) -> None:
+        """Choose the parts of the keys, and the threads."""
         whole = self.plan.settings.batch_invariant or self.rows > _LEAST_TASK_ROWS
-        length, wanted = max(keys - origin, 1), 1 if whole else ceil_div(_WANTED_TASKS, self.count)
-        span = round_up(ceil_div(length, wanted), self.block)
+        length = max(min(capacity(self.keys), self.lag + self.window + self.block - 1), 1)  # from a block's start
+        self.span = round_up(ceil_div(length, 1 if whole else ceil_div(_WANTED_TASKS, self.count)), self.block)
+        self.parts = ceil_div(length, self.span)
         steps = (self.dim + self.value_dim) / self.target.lanes(self.compute) * (1 + 1 / self.rows)  # reading is a row
         each = steps / tuning.VECTOR_STEPS_PER_NANOSECOND + _NANOSECONDS_PER_SCORE
-        return _Cut(origin, span, ceil_div(length, span), self.plan.threads_for(self._scores(keys) * each))
+        self.threads = self.plan.threads_for(self._scores(self.keys) * each)
 
     def _query_bytes(self) -> int:
         return round_up(self.dim, kernels.vector_width(self.target, self.compute)) * simd.itemsize(self.a)
 
     def _height(self) -> int:
         """Rows of a task."""
-        _, _, parts, threads = self.cut
+        parts, threads = self.parts, self.threads
         tallest = max(_TASK_BYTES // (self._query_bytes() + self.pitch * simd.itemsize(self.compute)), 1)
         wanted = ceil_div(threads * 2 * tuning.TASKS_PER_THREAD, self.count * parts) if threads > 1 else 1
         down = max(ceil_div(self.rows, tallest), min(wanted, ceil_div(self.rows, _LEAST_TASK_ROWS)))
@@ -175,13 +183,13 @@ class Attention:
             table_at=8 * (kernels.MAX_STRIP + height),
             queries_at=height * self._query_bytes(),
             scores_at=self.strip * self.stride * size,
-            weights_at=self.strip * self.stride * a_size,
+            weights_at=self.strip * self.stride * size,
             keys_at=panel and self.block * (self.dim + 1) * a_size,
-            values_at=panel and ceil_div(self.value_dim, panel) * (self.block * panel * a_size + simd.CACHE_LINE),
+            values_at=panel and ceil_div(self.value_dim, panel) * (self.block * panel * size + simd.CACHE_LINE),
         )
 
     def _weigher(self, shared: dict[str, int]) -> Bound:
-        mask, spec = self.how.mask, kernels.WeighSpec(self.compute, self.a)
+        mask, spec = self.how.mask, kernels.WeighSpec(self.compute)
         if mask:
             spec = spec._replace(mask=mask.dtype, mask_varies=mask.strides[-1] != 0)
             mask = _by_matrix(_spread(self.plan, mask, mask.shape[:-3]) if spec.mask_varies else mask, self.matrices)
@@ -189,7 +197,7 @@ class Attention:
 
     def _add_phases(self, out: Operand) -> None:
         plan, target, compute, pitch = self.plan, self.target, self.compute, self.pitch
-        (origin, span, parts, threads), height = self.cut, self._height()
+        span, parts, threads, height = self.span, self.parts, self.threads, self._height()
         blocks = self.count * ceil_div(self.rows, height)
         parted = plan.temporary((blocks * parts * height * pitch,), compute) if parts > 1 else None
         state = {"value_dim": self.value_dim, "pitch": pitch}
@@ -201,7 +209,7 @@ class Attention:
         hides, run = self.how.mask or self.lag or self.how.window, self.block if self.panel else in_place.RUN
         task = Bound(
             kernels.attention_task(target, compute, self.a, self.panel),
-            keys=self.keys,
+            key_count=self.key_count,
             k=_heads(self.k, self.matrices),
             v=_heads(self.v, self.matrices),
             k_spacing=self.k.strides[-2],
@@ -213,7 +221,6 @@ class Attention:
             parted=parted,
             strip=self.strip,
             block=self.block,
-            origin=origin,
             span=span,
             lag=self.lag,
             dim=self.dim,
@@ -227,18 +234,6 @@ class Attention:
         tasks = f"tasks of {min(height, self.rows)} rows" + f" and {span} keys" * (parts > 1)
         why, score = f"online softmax; keys and values are {reading}; {tasks}", self.products["score"]
         plan.describe(score, why, (self.strip, self.block), f"attention, {score.kernel.name}")
-        plan.flops = self._flops(self.keys)
 
-    def _flops(self, keys: int) -> int:
+    def flops(self, keys: int) -> int:
         return round(2 * self._scores(keys) * (self.dim + self.value_dim))
-
-    def stretched(self, keys: int) -> Plan | None:
-        """The assembled plan for another number of keys, if that changes one word of its program and no more."""
-        if not self.stretches or self._cut(keys) != self.cut:
-            return None
-        plan = copy(self.plan)
-        pool.hire(plan.threads)  # a forked child has no workers yet
-        plan.program, plan.flops = plan.program.copy(), self._flops(keys)
-        plan.program[plan.program[HEADER] // 8 + 1] = keys  # the first keyword of the first phase's task
-        plan.shown = [plan.shown[0], *(((*shape[:-2], keys, shape[-1]), kind) for shape, kind in plan.shown[1:])]
-        return plan

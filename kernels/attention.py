@@ -24,7 +24,7 @@ _TWO_TO_THE: list[Any] = [0.00132647423, 0.00967151798, 0.0555073376, 0.24022242
 
 
 def vector_width(target: Target, compute: str) -> int:
-    """Two registers: a panel is a multiple of it, and it fills one register with 16-bit weights."""
+    """Two registers: a panel is a multiple of it, and it fills one register with 16-bit queries."""
     return 2 * target.lanes(compute)
 
 
@@ -73,7 +73,6 @@ def starting(target: Target, source: str, rounded: str, a: str, compute: str) ->
 
 class WeighSpec(NamedTuple):
     compute: str
-    weights: str
     mask: str = ""  # its type, if there is one
     mask_varies: bool = True  # from key to key
 
@@ -111,11 +110,11 @@ def weighing(target: Target, spec: WeighSpec) -> Kernel:
 
     @staged
     def put_weights(scores: Pointer, peak: Value, weights: Pointer) -> Value:
-        weight = _weight(simd.load(scores, width), peak).to(spec.weights)
+        weight = _weight(simd.load(scores, width), peak)
         simd.store(weights, weight)
-        return weight.to(compute)
+        return weight
 
-    @kernel(scores=compute, weights=spec.weights, states=compute)
+    @kernel(scores=compute, weights=compute, states=compute)
     def weigh(
         scores: Pointer,
         weights: Pointer,
@@ -208,13 +207,14 @@ def _block(index: int, rows: int, height: int) -> list[int]:
 
 @generator
 def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
-    """A task for `height` rows of a matrix and one part, `span` long, of the keys from `origin` on.
+    """A task for `height` rows of a matrix and one part, `span` long, of the keys from the first block in sight on.
 
     With `panel` columns to a panel, each block of keys and of values is packed, and `score` and `mix` are the tile
     loop of `gemm/tile.py`. With 0 they are those of `attention_in_place.py`. The first query stands `lag` keys
-    before the last key. Scratch starts with the states; the `_at` arguments are offsets into it.
+    before the last key. `key_count` points to the number of keys, which may differ from one run to the next.
+    Scratch starts with the states; the `_at` arguments are offsets into it.
     """
-    width, size = vector_width(target, compute), simd.itemsize(a)
+    width, size, a_size = vector_width(target, compute), simd.itemsize(compute), simd.itemsize(a)
     unit, aligned = 2 if a == "bfloat16" else 1, panel or width
 
     @routine
@@ -233,14 +233,14 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
     def multiply(
         strip: Closure, table: Table, rows: int, depth: int, b: Pointer, gap: int, columns: int, *sums: Any
     ) -> None:
-        simd.call(strip, table, 1, rows, 0, 1, whole_lanes(depth), b, gap, columns, *sums, 0, gap, 0, 0)
+        simd.call(strip, table, 1, rows, 0, 1, depth, b, gap, columns, *sums, 0, gap, 0, 0)
 
     @kernel(parted=compute)
     def task(
         index: int,
         scratch: Pointer,
         *,
-        keys: int,
+        key_count: Table,
         k: Rows,
         v: Rows,
         k_spacing: int,
@@ -258,7 +258,6 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         height: int,
         strip: int,
         block: int,
-        origin: int,
         span: int,
         parts: int,
         group: int,
@@ -276,6 +275,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         values_at: int,
     ) -> None:
         matrix, row = _block(index // parts, rows, height)
+        keys = key_count[0]
         count, base, lead = min(height, rows - row), matrix * rows, keys - lag
         states = parted + index * height * pitch if parts > 1 else simd.pointer(scratch, compute)
         k_matrix, v_matrix = row_address(k, matrix), row_address(v, matrix)
@@ -284,9 +284,9 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         queries = weight_rows + MAX_STRIP
         for i in range(strip):
             weight_rows[i] = simd.address(weights) + i * stride * size
-        k_gap, v_gap = whole_lanes(dim) * panel * size, block * panel * size + simd.CACHE_LINE
+        k_gap, v_gap = whole_lanes(dim) * panel * a_size, block * panel * size + simd.CACHE_LINE
         # Blocks start at multiples of `block`, so a row's bits do not depend on the rows beside it.
-        part = origin + index % parts * span
+        part = max(lead - window, 0) // block * block + index % parts * span
         begin = max(_visible(row, group, lead, window)[0] // block * block, part)
         end = min(_visible(row + count - 1, group, lead, window)[1], min(part + span, keys))
         for careful in range(2):
@@ -295,9 +295,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
                 length = min(block, end - key)
                 if panel:
                     simd.call(pack_keys, k_matrix, 0, 0, whole_lanes(dim), key, length, scratch + keys_at, k_gap)
-                    simd.call(
-                        pack_values, v_matrix, 0, key, whole_lanes(length), 0, value_dim, scratch + values_at, v_gap
-                    )
+                    simd.call(pack_values, v_matrix, 0, key, length, 0, value_dim, scratch + values_at, v_gap)
                 for i in range(0, count, strip):
                     tall, own = min(strip, count - i), states + i * pitch
                     skip = max(_visible(row + i, group, lead, window)[0] - key, 0) // aligned * aligned
@@ -305,8 +303,8 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
                     if last <= first:
                         continue
                     if panel:
-                        b = scratch + keys_at + skip * whole_lanes(dim) * size
-                        multiply(score, queries + i, tall, dim, b, k_gap, last - first, scores, stride, 0)
+                        b = scratch + keys_at + skip * whole_lanes(dim) * a_size
+                        multiply(score, queries + i, tall, whole_lanes(dim), b, k_gap, last - first, scores, stride, 0)
                     else:
                         simd.call(score, queries + i, tall, k_matrix + first * k_spacing, last - first, scores, stride)
                     if not simd.call(weigh, scores, weights, stride, base, row + i, tall, first, last, lead, own):

@@ -150,13 +150,12 @@ def mixing(target: Target, spec: InPlaceSpec) -> Kernel:
 def mixing_unmasked(target: Target, spec: InPlaceSpec) -> Kernel:
     """`mix` that never reads a masked key's value. It sums in the order of the fast kernels, `run` keys at a time."""
     compute, width = spec.compute, 4 * target.lanes(spec.compute)
-    swap = int(spec.a == "bfloat16")  # the dot step adds the second of a pair first
 
     @staged
     def added(total: Value, weight: Value, value: Pointer, count: int) -> Value:
         return simd.fma(weight, spec.weights(value, width, count).to(compute), total)
 
-    @kernel(weights=spec.a, values=spec.b, states=compute, scores=compute)
+    @kernel(weights=compute, values=spec.b, states=compute, scores=compute)
     def mix(
         weights: Pointer,
         stride: int,
@@ -175,8 +174,7 @@ def mixing_unmasked(target: Target, spec: InPlaceSpec) -> Kernel:
             for first in range(0, count, run):
                 for j in range(0, dim, width):
                     total, place = simd.zeros(compute, width), states + i * pitch + j
-                    for turn in range(first, min(first + run, count + (count & swap))):
-                        key = turn ^ swap
+                    for key in range(first, min(first + run, count)):
                         if scores[i * stride + key] != -math.inf:
                             total = added(total, weights[i * stride + key], values + key * spacing + j, dim - j)
                     simd.store(place, simd.load(place, width) + total)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.support import assert_near, assert_same_bits, f64, guarded, has_bfloat16_step, layouts, normal
+from tests.support import assert_near, assert_same_bits, f64, guarded, layouts, normal
 from tests.support.transformer_reference import attended
 
 # Queries that make few rows for a key head, read in place, and many, which are packed.
@@ -38,7 +38,7 @@ def test_types(rng, queries, dtype):
     result = zj.attention(q, k, v)
     expected, size = attended(q, k, v)
     assert result.dtype == dtype
-    assert_near(result, expected, ulps=12 + 2**15 * (dtype == "bfloat16"), scale=size)  # weights may be bfloat16
+    assert_near(result, expected, ulps=12, scale=size)
 
 
 def test_mixed_types(rng):
@@ -53,7 +53,7 @@ def test_bfloat16_on_every_tier(isa, rng):
     q, k, v = map(guarded, inputs(rng, 45, 301, 19, dtype="bfloat16"))
     clean = zj.attention(q, k, v, window=40)
     expected, size = attended(q, k, v, window=40)
-    assert_near(clean, expected, ulps=2**15 if has_bfloat16_step() else 12, scale=size)
+    assert_near(clean, expected, ulps=12, scale=size)
     v[:, -2] = np.nan
     assert_same_bits(zj.attention(q, k, v, window=40)[:, :-2], clean[:, :-2])
 

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import math
+import os
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .. import _checks
+from .._arrays import as_array, dtype_name
 from .._call import Operator, call
 from .._weights.sides import chosen_precision
 from ..dispatch import attention as planning
 from ..dispatch import pool
-from ..dispatch.operands import Operand
+from ..dispatch.operands import Operand, name_of
 from ..dispatch.plans import Plan
 from ..dispatch.settings import Settings
 from ..kernels.simd import FLOATS
 
-_MAX_KINS = 64  # a model has one or two for each cache
-_latest: dict[Any, planning.Attention | None] = {}
+_MAX_SHARED = 64  # a model has one or two in use for each cache
+_shared: dict[Any, tuple[Plan, planning.Attention | None]] = {}
 
 
 def _with_heads(x: Operand) -> Operand:
@@ -49,59 +53,89 @@ def _result_shape(q: Operand, k: Operand, v: Operand) -> tuple[int, ...]:
     return (*batch, heads, q.shape[-2], v.shape[-1])[-max(q.ndim, k.ndim, v.ndim) :]
 
 
+def _checked(now: Settings, causal: Any, window: Any, scale: Any, precision: Any, dtype: Any) -> tuple[Any, ...]:
+    """The static arguments as plain values, which are equal only if they mean the same."""
+    window = None if window is None else _checks.integer(window, "window", 1)
+    return (
+        _checks.flag(causal, "causal") or window is not None,
+        window,
+        None if scale is None else _checks.real(scale, "scale"),
+        chosen_precision(now, precision),
+        None if dtype is None else dtype_name(dtype),
+    )
+
+
 def _plan(
     plan: Plan,
-    causal: Any,
-    window: Any,
-    scale: Any,
-    precision: Any,
-    dtype: Any,
+    capacity: int | None,
+    causal: bool,
+    window: int | None,
+    scale: float | None,
+    precision: str,
+    dtype: str | None,
     q: Operand,
     k: Operand,
     v: Operand,
     mask: Operand | None,
+    key_count: Operand,
 ) -> planning.Attention | None:
+    """With `capacity`, the plan is made for that many keys, and never learns how many this call has."""
     q, k, v = _checks.numbers(q, "q"), _checks.numbers(k, "k"), _checks.numbers(v, "v")
     shape = _result_shape(q, k, v)
+    if capacity:
+        k, v = (replace(x, shape=(*x.shape[:-2], capacity, x.shape[-1])) for x in (k, v))
     if mask:
         if mask.dtype not in ("bool", *FLOATS):
             raise TypeError(f"mask has dtype {mask.dtype}; it must be bool (true attends) or a float type (added)")
         mask = _with_heads(mask.broadcast_to((*shape[:-1], k.shape[-2]), "mask"))
-    window = None if window is None else _checks.integer(window, "window", 1)
-    causal = _checks.flag(causal, "causal") or window is not None
-    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else _checks.real(scale, "scale")
-    how = planning.Options(mask, causal, window, scale, chosen_precision(plan.settings, precision))
+    how = planning.Options(mask, causal, window, max(q.shape[-1], 1) ** -0.5 if scale is None else scale, precision)
     out = plan.result(shape, _checks.result_type(plan, dtype, _checks.implied_type(q.dtype)))
     plan.allow_in_place(q)
-    return planning.Attention(plan, [_with_heads(x) for x in (q, k, v)], _with_heads(out), how) if out.size else None
+    if not out.size:
+        return None
+    return planning.Attention(plan, [_with_heads(x) for x in (q, k, v)], key_count, _with_heads(out), how)
+
+
+def _lies_in_rows(x: np.ndarray | None, keys: int) -> bool:
+    return x is not None and x.ndim > 1 and x.shape[-2] == keys and x.strides[-1] == x.itemsize
 
 
 class _Attention(Operator):
-    """A decoder's keys grow with each token, and planning afresh would take a tenth of a small model's time."""
+    """A decoder's keys grow with each token, and planning afresh would take a tenth of a small model's time.
+
+    So calls that differ only in the number of keys, within one capacity, run the same program.
+    """
 
     def plan(self, now: Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
-        q, k, v, mask = arrays
-        kin: Any = None  # all that keys a plan, but the number of keys
-        if mask is None and k is not None and v is not None and k.ndim > 1 and k.shape[-2:-1] == v.shape[-2:-1]:
-            layouts = pool.signature(pool.state, out, q, k[..., :0, :], v[..., :0, :])
-            try:
-                earlier, kin = _latest.get((now, static, layouts)), layouts and (now, static, layouts)
-            except TypeError:  # a static argument that cannot be a key
-                earlier = None
-            if earlier and (plan := earlier.stretched(k.shape[-2])):
-                return plan
-        plan = Plan(now, arrays, out)
-        plan.op = self.name
-        made = self.planner(plan, *static, *plan.operands)
-        plan.assemble()
-        if len(_latest) >= _MAX_KINS:
-            _latest.clear()
-        if kin:
-            _latest[kin] = made
+        q, k, v, mask, key_count = arrays
+        static, keys, capacity, key = _checked(now, *static), key_count.item(), None, None
+        shares = mask is None and _lies_in_rows(k, keys) and _lies_in_rows(v, keys)
+        if shares and (layouts := pool.signature(pool.state, out, q, k[..., :0, :], v[..., :0, :])):
+            capacity = planning.capacity(keys)
+            key = now, static, layouts, capacity
+        if not (found := _shared.get(key)):
+            plan = Plan(now, arrays, out)
+            plan.op = self.name
+            found = plan, self.planner(plan, capacity, *static, *plan.operands)
+            plan.assemble()
+            if key:
+                if len(_shared) >= _MAX_SHARED:
+                    _shared.clear()
+                _shared[key] = found
+        # What the profiler shows is this call's own.
+        plan = object.__new__(Plan)
+        plan.__dict__ = found[0].__dict__.copy()
+        plan.shown = [(x.shape, name_of(x.dtype)) for x in arrays[:-1] if x is not None]
+        plan.flops = found[1].flops(keys) if found[1] else 0
         return plan
 
 
 _ATTENTION = _Attention("attention", "q k v mask", _plan)
+
+
+@lru_cache(maxsize=16)  # every layer of a model asks for the same
+def _key_count(keys: int) -> np.ndarray:
+    return np.array(keys, np.int64)
 
 
 def attention(
@@ -124,4 +158,11 @@ def attention(
     keys, its own included. Masked keys contribute nothing, whatever they hold, and a fully masked row gives zeros.
     `scale` is by default `1 / sqrt(dim)`.
     """
-    return call(_ATTENTION, (causal, window, scale, precision, dtype), out, q, k, v, mask)
+    if type(k) is not np.ndarray and k is not None:
+        k = as_array(k, "k")
+    key_count = _key_count(k.shape[-2] if k is not None and k.ndim > 1 else 0)
+    return call(_ATTENTION, (causal, window, scale, precision, dtype), out, q, k, v, mask, key_count)
+
+
+if hasattr(os, "register_at_fork"):  # planning again is what starts the child's own workers
+    os.register_at_fork(after_in_child=_shared.clear)

@@ -3,8 +3,8 @@
 import numpy as np
 
 import zenjit as zj
-from tests.support import assert_near, f64, has_bfloat16_step
-from tests.support.cases.products import BFLOAT16_ULPS, maybe_packed
+from tests.support import assert_near, f64
+from tests.support.cases.products import maybe_packed
 from tests.support.cases.source import Problem
 from tests.support.quantization_reference import KINDS, exact_values
 from tests.support.transformer_reference import assert_bags, assert_rope, attended
@@ -24,11 +24,10 @@ def attention(s):
         "window": s.choice(None, None, None, 1, 5, 140, 10**30),
         "scale": s.choice(None, -0.1),
     }
-    rounds = q.dtype.name == "bfloat16" and has_bfloat16_step()
 
     def check(actual):
         expected, terms = attended(q, k, v, **keywords)
-        assert_near(actual, expected, ulps=12 + BFLOAT16_ULPS * rounds, scale=terms)
+        assert_near(actual, expected, ulps=12, scale=terms)
 
     return Problem(zj.attention, {"q": q, "k": k, "v": v, **keywords, "dtype": s.result_type()}, check)
 
