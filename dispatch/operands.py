@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,14 @@ def name_of(dtype: np.dtype) -> str:
 
 def c_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """`np.broadcast_shapes`, which stops at 32 axes where an array may have 64."""
+    axes = [set(sizes) - {1} or {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in axes):
+        raise ValueError(f"shapes {shapes} do not broadcast")
+    return tuple(sizes.pop() for sizes in reversed(axes))
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache, lru_cache
 from typing import Any
 
 import ml_dtypes
@@ -15,7 +16,7 @@ bfloat16 = ml_dtypes.bfloat16
 
 _SHORT_NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 # Types that torch cannot hand to NumPy, with an integer type of their width.
-_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8"}
+_CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
 
 
 def dtype_name(dtype: Any, name: str = "dtype") -> str:
@@ -29,15 +30,35 @@ def dtype_name(dtype: Any, name: str = "dtype") -> str:
 
 
 def is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+    return _is_tensor_type(type(value))
+
+
+@lru_cache(maxsize=256)
+def _is_tensor_type(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+@cache
+def _carried(dtype: Any) -> tuple[Any, np.dtype] | None:
+    """For a torch dtype that cannot cross as it is: the one that carries it, and NumPy's."""
+    name = str(dtype).removeprefix("torch.")
+    return (getattr(sys.modules["torch"], _CARRIERS[name]), np.dtype(name)) if name in _CARRIERS else None
 
 
 def _from_torch(tensor: Any, name: str) -> np.ndarray:
+    try:  # first, since asking a tensor what it is takes longer than a small call
+        if carried := _carried(tensor.dtype):
+            return tensor.view(carried[0]).numpy().view(carried[1])
+        return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    except (TypeError, RuntimeError) as error:
+        reason = error
     torch = sys.modules["torch"]
     if tensor.device.type != "cpu" or tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
         raise TypeError(f"{name} must be a dense CPU tensor, got {tensor.layout} {tensor.dtype} on {tensor.device}")
-    tensor, kind = tensor.detach().resolve_conj().resolve_neg(), dtype_name(tensor.dtype, f"the dtype of {name}")
-    return tensor.view(getattr(torch, _CARRIERS[kind])).numpy().view(kind) if kind in _CARRIERS else tensor.numpy()
+    dtype_name(tensor.dtype, f"the dtype of {name}")
+    if not tensor.is_conj() and not tensor.is_neg():
+        raise TypeError(f"{name} is a tensor that NumPy cannot view: {reason}")
+    return _from_torch(tensor.resolve_conj().resolve_neg(), name)
 
 
 def view_of(value: Any, name: str) -> np.ndarray:
@@ -62,6 +83,8 @@ def view_of(value: Any, name: str) -> np.ndarray:
 
 def as_array(value: Any, name: str) -> np.ndarray:
     """An input as kernels can read it: a view where possible, else a copy."""
+    if _is_tensor_type(type(value)):  # it holds numbers, at strides of whole elements
+        return _from_torch(value, name)
     array = view_of(value, name)
     if array.dtype.kind in "OSUTMm" or array.dtype.names or name_of(array.dtype).startswith("void"):
         what = f"dtype {array.dtype}" if array.ndim or isinstance(value, np.ndarray) else type(value).__name__
@@ -83,7 +106,18 @@ def as_destination(value: Any, name: str) -> np.ndarray:
     """An array to write to, which has to be the caller's own memory."""
     if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
         raise TypeError(f"{name} must be a writable array or tensor, got {type(value).__name__}")
-    return view_of(value, name)
+    array = view_of(value, name)
+    if isinstance(value, np.ndarray) or (is_tensor(value) and not value.is_neg() and not value.is_conj()):
+        return array
+    if array.size and view_of(value, name).ctypes.data != array.ctypes.data:  # two copies cannot lie at one address
+        raise TypeError(f"{name} is a {type(value).__name__} that gives only a copy of its memory; it must give a view")
+    return array
+
+
+def note_write(value: Any) -> None:
+    """Tell a destination's owner that it has changed. Autograd then refuses to use a tensor that it had saved."""
+    if is_tensor(value) and not value.is_inference():
+        sys.modules["torch"].autograd.graph.increment_version(value)
 
 
 def asarray(tensor: Any) -> np.ndarray:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import as_array, as_destination
+from ._arrays import as_array, as_destination, note_write
+from ._keys import current_value, token
 from .dispatch import pool, settings, tracing
 from .dispatch.plans import Plan
 
@@ -28,6 +29,11 @@ class Operator:
     def __init__(self, name: str, arrays: str, planner: Callable[..., Any]) -> None:
         self.name, self.arrays, self.planner = name, arrays.split(), planner
 
+    def inputs(self, arrays: Any) -> Any:
+        """The arrays as kernels can read them."""
+        names, last = self.arrays, len(self.arrays) - 1
+        return [a if a is None else as_array(a, names[i if i < last else last]) for i, a in enumerate(arrays)]
+
     def plan(self, now: settings.Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
         plan = Plan(now, arrays, out)
         plan.op = self.name
@@ -41,43 +47,63 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
 
     The planner runs once for each set of options, static arguments, types, shapes and strides.
     """
-    now = _current()
+    layouts = pool.signature(_state, out, *arrays)
+    if not layouts:  # not plain arrays
+        if out is not None and type(out) is not np.ndarray:
+            call(operator, static, as_destination(out, "out"), *arrays)
+            note_write(out)
+            return out
+        arrays = operator.inputs(arrays)
+        layouts = pool.signature(_state, out, *arrays)
     try:
-        plan = _plans[operator, now, static, pool.signature(_state, out, *arrays)]
-    except (KeyError, TypeError):  # new, not plain arrays, or a static argument that cannot be a key
+        plan = _plans[operator, _current(), token(*static), layouts]
+    except (KeyError, TypeError):  # new, or a static argument that cannot be a key
         plan = None
     if plan is None:  # outside the handler, or every error in an argument would show the key's as its cause
-        return _call_slowly(operator, now, static, out, arrays)
-    if _listeners or not plan.simple:
-        return _run(plan, out, arrays)
+        arrays = operator.inputs(arrays)
+        plan = _planned(operator, static, out, arrays)
     if out is None:
+        if _listeners or not plan.simple:
+            return _run(plan, None, arrays)
         shape, dtype = plan.results[0]
         out = _empty(shape, dtype)
-    elif not plan.writes_out or pool.meeting(_state, out, *arrays) & ~plan.in_place_bits:
+    elif plan.writes_out and pool.meeting(_state, out, *arrays) & ~plan.in_place_bits and _clashes(plan, out, arrays):
+        out[...] = call(operator, static, _empty(out.shape, out.dtype), *arrays)
+        return out
+    elif _listeners or not plan.simple or not plan.writes_out:
         return _run(plan, out, arrays)
     arena, workspace = _memory.buffers
     pool.launch(_state, plan.program, arena, workspace, *arrays, out)
     return out
 
 
-def _call_slowly(operator: Operator, now: settings.Settings, static: Any, out: Any, arrays: Any) -> Any:
-    names = operator.arrays
-    arrays = [None if a is None else as_array(a, names[min(i, len(names) - 1)]) for i, a in enumerate(arrays)]
-    destination = None if out is None else as_destination(out, "out")
-    key = operator, now, static, pool.signature(_state, destination, *arrays)
+def _planned(operator: Operator, static: Any, out: np.ndarray | None, arrays: Any) -> Plan:
+    now, static, layouts = _current(), tuple(map(current_value, static)), pool.signature(_state, out, *arrays)
     try:
-        plan, keep = _plans.get(key), bool(key[-1])
+        key = layouts and (operator, now, token(*static), layouts)
     except TypeError:
-        plan, keep = None, False
+        key = None
+    plan = _plans.get(key)
     if plan is None:
-        plan = operator.plan(now, static, arrays, destination)
-        if keep:
+        plan = operator.plan(now, static, arrays, out)
+        if key:
             if len(_plans) >= _MAX_PLANS:
                 for oldest in list(_plans)[: _MAX_PLANS // 4]:
                     _plans.pop(oldest, None)
             _plans[key] = plan
-    result = _run(plan, destination, arrays)
-    return result if out is None else out
+    return plan
+
+
+def _clashes(plan: Plan, out: np.ndarray, arrays: Any) -> bool:
+    """Whether writing to `out` could change an input before it is read."""
+    for i, array in enumerate(arrays):
+        if array is not None and overlap(array, out) and not (i in plan.in_place and _same_elements(array, out)):
+            return True
+    return False
+
+
+def _same_elements(a: np.ndarray, b: np.ndarray) -> bool:
+    return (a.shape, a.strides, a.dtype, a.ctypes.data) == (b.shape, b.strides, b.dtype, b.ctypes.data)
 
 
 def overlap(a: np.ndarray, b: np.ndarray) -> bool:
@@ -99,10 +125,6 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
         results = [plan.empty(*result) for result in plan.results]
     else:
         results = [out]
-        for i, array in enumerate(arrays):
-            if array is not None and not (array is out and i in plan.in_place) and overlap(array, out):
-                results = [_with_strides_of(out)]
-                break
         for result in plan.results[1:]:
             results.append(_empty(*result))
     arena, workspace = _memory.buffers
@@ -117,12 +139,6 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
     if plan.wrap:
         return plan.wrap(results[0], arrays)
     return results[0] if len(results) == 1 else tuple(results)
-
-
-def _with_strides_of(out: np.ndarray) -> np.ndarray:
-    """Fresh memory that the plan made for `out` can write instead."""
-    low, high = np.lib.array_utils.byte_bounds(out)
-    return np.ndarray(out.shape, out.dtype, _empty(high - low, np.uint8), out.ctypes.data - low, out.strides)
 
 
 def _report(plan: Plan, seconds: float) -> None:

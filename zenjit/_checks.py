@@ -73,7 +73,7 @@ def real(value: Any, name: str, least: float = -math.inf) -> float:
         raise TypeError(f"{name} must be a real number, got {value!r}")
     if not float(value) >= least:
         raise ValueError(f"{name} must be {'a number' if least == -math.inf else f'at least {least:g}'}, got {value}")
-    return float(value)
+    return float(value) if least else abs(float(value))  # as keys, -0.0 and 0.0 are one
 
 
 def one_of(value: Any, name: str, choices: Sequence[str]) -> str:
@@ -93,12 +93,3 @@ def parameter(operand: Operand | None, name: str, shape: tuple[int, ...]) -> Ope
 
 def is_sequence(value: Any) -> bool:
     return isinstance(value, tuple | list) or (isinstance(value, np.ndarray) and value.ndim > 0)
-
-
-def remembered(function: Any, *arguments: Any) -> Any:
-    """Call a check that is under `lru_cache`, and go round the cache where it cannot serve."""
-    try:
-        return function(*arguments)
-    except TypeError:  # perhaps only an argument that cannot be a key, such as a list
-        pass
-    return function.__wrapped__(*arguments)

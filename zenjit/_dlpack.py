@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 _UNSIGNED = 1
-_NARROW_FLOATS = {(4, 16): "bfloat16", (10, 8): "float8_e4m3fn", (12, 8): "float8_e5m2"}  # DLPack's (code, bits)
+# By DLPack's (code, bits).
+_NARROW_FLOATS = {(4, 16): "bfloat16", (10, 8): "float8_e4m3fn", (12, 8): "float8_e5m2", (14, 8): "float8_e8m0fnu"}
 # Where the type's code lies: after data, device and ndim, which in the versioned structure follow a header.
 _TYPE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 32 + 20}
 

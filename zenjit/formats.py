@@ -208,11 +208,16 @@ def from_compressed_tensors(
     packed = _expect(_words(packed, "packed"), "packed", (*stack, n, ceil_div(k, 8)), reason)
     scale = granularity.floats(scale, "scale")
     if scale.size == 1:  # per tensor
-        scale = np.full((*stack, n, 1), scale.flat[0])
+        scale = np.full((*stack, n, 1), scale.ravel()[0])
     groups = _expect(scale, "scale", (*stack, n, scale.shape[-1]), reason).shape[-1]
     if zero_point is not None:
-        words = _expect(_words(zero_point, "zero_point"), "zero_point", (*stack, ceil_div(n, 8), groups), reason)
-        zero_point = _nibbles_of(words.mT, n).mT.view(np.int8) - 8
+        zero_point = _typed(zero_point, "zero_point", ("int32", "uint32", "int8"))
+        if zero_point.dtype != np.int8:
+            words = _expect(zero_point, "zero_point", (*stack, ceil_div(n, 8), groups), reason)
+            zero_point = _nibbles_of(words.mT, n).mT.view(np.int8) - 8
+        elif zero_point.size == 1:  # the library packs only those of groups and of channels
+            zero_point = np.full(scale.shape, zero_point.item(), np.int8)
+        _expect(zero_point, "zero_point", scale.shape, reason)
     if g_idx is not None and (as_array(g_idx, "g_idx") == -1).all():  # how the library marks an unused index
         g_idx = None
     size, index = _groups(k, groups, group_size, g_idx)

@@ -5,16 +5,16 @@ Each lands within one code of dequantizing, computing and quantizing in float64.
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _lookalikes
 from ._call import Operator, call
+from ._keys import remembered
 from ._quantized import QuantizedArray, granularity
 from .dispatch import integer as _integer
-from .dispatch.operands import Operand
+from .dispatch.operands import Operand, broadcast_shapes
 from .dispatch.plans import Plan
 from .kernels.codes import INTEGER_CODES, LIMITS
 from .kernels.integer import FLOAT32_REACH
@@ -50,7 +50,8 @@ class _Encoding(NamedTuple):
         return QuantizedArray._trusted(codes, self.scale, self.zero_point, code_type=self.code)
 
 
-def _checked_encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
+@remembered()  # checking takes longer than a small call
+def _encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
     code = granularity.type_among(dtype, "dtype", list(INTEGER_CODES))
     stored = granularity.floats(scale, "scale", "float32")
     if stored.size != 1:
@@ -63,20 +64,9 @@ def _checked_encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
     return _Encoding(code, stored.reshape(()), zero.astype(np.int32))
 
 
-_remembered_encoding = lru_cache(maxsize=1024, typed=True)(_checked_encoding)
-
-
-def _encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
-    """Checking takes longer than a small call, so plain numbers are checked once."""
-    plain = isinstance(scale, (float, int, np.number)) and isinstance(zero_point, (int, np.number))
-    return (_remembered_encoding if plain and isinstance(dtype, (str, type, np.dtype)) else _checked_encoding)(
-        scale, zero_point, dtype
-    )
-
-
 def _plan_add(plan: Plan, code: str, compute: str, a: Operand, b: Operand, numbers: Operand) -> None:
     try:
-        shape = np.broadcast_shapes(a.shape, b.shape)
+        shape = broadcast_shapes(a.shape, b.shape)
     except ValueError:
         raise ValueError(f"a has shape {a.shape} and b has shape {b.shape}, which do not broadcast together") from None
     out = plan.result(shape, INTEGER_CODES[code])
@@ -108,7 +98,7 @@ def _plan_softmax(plan: Plan, code: str, x: Operand, numbers: Operand) -> None:
 _ADD = Operator("integer.add", "a b", _plan_add)
 _LAYER_NORM = Operator("integer.layer_norm", "x weight bias", _plan_layer_norm)
 _SOFTMAX = Operator("integer.softmax", "x", _plan_softmax)
-_PROBABILITIES = {code: _checked_encoding(1 / (LIMITS[code][1] + 1), 0, code) for code in ("uint8", "int16")}
+_PROBABILITIES = {code: _encoding(1 / (LIMITS[code][1] + 1), 0, code) for code in ("uint8", "int16")}
 
 
 def add(
@@ -136,6 +126,8 @@ def layer_norm(
 ) -> QuantizedArray:
     """LayerNorm over the last axis, quantized with this scale and zero point. Its statistics come from exact sums."""
     codes, x_scale, _ = _opened(x, "x")
+    if type(weight) is not np.ndarray or type(bias) is float:
+        _lookalikes.norm_parameters(codes, weight, bias)
     result = _encoding(scale, zero_point, dtype)
     numbers = np.array((x_scale, result.scale.item(), result.zero_point.item()))
     return result.wrap(call(_LAYER_NORM, (result.code, eps), None, codes, weight, bias, numbers))

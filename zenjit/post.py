@@ -10,6 +10,7 @@ from . import _checks
 from ._arrays import as_array, dtype_name
 from ._chains import PostOp, Quantizing, with_operand
 from ._custom.step import custom
+from .dispatch.operands import broadcast_shapes
 from .kernels.codes import LIMITS
 from .kernels.post_ops import Step
 
@@ -65,6 +66,7 @@ def quantize(scale: Any, zero_point: Any = 0, dtype: Any = "int8") -> PostOp:
             f"zero_point must be {'0' if 'float' in code else 'whole, and within 2**22'} for {code}, got {zero_point}"
         )
     try:
-        return PostOp(Step(Quantizing(code), 2), tuple(np.array(p) for p in np.broadcast_arrays(scales, zeros)))
+        shape = broadcast_shapes(scales.shape, zeros.shape)
     except ValueError:
         raise ValueError(f"zero_point has shape {zeros.shape}, which does not match scale's {scales.shape}") from None
+    return PostOp(Step(Quantizing(code), 2), tuple(np.array(np.broadcast_to(p, shape)) for p in (scales, zeros)))

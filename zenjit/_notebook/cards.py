@@ -40,7 +40,7 @@ def _memory(nbytes: int, size: int) -> str:
 
 def _parameter(array: np.ndarray) -> str:
     if array.size == 1:
-        return f"{float(array.flat[0]):.6g} ({array.dtype})"
+        return f"{float(array.item(0)):.6g} ({array.dtype})"
     with np.errstate(invalid="ignore"):
         span = f", from {float(array.min()):.4g} to {float(array.max()):.4g}" if array.size else ""
     return f"{array.dtype}{list(array.shape)}{span}"

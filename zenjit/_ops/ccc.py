@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .. import _checks, _lookalikes
 from .._arrays import as_array
 from .._call import Operator, call
 from ..dispatch import elementwise, splitting
@@ -125,4 +125,7 @@ def pairs(left: Any, right: Any, missing: bool, fields: Any, metric: bool) -> np
                 raise ValueError(
                     f"{name}[{row}] holds a code outside 0..3; if the codes are packed four to a byte, pass fields="
                 )
+    for name, codes in (("left", left), ("right", right)):
+        if codes is not None:
+            _lookalikes.genetic_codes(codes, name, fields is not None)
     return call(_FINISH, (missing, metric, right is None), None, products, left_totals, right_totals)

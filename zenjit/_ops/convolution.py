@@ -11,7 +11,7 @@ import numpy as np
 from .. import _chains, _checks
 from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
-from .._checks import remembered
+from .._keys import remembered
 from .._quantized import QuantizedArray
 from .._weights.filters import Wanted, pack_for
 from .._weights.packed import PACKABLE, PackedWeight
@@ -58,7 +58,7 @@ def _against_winograd(conv: Convolution, real: str, quantized: bool) -> str:
     return " and ".join(fault for fault, found in faults.items() if found)
 
 
-@lru_cache(maxsize=4096, typed=True)
+@remembered("stride", "padding", "dilation")
 def _route(
     now: settings.Settings,
     x: tuple[tuple[int, ...], np.dtype, bool, bool],
@@ -241,9 +241,7 @@ def conv2d(
         weight, packed = _filter(weight, const_weights, x.shape, (stride, padding, dilation, groups))
     kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
     result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
-    route = remembered(
-        _route, now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result
-    )
+    route = _route(now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result)
     geometry, weights = None, (weight,)
     if packed:
         geometry, weights = packed._ready.get((now, route)) or _pack(packed, now, route, const_weights)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _chains, _checks
-from .._arrays import as_array, as_destination, as_integers, dtype_name
+from .._arrays import as_array, as_destination, as_integers, dtype_name, note_write
 from .._call import Operator, call
 from .._quantized import QuantizedArray
 from .._weights.packed import Form, PackedWeight
@@ -156,16 +156,17 @@ def _listed(
     if quantizing and out is not None:
         raise ValueError("out cannot be given with post.quantize, whose result is a new QuantizedArray")
     outs = [] if out is None else [as_destination(o, "out") for o in _one_each(out, "out", len(xs), "x")]
+    asked = None if dtype is None else dtype_name(dtype)
     for o in outs:
-        if dtype is not None and dtype_name(dtype) != o.dtype.name:
-            raise TypeError(f"dtype is {dtype_name(dtype)} but out has dtype {o.dtype}; they must agree")
+        if asked not in (None, o.dtype.name):
+            raise TypeError(f"dtype is {asked} but out has dtype {o.dtype}; they must agree")
     results: list[Any] = []
     for first in range(0, len(xs), _LISTED_AT_ONCE):
         entries, arrays = [], []
         for i, x in enumerate(xs[first : first + _LISTED_AT_ONCE], first):
             layout, inputs = (x._layout, x._arrays) if type(x) is QuantizedArray else (None, (as_array(x, f"x[{i}]"),))
             form, parts = weight_arguments(weights[i], f"weights[{i}]", "matmul", x, static[1], const)
-            entries.append((layout, form, outs[i].dtype.name if outs else dtype))
+            entries.append((layout, form, outs[i].dtype.name if outs else asked))
             arrays += [biases[i], *inputs, *(parts if form else [as_array(weights[i], f"weights[{i}]")])]
         made = call(_LISTED, (first, tuple(entries), steps, *static), None, *arrays, *operands)
         results += made if len(entries) > 1 else [made]
@@ -174,8 +175,9 @@ def _listed(
     for i, (o, result) in enumerate(zip(outs, results, strict=True)):
         if o.shape != result.shape or not o.flags.writeable:
             raise ValueError(f"out[{i}] must be writable and have shape {result.shape}, got shape {o.shape}")
-    for o, result in zip(outs, results, strict=True):
+    for given, o, result in zip(out, outs, results, strict=True):
         o[...] = result
+        note_write(given)
     return out
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import _chains, _checks
-from .._arrays import as_array, as_destination
+from .. import _chains, _checks, _lookalikes
+from .._arrays import as_array, as_destination, note_write
 from .._call import Operator, call, overlap
+from .._keys import current_value
 from ..dispatch import norms
 from ..dispatch.operands import Operand, is_addressable
 from ..dispatch.plans import Plan
@@ -111,6 +112,8 @@ def layer_norm(
     out: Any = None,
 ) -> np.ndarray:
     """`(x - mean) / sqrt(var + eps) * weight + bias` over the axes from `axis` on, whose shape the parameters have."""
+    if type(weight) is not _ndarray or type(bias) is float:
+        _lookalikes.norm_parameters(x, weight, bias)
     return call(_LAYER_NORM, (eps, axis, dtype), out, x, weight, bias)
 
 
@@ -118,6 +121,8 @@ def rms_norm(
     x: Any, weight: Any = None, *, eps: float = 1e-5, axis: int = -1, dtype: Any = None, out: Any = None
 ) -> np.ndarray:
     """`x / sqrt(mean(x * x) + eps) * weight` over the axes from `axis` on, whose shape `weight` has."""
+    if type(weight) is not _ndarray:
+        _lookalikes.norm_parameters(x, weight)
     return call(_RMS_NORM, (eps, axis, dtype), out, x, weight)
 
 
@@ -135,6 +140,8 @@ def fused_layer_norm_add(
     """`layer_norm(x, weight, bias) + residual`, rounded once. `residual` broadcasts to `x`."""
     if residual is None:
         raise TypeError("residual must be an array, got None")
+    if type(weight) is not _ndarray or type(bias) is float:
+        _lookalikes.norm_parameters(x, weight, bias)
     return call(_LAYER_NORM_ADD, (eps, axis, dtype), out, x, weight, bias, residual)
 
 
@@ -146,7 +153,13 @@ def fused_add_rms_norm(
     `residual` is a writable float array or tensor of the shape of `x`. `out` may not overlap it.
     """
     if type(residual) is not _ndarray:
-        residual = as_destination(residual, "residual")
+        result = fused_add_rms_norm(
+            x, as_destination(residual, "residual"), weight, eps=eps, axis=axis, dtype=dtype, out=out
+        )
+        note_write(residual)
+        return result
+    if type(weight) is not _ndarray:
+        _lookalikes.norm_parameters(x, weight)
     if out is not None and overlap(as_destination(out, "out"), residual):
         raise ValueError("out overlaps residual; they must be separate, since each gets its own result")
     x = _apart(x, "x", residual)
@@ -172,7 +185,7 @@ def _apart(value: Any, name: str, written: np.ndarray) -> np.ndarray:
 
 def _is_updatable(residual: np.ndarray, axis: Any) -> bool:
     """Whether the kernel can store into it where it lies."""
-    axis = _checks.axis_index(axis, residual.ndim)
+    axis = _checks.axis_index(current_value(axis), residual.ndim)
     return (
         is_addressable(residual)
         and residual.dtype.itemsize in (2, 4, 8)
@@ -204,5 +217,7 @@ def batch_norm(
     out: Any = None,
 ) -> np.ndarray:
     """`(x - mean) / sqrt(var + eps) * weight + bias`, then `post_ops`. Parameters run along the channel `axis`."""
+    if type(x) is not _ndarray:
+        _lookalikes.channel_axis(x, axis)
     steps, arrays = _chains.resolve(post_ops)
     return call(_BATCH_NORM, (eps, axis, steps, dtype), out, x, mean, var, weight, bias, *arrays)

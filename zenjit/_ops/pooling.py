@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .. import _checks
+from .. import _checks, _lookalikes
 from .._arrays import as_array
 from .._call import Operator, call
-from .._checks import remembered
+from .._keys import remembered
 from .._quantized import QuantizedArray
 from .._quantized.nibbles import pack_nibbles
 from ..dispatch import elementwise, windows
@@ -27,7 +26,7 @@ from .quantization import dequantize
 _NANOSECONDS_PER_TAP = 0.05  # for each channel
 
 
-@lru_cache(maxsize=1024, typed=True)
+@remembered("kernel_size", "stride", "padding", "dilation")
 def _axes(
     shape: tuple[int, ...], kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: Any
 ) -> tuple[Axis, ...]:
@@ -78,13 +77,14 @@ _OPERATORS = {kind: Operator(f"{name}_pool2d", "x", _plan) for kind, name in (("
 
 def _pool(kind: str, x: Any, window: tuple[Any, ...], counting: bool, out: Any) -> Any:
     if type(x) is not np.ndarray and type(x) is not QuantizedArray:
+        _lookalikes.pooled_image(x)
         x = as_array(x, "x")
-    operator, axes = _OPERATORS[kind], remembered(_axes, x.shape, *window)
+    operator, axes = _OPERATORS[kind], _axes(x.shape, *window)
     if type(x) is QuantizedArray and (x._arrays[1].size != 1 or out is not None):
         x = dequantize(x)
     if type(x) is np.ndarray:
         return call(operator, (kind, axes, counting), out, x, None)
-    scale, zero_point, offset = (0.0 if p is None else float(p.flat[0]) for p in x._arrays[1:4])
+    scale, zero_point, offset = (0.0 if p is None else float(p.item()) for p in x._arrays[1:4])
     zero = np.array(zero_point - (offset / scale if scale else 0))
     codes = call(operator, ("min" if kind == "max" and scale < 0 else kind, axes, counting), None, x.codes, zero)
     layout = Layout(x._layout.code, codes.shape, tuple(max(n, 1) for n in codes.shape), codes.ndim - 1)

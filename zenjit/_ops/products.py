@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import _chains
-from .._arrays import as_array, as_destination, dtype_name
+from .._arrays import as_array, as_destination, dtype_name, note_write
 from .._call import Operator, call
 from .._cluster.sharded import ShardedWeight, sharded_linear
 from .._quantized import QuantizedArray
@@ -17,7 +17,7 @@ from .._weights.packed import Form
 from .._weights.sides import Side, any_product, chosen_precision, product_result, weight_arguments
 from ..dispatch import elementwise, narrow, settings, splitting
 from ..dispatch.elementwise import Chain
-from ..dispatch.operands import Operand
+from ..dispatch.operands import Operand, broadcast_shapes
 from ..dispatch.plans import Plan
 from ..dispatch.quantization import Layout
 from ..kernels.simd import FLOATS
@@ -48,7 +48,7 @@ def _shapes(op: str, a: Side, b: Side) -> tuple[tuple[int, ...], int, int, tuple
             f"{a.name} has shape {a.shape}, so {b.name} must be {wanted}, but it has shape {b.shape}{hint}"
         )
     try:
-        batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
         raise ValueError(f"the leading axes of {a.name} {a.shape} and {b.name} {b.shape} do not broadcast") from None
     return batch, math.prod(a.shape[-2:-1]), n, (*batch, *a.shape[-2:-1], *((n,) if len(b.shape) > 1 else ()))
@@ -233,4 +233,5 @@ def _by_numpy(a: np.ndarray, b: np.ndarray, bias: Any, post_ops: Any, dtype: Any
     if destination.shape != shape or not destination.flags.writeable:
         raise ValueError(f"out must be writable and have shape {shape}, got shape {destination.shape}")
     destination[...] = result
+    note_write(out)
     return out

@@ -11,7 +11,7 @@ import numpy as np
 from .. import _checks
 from .._arrays import as_array
 from .._call import Operator, call
-from .._checks import remembered
+from .._keys import remembered
 from .._quantized import QuantizedArray, granularity
 from ..dispatch import quantization
 from ..dispatch.operands import Operand
@@ -22,19 +22,21 @@ from ..kernels.ranges import Rule
 from ..kernels.simd import is_float
 
 _wrap = QuantizedArray._wrap
-_NUMBERS = (float, int, type(None), np.generic)
 
 
 @dataclass(frozen=True, eq=False)
 class _Recipe:
-    """The checked arguments of a dynamic quantization. Plans are keyed by its identity, which is quick to hash."""
+    """The checked arguments of a dynamic quantization. Plans are keyed by its identity, which equal ones share."""
 
     layout: Layout
     grid: tuple[int, ...]
     rule: Rule
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
+_shared = functools.lru_cache(maxsize=4096)(_Recipe)
+
+
+@remembered("block_size")
 def _recipe(
     shape: tuple[int, ...], dtype: Any, axis: Any, block_size: Any, symmetric: Any, include_zero: Any, scale_dtype: Any
 ) -> _Recipe:
@@ -48,7 +50,7 @@ def _recipe(
     scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
     block, grid = granularity.blocks(shape, axis, block_size)
     rule = Rule(code, symmetric, _checks.flag(include_zero, "include_zero") and not symmetric, scale_type)
-    return _Recipe(Layout(code, shape, block, len(shape) - 1), grid, rule)
+    return _shared(Layout(code, shape, block, len(shape) - 1), grid, rule)
 
 
 def _describe(plan: Plan, main: Bound | None) -> None:
@@ -89,7 +91,7 @@ def _of_nothing(recipe: _Recipe, scale: np.ndarray, zero_point: np.ndarray | Non
         zero_point.fill(LIMITS[recipe.rule.code][0])
 
 
-@functools.lru_cache(maxsize=1024, typed=True)
+@remembered("block_size", "scale", "zero_point")
 def _given(
     shape: tuple[int, ...],
     dtype: Any,
@@ -145,13 +147,12 @@ def quantize(
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
     if scale is not None:
-        numbers = isinstance(scale, _NUMBERS) and isinstance(zero_point, _NUMBERS)
         arguments = x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype, scale, zero_point
-        layout, scale, zero_point = remembered(_given, *arguments) if numbers else _given.__wrapped__(*arguments)
+        layout, scale, zero_point = _given(*arguments)
         return _wrap(layout, (call(_STATIC, (layout,), None, x, scale, zero_point), scale, zero_point, None, None))
     if zero_point is not None:
         raise ValueError("zero_point is given without scale; give both, or neither to have them computed")
-    recipe = remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    recipe = _recipe(x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
     arrays = call(_DYNAMIC, (recipe, True), None, x)
     arrays += (None, None, None) if len(arrays) == 2 else (None, None)
     if not x.size:
@@ -176,7 +177,7 @@ def quant_params(
     """
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
-    recipe = remembered(_recipe, x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    recipe = _recipe(x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
     found = call(_PARAMS, (recipe, False), None, x)
     scale, zero_point = (found, None) if recipe.rule.symmetric else found
     if not x.size:

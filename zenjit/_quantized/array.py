@@ -269,7 +269,7 @@ class QuantizedArray:
         for name, array in zip((*_PARAMETERS, "group_index"), self._arrays[1:], strict=True):
             if array is not None:
                 fields.append(
-                    f"{name}={array.flat[0]!s}" if array.size == 1 else f"{name}={array.dtype}{list(array.shape)}"
+                    f"{name}={array.ravel()[0]!s}" if array.size == 1 else f"{name}={array.dtype}{list(array.shape)}"
                 )
         return f"QuantizedArray({', '.join(fields)})"
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import weakref
+from array import ArrayType
+from collections import OrderedDict
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +17,7 @@ from ..dispatch import settings, tracing
 from .packed import PackedWeight
 
 _SAMPLES = 8  # of non-zero words, and as many at even steps: enough to notice an update of the whole array
+_MAX_FLAT_AXES = 32  # NumPy's limit for `flat`
 
 
 class CacheInfo(NamedTuple):
@@ -30,6 +34,7 @@ class _Entry(NamedTuple):
     bounds: tuple[int, int]
     places: tuple[np.ndarray, ...]
     sample: bytes
+    version: int
 
 
 def _owner(weight: Any, array: np.ndarray) -> Any:
@@ -39,10 +44,16 @@ def _owner(weight: Any, array: np.ndarray) -> Any:
     while item is not None:
         if is_tensor(item):
             return item.untyped_storage()  # torch keeps this object for as long as the memory
-        if type(item).__weakrefoffset__ and not isinstance(item, memoryview):
+        # An `array.array` may take new memory as soon as no view of it is left.
+        if type(item).__weakrefoffset__ and not isinstance(item, (memoryview, ArrayType)):
             owner = item
         item = item.obj if isinstance(item, memoryview) else getattr(item, "base", None)
     return owner
+
+
+def _version(weight: Any) -> int:
+    """torch's count of the writes to a tensor."""
+    return weight._version if type(weight) is not np.ndarray and is_tensor(weight) and not weight.is_inference() else 0
 
 
 def _sample_places(array: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -62,57 +73,75 @@ class WeightCache:
     """An entry dies with the owner of its memory, and the least recently used go past `weight_cache_bytes`."""
 
     def __init__(self) -> None:
-        self._entries: dict[Any, _Entry] = {}  # least recently used first
-        self._hits = self._misses = 0
+        self._entries: OrderedDict[Any, _Entry] = OrderedDict()  # least recently used first
+        self._keys: weakref.WeakKeyDictionary[PackedWeight, Any] = weakref.WeakKeyDictionary()
+        self._sizes: dict[Any, int] = {}  # what each entry adds to `_nbytes`
+        self._forgotten: list[Any] = []  # keys whose entries have gone, but whose sizes still count
+        self._hits = self._misses = self._nbytes = 0
         self._trimmed_for = 0
         self._lock = threading.RLock()
 
     def _packed(self, weight: Any, array: np.ndarray, op: str, groups: int) -> PackedWeight | None:
         """The pack of `array`, the view of the caller's `weight`; None if the cache cannot hold it."""
-        key, limit = (
-            (array.ctypes.data, array.shape, array.strides, array.dtype, op, groups),
-            settings.current().weight_cache_bytes,
-        )
+        # An address is not enough: an owner may live on without its memory, as a closed mmap does.
+        owner, version, limit = _owner(weight, array), _version(weight), settings.current().weight_cache_bytes
+        key = id(owner), array.ctypes.data, array.shape, array.strides, array.dtype, op, groups
+        sampled = array if array.ndim <= _MAX_FLAT_AXES else np.atleast_1d(array.squeeze())
         with self._lock:
             if limit != self._trimmed_for:
                 self._trim()
             entry = self._entries.get(key)
-            if entry and entry.owner() is not None and array[entry.places].tobytes() == entry.sample:
+            if (
+                entry
+                and entry.owner() is owner
+                and entry.version == version
+                and sampled[entry.places].tobytes() == entry.sample
+            ):
                 self._hits += 1
-                self._entries[key] = self._entries.pop(key, entry)
+                self._entries.move_to_end(key)
                 return entry.packed
             self._misses += 1
-            self._entries.pop(key, None)
+            self._drop(key)
             if array.nbytes > limit:
                 return None
             with tracing.packing():
-                places = _sample_places(array)
+                places = _sample_places(sampled)
                 packed = PackedWeight(array.astype(array.dtype.newbyteorder("="), copy=False), op, groups)
-                owner = weakref.ref(_owner(weight, array), lambda dead: self._forget(key, dead))
-            self._entries[key] = _Entry(
-                packed, owner, np.lib.array_utils.byte_bounds(array), places, array[places].tobytes()
-            )
-            self._trim()
+            watch, bounds = weakref.ref(owner, lambda _: self._forget(key)), np.lib.array_utils.byte_bounds(array)
+            self._keys[packed] = key
+            self._entries[key] = _Entry(packed, watch, bounds, places, sampled[places].tobytes(), version)
+            self._recount(packed)
             return packed
 
-    def _forget(self, key: Any, owner: weakref.ref[Any]) -> None:
+    def _forget(self, key: Any) -> None:
         # The collector calls this on any thread at any time, so it must not wait for the lock.
-        entry = self._entries.get(key)
-        if entry and entry.owner is owner:
-            self._entries.pop(key, None)
+        self._entries.pop(key, None)
+        self._forgotten.append(key)
+
+    def _drop(self, key: Any) -> None:
+        self._entries.pop(key, None)
+        self._nbytes -= self._sizes.pop(key, 0)
+
+    def _recount(self, packed: PackedWeight) -> None:
+        """Count a pack that is new or has grown."""
+        with self._lock:
+            key = self._keys.get(packed)
+            if (entry := self._entries.get(key)) and entry.packed is packed:
+                size = packed.nbytes
+                self._nbytes, self._sizes[key] = self._nbytes + size - self._sizes.get(key, 0), size
+            self._trim()
 
     def _trim(self) -> int:
         """Drop the least recently used entries that pass the limit. Returns the bytes left."""
         with self._lock:
             self._trimmed_for = settings.current().weight_cache_bytes
-            sizes = [(key, entry.packed.nbytes) for key, entry in list(self._entries.items())]
-            total = sum(size for _, size in sizes)
-            for key, size in sizes:
-                if total <= self._trimmed_for:
-                    break
-                self._entries.pop(key, None)
-                total -= size
-            return total
+            while self._forgotten:
+                if (key := self._forgotten.pop()) not in self._entries:
+                    self._drop(key)
+            with suppress(KeyError):  # the collector took the last entry
+                while self._nbytes > self._trimmed_for:
+                    self._drop(self._entries.popitem(last=False)[0])
+            return self._nbytes
 
     def info(self) -> CacheInfo:
         """Hits and misses since the last `clear`, and what the cache holds now."""
@@ -124,7 +153,8 @@ class WeightCache:
         """Drop every entry, and reset the counts."""
         with self._lock:
             self._entries.clear()
-            self._hits = self._misses = 0
+            self._sizes.clear()
+            self._hits = self._misses = self._nbytes = 0
 
     def invalidate(self, weight: Any) -> None:
         """Drop the packs of every view of this array's memory, after changing it in place."""
@@ -132,7 +162,7 @@ class WeightCache:
         with self._lock:
             for key, entry in list(self._entries.items()):
                 if entry.bounds[0] < high and low < entry.bounds[1]:
-                    self._entries.pop(key, None)
+                    self._drop(key)
 
     def __repr__(self) -> str:
         return f"weight_cache({self.info()})"

@@ -79,8 +79,8 @@ class Pack:
         if source.zero_point is not None and source.zero_point.size:
             zeros = source.zero_point.astype(np.float32) + self.raised
             # The usual constant ones become part of the kernel, and take no room.
-            if zeros.min() == zeros.max() and zeros.flat[0] in (0, 8, 128):
-                layout = layout._replace(zero=int(zeros.flat[0]))
+            if zeros.min() == zeros.max() and zeros.item(0) in (0, 8, 128):
+                layout = layout._replace(zero=int(zeros.item(0)))
             else:
                 layout, parameters["zeros"] = layout._replace(zero=0), zeros.astype(_narrowest(zeros))
         layout = layout._replace(**{name: p.dtype.name for name, p in parameters.items() if p is not None})  # type: ignore[arg-type]

@@ -56,7 +56,7 @@ def keep_ready(packed: PackedWeight, key: Hashable, found: Any, cached: bool) ->
         packed._ready.clear()
     packed._ready[key] = found
     if cached:  # a derived form counts against the limit
-        weight_cache._trim()
+        weight_cache._recount(packed)
     return found
 
 
