@@ -15,15 +15,18 @@ from ..kernels.gemm.in_place import InPlaceSpec
 from ..kernels.gemm.layout import Layout
 from ..kernels.runtime import SCRATCH_BYTES
 from . import elementwise, packs, tuning
-from .operands import Operand
+from .operands import Operand, c_strides
 from .plans import Bound, Plan, ceil_div, round_up
 from .products import rounded
+from .quantization import Quantized
+from .quantized_rows import row_reader
 
 MAX_DIM = 8192  # a strip of float64 queries and their states then fill half of scratch
 _MAX_PACKED_DIM = 1024  # beyond it, one panel of keys and one of values would not fit L2
 _ROWS_IN_PLACE = 16  # of a key head; beyond it, packing repays itself
 # Keys to a block, and what bounds them. Blocks fix the order of the sums, so they must not depend on the caches found.
 _BLOCK, _BLOCK_BYTES = 256, 1 << 17
+_DECODED_BYTES = 1 << 18  # of a block of quantized keys, and again of values: both stay in L2
 _TASK_BYTES = 1 << 19  # of queries and states. Each task packs its keys again, at the cost of about 8 more rows
 _LEAST_TASK_ROWS = 96
 # With fewer blocks of rows than this, keys are split too. Parts fix the order of sums, so threads have no say.
@@ -41,6 +44,12 @@ class Options(NamedTuple):
     window: int | None
     scale: float
     precision: str
+    quantized: Sequence[Quantized | None]  # the keys and the values, where `decoded` stands in for them
+
+
+def decoded(q: Quantized) -> Operand:
+    """The values of a quantized array, laid out as if they were decoded whole. It has no address."""
+    return Operand(0, "float32", q.layout.shape, c_strides(q.layout.shape, 4))
 
 
 def _by_matrix(x: Operand, matrices: int) -> Operand:
@@ -64,10 +73,12 @@ def _spread(plan: Plan, x: Operand, batch: tuple[int, ...]) -> Operand:
     return x if x.shape[:-3] == batch else x.broadcast_to((*batch, *x.shape[-3:]), "")
 
 
-def _heads(x: Operand, matrices: int) -> tuple[Any, ...]:
-    """The `Rows` table of each matrix's first key or value."""
-    repeats = matrices // x.shape[-3]
-    return Operand(x.slot, x.dtype, (*x.shape[:-2], repeats), (*x.strides[:-2], 0), x.offset).rows(None)
+def _heads(x: Operand, matrices: int, quantized: bool) -> tuple[Any, ...]:
+    """The `Rows` table of each matrix's first key or value: its address, or if quantized the number of its row."""
+    unit, repeats = x.shape[-1] * x.itemsize if quantized else 1, matrices // x.shape[-3]
+    strides = (*(stride // unit for stride in x.strides[:-2]), 0)
+    first, *words = Operand(x.slot, x.dtype, (*x.shape[:-2], repeats), strides, x.offset).rows(None)
+    return (0 if quantized else first, *words)
 
 
 def _offsets(start: int, **sizes: int) -> dict[str, int]:
@@ -141,8 +152,13 @@ class Attention:
             "pack_values": packer(self.v, self.values[2], values, False),
         }
 
+    def _decoded_bytes(self) -> list[int]:
+        """Of one key and of one value, in scratch."""
+        return [x.shape[-1] * x.itemsize if q else 0 for x, q in zip((self.k, self.v), self.how.quantized, strict=True)]
+
     def _in_place(self) -> dict[str, Any]:
-        self._shape_blocks(in_place.HEIGHT, _BLOCK_IN_PLACE, 0, 4 * self.target.lanes(self.compute))
+        block = min(_BLOCK_IN_PLACE, _DECODED_BYTES // max(*self._decoded_bytes(), 1))
+        self._shape_blocks(in_place.HEIGHT, block, 0, 4 * self.target.lanes(self.compute))
         scoring = in_place.scoring(self.target, InPlaceSpec(self.a, self.k.dtype, self.compute, self.values[1]))
         score = Bound(scoring, dim=self.dim, spacing=self.k.step(-2))
         return {"score": score, "mix": self._mixer(in_place.mixing), "pack_keys": None, "pack_values": None}
@@ -178,6 +194,7 @@ class Attention:
 
     def _scratch(self, height: int) -> dict[str, int]:
         size, a_size, panel = simd.itemsize(self.compute), simd.itemsize(self.a), self.panel
+        key_bytes, value_bytes = self._decoded_bytes()
         return _offsets(
             round_up(height * self.pitch * size, simd.CACHE_LINE),
             table_at=8 * (kernels.MAX_STRIP + height),
@@ -186,6 +203,8 @@ class Attention:
             weights_at=self.strip * self.stride * size,
             keys_at=panel and self.block * (self.dim + 1) * a_size,
             values_at=panel and ceil_div(self.value_dim, panel) * (self.block * panel * size + simd.CACHE_LINE),
+            decoded_keys_at=self.block * key_bytes,
+            decoded_values_at=self.block * value_bytes,
         )
 
     def _weigher(self, shared: dict[str, int]) -> Bound:
@@ -207,13 +226,17 @@ class Attention:
         conclude = Bound(kernels.concluding(target, compute), states=parted, finish=finish, **sizes, **state)
         starting = kernels.starting(target, self.q.dtype, self.values[0], self.a, compute)
         hides, run = self.how.mask or self.lag or self.how.window, self.block if self.panel else in_place.RUN
+        decode_keys, decode_values = (q and row_reader(plan, q, "float32") for q in self.how.quantized)
+        key_bytes, value_bytes = self._decoded_bytes()
         task = Bound(
             kernels.attention_task(target, compute, self.a, self.panel),
             key_count=self.key_count,
-            k=_heads(self.k, self.matrices),
-            v=_heads(self.v, self.matrices),
-            k_spacing=self.k.strides[-2],
-            v_spacing=self.v.strides[-2],
+            k=_heads(self.k, self.matrices, bool(decode_keys)),
+            v=_heads(self.v, self.matrices, bool(decode_values)),
+            decode_keys=decode_keys,
+            decode_values=decode_values,
+            k_spacing=key_bytes or self.k.strides[-2],
+            v_spacing=value_bytes or self.v.strides[-2],
             start=Bound(starting, q=_by_matrix(self.q, self.matrices).rows(), dim=self.dim, pitch=pitch),
             weigh=self._weigher(sight),
             mix_unmasked=self._mixer(in_place.mixing_unmasked, run=run) if hides else None,
@@ -231,6 +254,7 @@ class Attention:
         if parted:
             plan.phase(conclude, blocks, plan.threads_for(parted.size * _NANOSECONDS_PER_MERGED))
         reading = "packed a block at a time" if self.panel else "read in place, as few rows share them"
+        reading = "decoded, then " * any(self.how.quantized) + reading
         tasks = f"tasks of {min(height, self.rows)} rows" + f" and {span} keys" * (parts > 1)
         why, score = f"online softmax; keys and values are {reading}; {tasks}", self.products["score"]
         plan.describe(score, why, (self.strip, self.block), f"attention, {score.kernel.name}")

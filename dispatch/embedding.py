@@ -8,7 +8,8 @@ from ..kernels.runtime import SCRATCH_BYTES
 from .elementwise import contiguous
 from .operands import Operand
 from .plans import Bound, Plan
-from .quantization import Quantized, row_decoder
+from .quantization import Quantized
+from .quantized_rows import row_reader
 from .rowwise import each_row
 
 _NANOSECONDS_PER_ROW, _NANOSECONDS_PER_ELEMENT = 20, 0.15
@@ -20,7 +21,7 @@ def shape_of(table: Operand | Quantized) -> tuple[int, ...]:
 
 def _decoder(plan: Plan, table: Operand | Quantized, dtype: str) -> Bound:
     if isinstance(table, Quantized):
-        return row_decoder(plan, table, dtype)
+        return row_reader(plan, table, dtype)
     kernel = kernels.table_row(plan.target, table.dtype, dtype, not table.is_contiguous(-1))
     return Bound(kernel, table=table, down=table.step(0), across=table.step(1), columns=table.shape[1])
 

@@ -210,7 +210,7 @@ def quantize(plan: Plan, x: Operand, q: Quantized, rule: ranges.Rule | None) -> 
     return convert or measure
 
 
-def _is_turned(q: Quantized) -> bool:
+def is_turned(q: Quantized) -> bool:
     """Whether rows cannot be decoded as they are, because pairs or the group index run along another axis."""
     return q.layout.axis < len(q.layout.shape) - 1 and (q.layout.code in FOUR_BIT or q.group_index is not None)
 
@@ -219,7 +219,7 @@ def dequantize(plan: Plan, q: Quantized, out: Operand) -> Bound | None:
     """Add phases that store `q`'s values in `out`, whose rows are contiguous. Returns the main kernel."""
     if not out.size:
         return None
-    if _is_turned(q):
+    if is_turned(q):
         axes = list(range(out.ndim))
         axes[q.layout.axis], axes[-1] = axes[-1], axes[q.layout.axis]
         values = plan.temporary([out.shape[axis] for axis in axes], out.dtype)
@@ -244,7 +244,7 @@ def row_decoder(plan: Plan, q: Quantized, dtype: str) -> Bound:
 
     A transposed array is first copied whole, by phases added here.
     """
-    if _is_turned(q):  # its values stand in as codes with no parameters
+    if is_turned(q):  # its values stand in as codes with no parameters
         q = Quantized(q.layout._replace(code=dtype), dequantized(plan, q, dtype), None)
     q = _in_rows(plan, q)
     layout = q.layout._replace(block=tuple(max(size, 1) for size in q.layout.block))

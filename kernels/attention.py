@@ -212,7 +212,8 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
     With `panel` columns to a panel, each block of keys and of values is packed, and `score` and `mix` are the tile
     loop of `gemm/tile.py`. With 0 they are those of `attention_in_place.py`. The first query stands `lag` keys
     before the last key. `key_count` points to the number of keys, which may differ from one run to the next.
-    Scratch starts with the states; the `_at` arguments are offsets into it.
+    Quantized keys or values come with a `decode(row, out)`: their tables then count rows, and each block is decoded
+    into scratch, as float32. Scratch starts with the states; the `_at` arguments are offsets into it.
     """
     width, size, a_size = vector_width(target, compute), simd.itemsize(compute), simd.itemsize(a)
     unit, aligned = 2 if a == "bfloat16" else 1, panel or width
@@ -235,6 +236,15 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
     ) -> None:
         simd.call(strip, table, 1, rows, 0, 1, depth, b, gap, columns, *sums, 0, gap, 0, 0)
 
+    @routine
+    def located(decode: Closure, matrix: int, spacing: int, key: int, count: int, room: Pointer) -> int:
+        """The address of a block's first row. The others follow `spacing` bytes apart."""
+        if not simd.address(decode):
+            return matrix + key * spacing
+        for i in range(count):
+            simd.call(decode, matrix + key + i, room + i * spacing)
+        return simd.address(room)
+
     @kernel(parted=compute)
     def task(
         index: int,
@@ -245,6 +255,8 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         v: Rows,
         k_spacing: int,
         v_spacing: int,
+        decode_keys: Closure,
+        decode_values: Closure,
         start: Closure,
         pack_keys: Closure,
         pack_values: Closure,
@@ -273,6 +285,8 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         weights_at: int,
         keys_at: int,
         values_at: int,
+        decoded_keys_at: int,
+        decoded_values_at: int,
     ) -> None:
         matrix, row = _block(index // parts, rows, height)
         keys = key_count[0]
@@ -293,9 +307,11 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
             simd.call(start, queries, scratch + queries_at, base + row, count, states)
             for key in range(begin, end, block):
                 length = min(block, end - key)
+                k_block = located(decode_keys, k_matrix, k_spacing, key, length, scratch + decoded_keys_at)
+                v_block = located(decode_values, v_matrix, v_spacing, key, length, scratch + decoded_values_at)
                 if panel:
-                    simd.call(pack_keys, k_matrix, 0, 0, whole_lanes(dim), key, length, scratch + keys_at, k_gap)
-                    simd.call(pack_values, v_matrix, 0, key, length, 0, value_dim, scratch + values_at, v_gap)
+                    simd.call(pack_keys, k_block, 0, 0, whole_lanes(dim), 0, length, scratch + keys_at, k_gap)
+                    simd.call(pack_values, v_block, 0, 0, length, 0, value_dim, scratch + values_at, v_gap)
                 for i in range(0, count, strip):
                     tall, own = min(strip, count - i), states + i * pitch
                     skip = max(_visible(row + i, group, lead, window)[0] - key, 0) // aligned * aligned
@@ -306,10 +322,10 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
                         b = scratch + keys_at + skip * whole_lanes(dim) * a_size
                         multiply(score, queries + i, tall, whole_lanes(dim), b, k_gap, last - first, scores, stride, 0)
                     else:
-                        simd.call(score, queries + i, tall, k_matrix + first * k_spacing, last - first, scores, stride)
+                        simd.call(score, queries + i, tall, k_block + skip * k_spacing, last - first, scores, stride)
                     if not simd.call(weigh, scores, weights, stride, base, row + i, tall, first, last, lead, own):
                         continue
-                    values = v_matrix + first * v_spacing
+                    values = v_block + skip * v_spacing
                     if careful:
                         simd.call(mix_unmasked, weights, stride, tall, values, last - first, own, scores)
                     elif panel:

@@ -44,7 +44,11 @@ def load_codes(row: Pointer, code_type: str, column: Any, lanes: int, count: Any
         loaded = simd.load(row, lanes // 2, (count + 1) >> 1).view("uint32")
         words = [loaded[i] for i in range(lanes // 8)]
     spread = simd.join([simd.splat(word, "uint32", 8) for word in words])
-    on_top = spread << simd.constant([28 - 4 * (i % 8) for i in range(lanes)], "uint32")
+    return from_top_nibble(spread << simd.constant([28 - 4 * (i % 8) for i in range(lanes)], "uint32"), code_type)
+
+
+def from_top_nibble(on_top: Value, code_type: str) -> Value:
+    """The number that the top four bits of each uint32 stand for."""
     nibbles = on_top.view("int32") >> 28 if code_type == "int4" else (on_top >> 28).view("int32")
     return simd.decode_minifloat(nibbles, code_type) if simd.is_float(code_type) else nibbles
 

@@ -13,14 +13,18 @@ import numpy as np
 from .. import _checks
 from .._arrays import as_array, dtype_name
 from .._call import Operator, call
+from .._quantized import QuantizedArray
 from .._weights.sides import chosen_precision
 from ..dispatch import attention as planning
 from ..dispatch import pool
 from ..dispatch.operands import Operand, name_of
 from ..dispatch.plans import Plan
+from ..dispatch.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.settings import Settings
 from ..kernels.simd import FLOATS
 
+_PLAIN = None, None  # the layouts of keys and values that are not quantized
+_ndarray = np.ndarray
 _MAX_SHARED = 64  # a model has one or two in use for each cache
 _shared: dict[Any, tuple[Plan, planning.Attention | None]] = {}
 
@@ -68,6 +72,7 @@ def _checked(now: Settings, causal: Any, window: Any, scale: Any, precision: Any
 def _plan(
     plan: Plan,
     capacity: int | None,
+    layouts: tuple[Layout | None, ...],
     causal: bool,
     window: int | None,
     scale: float | None,
@@ -78,8 +83,19 @@ def _plan(
     v: Operand,
     mask: Operand | None,
     key_count: Operand,
+    *parameters: Operand | None,
 ) -> planning.Attention | None:
-    """With `capacity`, the plan is made for that many keys, and never learns how many this call has."""
+    """With `capacity`, the plan is made for that many keys, and never learns how many this call has.
+
+    If `k` or `v` holds codes, it has a layout, and the rest of its arrays are its half of `parameters`.
+    """
+    quantized = [
+        layout and Quantized(layout, codes, *rest)
+        for layout, codes, rest in zip(
+            layouts, (k, v), (parameters[: ARRAYS - 1], parameters[ARRAYS - 1 :]), strict=True
+        )
+    ]
+    k, v = (planning.decoded(coded) if coded else x for coded, x in zip(quantized, (k, v), strict=True))
     q, k, v = _checks.numbers(q, "q"), _checks.numbers(k, "k"), _checks.numbers(v, "v")
     shape = _result_shape(q, k, v)
     if capacity:
@@ -88,7 +104,8 @@ def _plan(
         if mask.dtype not in ("bool", *FLOATS):
             raise TypeError(f"mask has dtype {mask.dtype}; it must be bool (true attends) or a float type (added)")
         mask = _with_heads(mask.broadcast_to((*shape[:-1], k.shape[-2]), "mask"))
-    how = planning.Options(mask, causal, window, max(q.shape[-1], 1) ** -0.5 if scale is None else scale, precision)
+    scale = max(q.shape[-1], 1) ** -0.5 if scale is None else scale
+    how = planning.Options(mask, causal, window, scale, precision, quantized)
     out = plan.result(shape, _checks.result_type(plan, dtype, _checks.implied_type(q.dtype)))
     plan.allow_in_place(q)
     if not out.size:
@@ -107,16 +124,16 @@ class _Attention(Operator):
     """
 
     def plan(self, now: Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
-        q, k, v, mask, key_count = arrays
+        (q, k, v, mask, key_count, *_), (layouts, *static) = arrays, static
         static, keys, capacity, key = _checked(now, *static), key_count.item(), None, None
-        shares = mask is None and _lies_in_rows(k, keys) and _lies_in_rows(v, keys)
-        if shares and (layouts := pool.signature(pool.state, out, q, k[..., :0, :], v[..., :0, :])):
+        shares = mask is None and layouts == _PLAIN and _lies_in_rows(k, keys) and _lies_in_rows(v, keys)
+        if shares and (signature := pool.signature(pool.state, out, q, k[..., :0, :], v[..., :0, :])):
             capacity = planning.capacity(keys)
-            key = now, static, layouts, capacity
+            key = now, static, signature, capacity
         if not (found := _shared.get(key)):
             plan = Plan(now, arrays, out)
             plan.op = self.name
-            found = plan, self.planner(plan, capacity, *static, *plan.operands)
+            found = plan, self.planner(plan, capacity, layouts, *static, *plan.operands)
             plan.assemble()
             if key:
                 if len(_shared) >= _MAX_SHARED:
@@ -125,7 +142,10 @@ class _Attention(Operator):
         # What the profiler shows is this call's own.
         plan = object.__new__(Plan)
         plan.__dict__ = found[0].__dict__.copy()
-        plan.shown = [(x.shape, name_of(x.dtype)) for x in arrays[:-1] if x is not None]
+        plan.shown = [(x.shape, name_of(x.dtype)) for x in (q, k, v, mask) if x is not None]
+        for place, layout in enumerate(layouts, 1):
+            if layout:
+                plan.shown[place] = layout.shape, layout.code
         plan.flops = found[1].flops(keys) if found[1] else 0
         return plan
 
@@ -136,6 +156,14 @@ _ATTENTION = _Attention("attention", "q k v mask", _plan)
 @lru_cache(maxsize=16)  # every layer of a model asks for the same
 def _key_count(keys: int) -> np.ndarray:
     return np.array(keys, np.int64)
+
+
+def _stored(x: Any, name: str) -> tuple[Any, ...]:
+    """The shape of keys or values, their layout if they are quantized, and their arrays."""
+    if isinstance(x, QuantizedArray) and x.size:
+        return x.shape, x._layout, *x._arrays
+    x = None if x is None else as_array(x, name)
+    return np.shape(x), None, x, *[None] * (ARRAYS - 1)
 
 
 def attention(
@@ -156,12 +184,15 @@ def attention(
     `k` and `v` may have fewer heads, each shared by a run of query heads. `mask` is boolean (true attends) or float
     (added). `causal` aligns the last query with the last key; `window` is causal too, and keeps each query's latest
     keys, its own included. Masked keys contribute nothing, whatever they hold, and a fully masked row gives zeros.
-    `scale` is by default `1 / sqrt(dim)`.
+    `scale` is by default `1 / sqrt(dim)`. Quantized `k` and `v` are decoded a block at a time.
     """
-    if type(k) is not np.ndarray and k is not None:
-        k = as_array(k, "k")
-    key_count = _key_count(k.shape[-2] if k is not None and k.ndim > 1 else 0)
-    return call(_ATTENTION, (causal, window, scale, precision, dtype), out, q, k, v, mask, key_count)
+    if type(k) is _ndarray and type(v) is _ndarray and k.ndim > 1:
+        return call(
+            _ATTENTION, (_PLAIN, causal, window, scale, precision, dtype), out, q, k, v, mask, _key_count(k.shape[-2])
+        )
+    (shape, k_layout, k, *k_rest), (_, v_layout, v, *v_rest) = _stored(k, "k"), _stored(v, "v")
+    static = (k_layout, v_layout), causal, window, scale, precision, dtype
+    return call(_ATTENTION, static, out, q, k, v, mask, _key_count(math.prod(shape[-2:-1])), *k_rest, *v_rest)
 
 
 if hasattr(os, "register_at_fork"):  # planning again is what starts the child's own workers

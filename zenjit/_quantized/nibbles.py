@@ -24,3 +24,9 @@ def unpack_nibbles(pairs: np.ndarray, count: int, axis: int = -1) -> np.ndarray:
     codes[..., ::2] = pairs[..., : ceil_div(count, 2)] & 15
     codes[..., 1::2] = pairs[..., : count // 2] >> 4
     return codes.swapaxes(axis, -1)
+
+
+def take_nibbles(pairs: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The nibbles at these positions, one to a uint8, of an array whose pairs run along its first axis."""
+    shifts = np.reshape(positions % 2 * 4, positions.shape + (1,) * (pairs.ndim - 1)).astype(np.uint8)
+    return np.asarray(pairs[positions // 2] >> shifts & 15)

@@ -10,7 +10,7 @@ import numpy as np
 from ..dispatch.quantization import Layout
 from ..kernels.codes import FOUR_BIT
 from .array import QuantizedArray
-from .nibbles import pack_nibbles
+from .nibbles import pack_nibbles, take_nibbles
 
 _wrap = QuantizedArray._wrap
 
@@ -58,10 +58,19 @@ def take(q: QuantizedArray, key: Any) -> QuantizedArray:
     return _taken(q, key)
 
 
+def _positions(key: Any, length: int) -> np.ndarray:
+    """`np.arange(length)[key]`, at the cost of the result alone."""
+    if isinstance(key, slice):
+        return np.arange(*key.indices(length))
+    np.broadcast_to(0, length)[key]  # NumPy says what is out of range
+    picks = np.asarray(key)
+    return np.flatnonzero(picks) if picks.dtype == bool else np.asarray(picks.astype(np.intp) % max(length, 1))
+
+
 def _taken(q: QuantizedArray, key: Any) -> QuantizedArray:
     (code, shape, block, axis), (stored, scale, *_, index) = q._layout, q._arrays
     repacking = code in FOUR_BIT and axis == 0
-    codes = (q._nibbles() if repacking else stored)[key, ...]
+    codes = take_nibbles(stored, _positions(key, shape[0])) if repacking else stored[key, ...]
     if isinstance(key, int):
         parameters = _parameters(q, _first_axis_groups(q, key % shape[0]))
         shape, block, last = shape[1:], block[1:], axis - 1
@@ -75,7 +84,7 @@ def _taken(q: QuantizedArray, key: Any) -> QuantizedArray:
         elif consecutive and run and run.step == 1 and run.start % block[0] == 0:
             size, groups = block[0], slice(run.start // block[0], run[-1] // block[0] + 1)
         else:
-            size, groups = 1, _first_axis_groups(q, np.arange(shape[0])[key])
+            size, groups = 1, _first_axis_groups(q, _positions(key, shape[0]))
         parameters = _parameters(q, groups)
         shape, block, last = (len(codes), *shape[1:]), (size, *block[1:]), axis
     if axis == 0:

@@ -25,6 +25,8 @@ from .packs import LEAST_GROUP, Matrices, Needs, Pack, matrices_of
 
 OPS = ("linear", "matmul", "conv2d")
 PACKABLE = frozenset((*FLOATS, *LIMITS, *SMALL_INTEGERS))
+# A pack pads each group of a group index to the largest, in whole lanes. Past this factor, the weight is left as it is.
+_MOST_PADDING, _NIBBLES_TO_A_LANE = 4, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +179,8 @@ class PackedWeight:
 
 def _suits_panels(q: QuantizedArray) -> bool:
     if q.group_index is not None:
-        return q._layout.axis == q.ndim - 1
+        largest = max(np.bincount(q.group_index, minlength=1).max(), _NIBBLES_TO_A_LANE)
+        return q._layout.axis == q.ndim - 1 and q.scale.shape[-1] * largest <= _MOST_PADDING * max(q.shape[-1], largest)
     return q.block_size[-1] >= min(LEAST_GROUP, q.shape[-1])
 
 
