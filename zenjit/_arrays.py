@@ -30,7 +30,7 @@ def dtype_name(dtype: Any, name: str = "dtype") -> str:
 
 
 def is_tensor(value: Any) -> bool:
-    return _is_tensor_type(type(value))
+    return _is_tensor_type(value.__class__)
 
 
 @lru_cache(maxsize=256)
@@ -83,7 +83,7 @@ def view_of(value: Any, name: str) -> np.ndarray:
 
 def as_array(value: Any, name: str) -> np.ndarray:
     """An input as kernels can read it: a view where possible, else a copy."""
-    if _is_tensor_type(type(value)):  # it holds numbers, at strides of whole elements
+    if _is_tensor_type(value.__class__):  # it holds numbers, at strides of whole elements
         return _from_torch(value, name)
     array = view_of(value, name)
     if array.dtype.kind in "OSUTMm" or array.dtype.names or name_of(array.dtype).startswith("void"):

@@ -17,7 +17,7 @@ from .._quantized import QuantizedArray
 from .._weights.sides import chosen_precision
 from ..dispatch import attention as planning
 from ..dispatch import pool
-from ..dispatch.operands import Operand, name_of
+from ..dispatch.operands import Operand, broadcast_shapes, name_of
 from ..dispatch.plans import Plan
 from ..dispatch.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.settings import Settings
@@ -51,7 +51,7 @@ def _result_shape(q: Operand, k: Operand, v: Operand) -> tuple[int, ...]:
     batch = q.shape[:-3]
     if not batch == k.shape[:-3] == v.shape[:-3]:
         try:
-            batch = np.broadcast_shapes(batch, k.shape[:-3], v.shape[:-3])
+            batch = broadcast_shapes(batch, k.shape[:-3], v.shape[:-3])
         except ValueError:
             raise ValueError(f"the leading axes of q {q.shape}, k {k.shape} and v {v.shape} do not broadcast") from None
     return (*batch, heads, q.shape[-2], v.shape[-1])[-max(q.ndim, k.ndim, v.ndim) :]

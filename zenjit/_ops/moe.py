@@ -304,7 +304,7 @@ def reduce_slots(
     return call(_REDUCE, (steps, dtype, default), out, slots, places, expert_weights, *operands)
 
 
-def _plan_route(plan: Plan, kind: type, top_k: Any, renormalize: Any, logits: Operand | None) -> None:
+def _plan_route(plan: Plan, top_k: Any, renormalize: Any, logits: Operand | None) -> None:
     logits = _checks.numbers(logits, "logits")
     if not logits.ndim:
         raise ValueError("logits is a scalar; it must be [..., experts]")
@@ -325,4 +325,4 @@ def route(logits: Any, top_k: int, *, renormalize: bool = True) -> tuple[np.ndar
 
     Ties go to the lower index. The softmax is over the chosen logits, or without `renormalize` over all.
     """
-    return call(_ROUTE, (type(top_k), top_k, renormalize), None, logits)  # as keys, 2.0 and 2 are equal
+    return call(_ROUTE, (top_k, renormalize), None, logits)

@@ -27,6 +27,7 @@ OPS = ("linear", "matmul", "conv2d")
 PACKABLE = frozenset((*FLOATS, *LIMITS, *SMALL_INTEGERS))
 # A pack pads each group of a group index to the largest, in whole lanes. Past this factor, the weight is left as it is.
 _MOST_PADDING, _NIBBLES_TO_A_LANE = 4, 8
+MAX_AXES = 56  # NumPy allows 64, and the views of a pack add some
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,6 +179,8 @@ class PackedWeight:
 
 
 def _suits_panels(q: QuantizedArray) -> bool:
+    if q.ndim > MAX_AXES:
+        return False
     if q.group_index is not None:
         largest = max(np.bincount(q.group_index, minlength=1).max(), _NIBBLES_TO_A_LANE)
         return q._layout.axis == q.ndim - 1 and q.scale.shape[-1] * largest <= _MOST_PADDING * max(q.shape[-1], largest)
@@ -202,6 +205,8 @@ def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight
         return weight
     if not isinstance(weight, QuantizedArray):
         weight = as_array(weight, "weight")
+        if weight.ndim > MAX_AXES:
+            raise ValueError(f"weight has {weight.ndim} axes; a pack may have at most {MAX_AXES}")
         if weight.dtype.name in INTEGERS and weight.dtype.name not in PACKABLE:
             weight = weight.astype(np.float64)
         if weight.dtype.name not in PACKABLE:

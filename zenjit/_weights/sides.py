@@ -20,7 +20,7 @@ from ..dispatch.quantization import Layout, Quantized
 from ..kernels.codes import SMALL_INTEGERS
 from ..kernels.simd import FLOATS
 from .cache import weight_cache
-from .packed import PACKABLE, Form, PackedWeight
+from .packed import MAX_AXES, PACKABLE, Form, PackedWeight
 
 _PACKABLE = frozenset(map(np.dtype, PACKABLE))
 _MAX_READY = 64  # kinds of call, for each weight
@@ -45,7 +45,7 @@ def as_packed(weight: Any, name: str, op: str, const_weights: Any, groups: int =
         return weight._packs[op, groups]
     if const_weights:
         array = view_of(weight, name)
-        if array.ndim > 1 and array.size and array.dtype in _PACKABLE:
+        if 1 < array.ndim <= MAX_AXES and array.size and array.dtype in _PACKABLE:
             return weight_cache._packed(weight, array, op, groups)
     return None
 
