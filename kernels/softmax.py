@@ -44,6 +44,15 @@ def store_shares(
     )
 
 
+def _unless_peak(gap: Value) -> Value:
+    """exp(gap), but 0 at a peak. Log-softmax counts the peaks apart, since a sum that holds a 1 loses small terms."""
+    return simd.where(gap == 0, 0.0, simd.exp_normal(gap))
+
+
+def _one_at_peak(gap: Value) -> Value:
+    return simd.where(gap == 0, simd.splat(1.0, gap.dtype, gap.lanes), 0.0)
+
+
 @generator
 def row_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
     """A task for `height` rows."""
@@ -54,15 +63,13 @@ def row_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
     @simd.staged
     def one_row(x: Pointer, out: Pointer, size: Value, kept: Pointer) -> None:
         peak = comparing.largest(size, lambda read: read(x))
-
-        def exponential(read: Read) -> Value:
-            return simd.exp_normal(read(x) - peak)
-
         if spec.log:
-            logarithm = simd.log(sweep.sums(size, exponential, 1)[0].to(spec.compute))
+            (rest,) = sweep.sums(size, lambda read: _unless_peak(read(x) - peak), 1)
+            (peaks,) = sweep.sums(size, lambda read: _one_at_peak(read(x) - peak), 1)
+            logarithm = simd.log1p((peaks - 1 + rest).to(spec.compute))
             sweep.fill(out, size, lambda read: read(x) - peak - logarithm)
         else:
-            store_shares(sweep, out, size, kept, exponential)
+            store_shares(sweep, out, size, kept, lambda read: simd.exp_normal(read(x) - peak))
 
     @kernel(scratch=spec.compute)
     def task(index: int, scratch: Pointer, *, x: Rows, out: Rows, rows: int, size: int, height: int) -> None:
@@ -93,9 +100,12 @@ def column_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
 
         def add(i: Value, total: Value) -> list[Value]:
             term = simd.exp_normal(read(i) - peak)
-            if not spec.log:
-                simd.store(kept + simd.where(fits, i * width, 0), term)
+            simd.store(kept + simd.where(fits, i * width, 0), term)
             return [total + term.to("float64")]
+
+        def add_apart(i: Value, rest: Value, peaks: Value) -> list[Value]:
+            gap = read(i) - peak
+            return [rest + _unless_peak(gap).to("float64"), peaks + _one_at_peak(gap).to("float64")]
 
         def result(i: Value) -> Any:
             if spec.log:
@@ -107,8 +117,12 @@ def column_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
 
         lowest = simd.splat(-math.inf, spec.compute, width)
         (peak,) = simd.fold(0, size, 1, lambda i, peak: [simd.at_least(peak, read(i))], [lowest])
-        total = simd.fold(0, size, 1, add, [simd.zeros("float64", width)])[0].to(spec.compute)
-        logarithm, share = simd.log(total), 1 / total
+        zeros = simd.zeros("float64", width)
+        if spec.log:
+            rest, peaks = simd.fold(0, size, 1, add_apart, [zeros, zeros])
+            logarithm = simd.log1p((peaks - 1 + rest).to(spec.compute))
+        else:
+            share = 1 / simd.fold(0, size, 1, add, [zeros])[0].to(spec.compute)
         simd.fold(0, size, 1, lambda i: simd.store(out + i * out_down, result(i), count))
 
     @kernel(scratch=spec.compute)

@@ -20,7 +20,7 @@ from .control import Variable, branch, fold, loop
 from .conversion import decode_minifloat
 from .dot import byte_of, dot_bfloat16, dot_bytes, dot_small_bytes, dot_words, halves, pinned
 from .dtypes import ELEMENTS, FLOAT8, FLOATS, INTEGERS, is_float, itemsize
-from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, tanh
+from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, log1p, tanh
 from .lanewise import (
     any_lane,
     first_lanes,

@@ -121,6 +121,13 @@ def log(x: Value) -> Value:
     return where(x > 0, where(x < math.inf, result, x), where(x == 0, -math.inf, x * math.nan))
 
 
+@staged
+def log1p(x: Value) -> Value:
+    """log(1 + x), for a finite x above -1."""
+    rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded  # the second term puts back what the sum lost
+
+
 _ERFC_CENTRE = 2.5  # u = (x - c) / (x + c) maps the half line to (-1, 1), where few terms fit
 
 

@@ -35,6 +35,15 @@ def test_softmax_types(rng, source, dtype, log):
         assert check_softmax(normal(rng, (37, 45), source, 3), axis, log, dtype=dtype).dtype == (dtype or source)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_log_softmax_keeps_the_digits_of_a_result_near_zero(dtype):
+    x = np.full((5, 70), -np.inf, dtype)
+    x[:, 69], x[:, 3], x[4, 40] = 0, [-1, -17, -40, -80, -17], 0  # the last row has two peaks
+    expected = -np.log1p(np.exp(x[:, :69].astype(np.float64)).sum(1))
+    for result in (zj.softmax(x, log=True), zj.softmax(x.T.copy(), 0, log=True).T):
+        np.testing.assert_allclose(result[:, 69], expected, rtol=4 * np.finfo(dtype).eps, atol=0)
+
+
 def test_softmax_along_an_axis_longer_than_scratch(rng):
     check_softmax(normal(rng, 600_001))
     check_softmax(normal(rng, (40_000, 3)), 0)
