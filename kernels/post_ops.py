@@ -51,6 +51,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "add": lambda x, other: x + other,
     "subtract": lambda x, other: x - other,
     "mul": lambda x, other: x * other,
+    "divide": lambda x, other: x / other,
     "add_quantized": lambda x, code, zero, scale: x + (code - zero) * scale,
     "mul_quantized": lambda x, code, zero, scale: x * ((code - zero) * scale),
     "round_to_bfloat16": lambda x: x.to("bfloat16").to(x.dtype),
@@ -58,6 +59,9 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "clip": simd.clamp,
     "leaky_relu": lambda x, slope: simd.where(x < 0, x * slope, x),
     "elu": lambda x, alpha: simd.where(x < 0, alpha * simd.expm1(x), x),
+    "celu": lambda x, alpha: simd.where(x < 0, alpha * simd.expm1(x / alpha), x),
+    "swish": lambda x, alpha: x / (1 + simd.exp_normal(-alpha * x)),
+    "softplus": lambda x: simd.where(x < 0, 0.0, x) + simd.log1p(simd.exp(-abs(x))),
 }
 
 

@@ -1,5 +1,6 @@
 """The `onnx` package's own node tests, for every supported operator."""
 
+import copy
 import re
 import warnings
 from functools import cache
@@ -33,8 +34,6 @@ REFUSED = {
     r"equal_string.*": "type string",
     r"identity_(sequence|opt)": "it is not a tensor",
 }
-# These want log(1 + 3e-8) to three digits, with no absolute tolerance. The kernel rounds the sum first, and gives 0.
-ROUNDED_SUM = r"logsoftmax_small_log_probability_float(32|64)_.*"
 # Before onnx 1.22, these expect a sum to wrap around where the operator saturates.
 WRAPPED = r"qlinearmatmul_.D_int8_.*" if onnx.__version__.split(".") < ["1", "22"] else ""
 
@@ -65,6 +64,17 @@ def data_sets(case):
         ]
 
 
+def with_defaults(model):
+    """The same model, with each attribute that has a default written out."""
+    model = copy.deepcopy(model)
+    (node,), opset = model.graph.node, max(entry.version for entry in model.opset_import)
+    given = {attribute.name for attribute in node.attribute}
+    for name, attribute in onnx.defs.get_schema(node.op_type, opset).attributes.items():
+        if attribute.default_value.name and name not in given:
+            node.attribute.append(attribute.default_value)
+    return model
+
+
 def check(case, model):
     """Whether the case ran, as opposed to being rightly refused."""
     name = case.name.removeprefix("test_")
@@ -78,12 +88,11 @@ def check(case, model):
         return False
     if re.fullmatch(WRAPPED, name):
         return False
-    prepared = Backend.prepare(model)
-    for inputs, expected in data_sets(case):
-        atol = np.finfo(expected[0].dtype).eps if re.fullmatch(ROUNDED_SUM, name) else case.atol
-        results = prepared.run(inputs)
-        assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected]
-        Runner.assert_similar_outputs(expected, results, case.rtol, atol)
+    for prepared in map(Backend.prepare, (model, with_defaults(model))):
+        for inputs, expected in data_sets(case):
+            results = prepared.run(inputs)
+            assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected]
+            Runner.assert_similar_outputs(expected, results, case.rtol, case.atol)
     return True
 
 

@@ -83,7 +83,7 @@ def tanh_gelu(b, x):
         (lambda b, x: b.Mul(b.Add(1.0, b.Erf(b.Mul(0.5**0.5, x))), b.Mul(0.5, x)), "MatMul+Gelu"),
         (tanh_gelu, "MatMul+Gelu"),
         (lambda b, x: b.Mul(b.Sigmoid(x), x), "MatMul+Swish"),
-        (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 1.41)), 1.0)), 0.5), "MatMul Mul Erf Add Mul Mul"),
+        (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 1.41)), 1.0)), 0.5), "MatMul Div Erf Add Mul Mul"),
     ],
 )
 def test_activations_are_recognized(written, steps):
@@ -95,7 +95,7 @@ def test_bias_scale_activation_and_residual_join_the_product():
     b = Builder()
     x = b.input(b.normal(5, 24))
     y = b.Div(b.Gemm(x, b.normal(24, 24), b.normal(24), alpha=0.5, beta=2.0, transB=1), 3.0)
-    check(b, b.Add(b.Neg(x), b.Clip(y, "", 1.0)), "Neg MatMul+Mul+Add+Mul+Clip+Add")
+    check(b, b.Add(b.Neg(x), b.Clip(y, "", 1.0)), "Neg MatMul+Mul+Add+Div+Clip+Add")
 
 
 def test_a_tensor_with_several_readers_is_kept():

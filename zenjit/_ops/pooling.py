@@ -24,6 +24,7 @@ from . import sliding
 from .quantization import dequantize
 
 _NANOSECONDS_PER_TAP = 0.05  # for each channel
+_FLOAT32_TAPS = 128  # along a side of a window; a longer float32 sum drifts by more than a millionth
 
 
 @remembered("kernel_size", "stride", "padding", "dilation")
@@ -53,7 +54,8 @@ def _plan(plan: Plan, kind: str, axes: tuple[Axis, ...], counting: bool, x: Oper
     plan.shown = plan.shown[:1]
     if not out.size:
         return
-    compute = "float64" if kind == "mean" and not is_float(dtype) else _checks.compute_type(dtype)
+    wide = not is_float(dtype) or max(down.taps, across.taps) > _FLOAT32_TAPS
+    compute = "float64" if kind == "mean" and wide else _checks.compute_type(dtype)
     x = elementwise.contiguous(plan, x.view(sliding.image_shape(x.shape)))
     lines = x.shape[0] * down.out
     threads = plan.threads_for(out.size * down.taps * across.taps * _NANOSECONDS_PER_TAP)

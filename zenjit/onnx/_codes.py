@@ -89,6 +89,19 @@ def code_type(zero_point: np.ndarray | None, output_dtype: int = 0) -> np.dtype:
     )
 
 
+def division_type(scale: np.ndarray, precision: int = 0) -> np.dtype:
+    """The type in which QuantizeLinear divides."""
+    dtype = numpy_type(precision) if precision else scale.dtype
+    return dtype if dtype.itemsize == 2 else np.dtype("float32")
+
+
+def _quotient(x: np.ndarray, scale: np.ndarray, dtype: np.dtype, axis: int, block_size: int) -> np.ndarray:
+    factor, _, block = _parameters(x.shape, scale, None, axis, block_size)
+    if block:
+        factor = factor.take(np.arange(x.shape[axis]) // block_size, axis)
+    return np.asarray(x.astype(dtype) / np.asarray(factor, dtype))
+
+
 def quantize_linear(
     x: np.ndarray,
     scale: np.ndarray,
@@ -101,9 +114,11 @@ def quantize_linear(
     precision: int = 0,
 ) -> np.ndarray:
     dtype = code_type(zero_point, output_dtype)
+    if (narrow := division_type(scale, precision)) != np.float32:  # the kernel divides in float32
+        x, scale = _quotient(x, scale, narrow, axis, block_size), np.ones(scale.shape)
     if dtype == np.uint16:
         zero = _other_sign(np.zeros(scale.shape, dtype) if zero_point is None else zero_point, np.int16)
-        return _other_sign(quantize_linear(x, scale, zero, axis=axis, block_size=block_size), dtype)
+        return _other_sign(quantize_linear(x, scale.astype(np.float32), zero, axis=axis, block_size=block_size), dtype)
     factor, zero, block = _parameters(x.shape, scale, zero_point, axis, block_size)
     return plain(quantize(x, dtype, scale=factor, zero_point=zero, block_size=block))
 
@@ -171,7 +186,13 @@ def integer_add(a: Encoding, b: Encoding, result: Encoding) -> Callable[..., np.
 
 def integer_layer_norm(source: Encoding, result: Encoding, eps: float) -> Callable[..., np.ndarray]:
     read, how = source.reader(), result._asdict()
-    return lambda x, *parameters: plain(integer.layer_norm(read(x), *parameters, eps=eps, **how))
+
+    def run(x: np.ndarray, *parameters: Any) -> np.ndarray:
+        if x.shape[-1:] == (1,):  # a Mul or Add that joined the norm may lengthen the row; its copies normalize alike
+            x = x.repeat(max((p.size for p in parameters if p is not None), default=1), -1)
+        return plain(integer.layer_norm(read(x), *parameters, eps=eps, **how))
+
+    return run
 
 
 def integer_softmax(source: Encoding, result: Encoding) -> Callable[..., np.ndarray]:

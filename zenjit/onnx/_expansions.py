@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
@@ -37,12 +38,33 @@ def gemm(graph: Graph, node: Node, *, alpha: float = 1, beta: float = 1, transA:
 
 
 def matmul_nbits(
-    graph: Graph, node: Node, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0
+    graph: Graph,
+    node: Node,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> None:
     weight = graph.insert(node, "NBits", node.inputs[1:4], _codes.nbits_weight, k=K, n=N, block_size=block_size)
     product = graph.insert(node, "MatMul", [node.inputs[0], weight], linear=True, quantize_input=accuracy_level == 4)
     graph.types[product] = graph.types[node.outputs[0]]
     _end_with_bias(graph, node, product, node.input(5))
+
+
+def bound_clip(graph: Graph, node: Node) -> None:
+    """A bound that is left out is the type's largest finite number, so infinities do not pass."""
+    dtype = graph.types[node.outputs[0]]
+    largest = float(ml_dtypes.finfo(dtype).max)
+    if node.opset < 11:  # the bounds are float32 attributes
+        largest = min(largest, float(np.finfo(np.float32).max))
+        node.attrs = {"min": -largest, "max": largest} | node.attrs
+    else:
+        node.inputs[1:] = [
+            node.input(i) or graph.constant(np.array(sign * largest, dtype)) for i, sign in ((1, -1), (2, 1))
+        ]
 
 
 def _dequantized(graph: Graph, node: Node, inputs: list[str], axis: int) -> str:
@@ -54,7 +76,7 @@ def _dequantized(graph: Graph, node: Node, inputs: list[str], axis: int) -> str:
 def _requantize(graph: Graph, node: Node, op: str, inputs: list[str], axis: int, **attrs: Any) -> None:
     product = graph.insert(node, op, inputs, **attrs)
     graph.types[product] = np.dtype("float32")
-    node.become("QuantizeLinear", [product, *node.inputs[6:8]], axis=axis)
+    node.become("QuantizeLinear", [product, *node.inputs[6:8]], axis=axis, precision=TensorProto.FLOAT)
 
 
 def qlinear_matmul(graph: Graph, node: Node) -> None:

@@ -50,6 +50,7 @@ class Graph:
     types: dict[str, np.dtype] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
     _names: set[str] = field(default_factory=set)
+    _inserted: dict[Node, list[Node]] = field(default_factory=dict)  # by the node that they go before
 
     def __post_init__(self) -> None:
         self._names = {*self.constants, *self.inputs, *(name for node in self.nodes for name in node.outputs)}
@@ -67,9 +68,9 @@ class Graph:
         return name
 
     def insert(self, before: Node, op: str, inputs: list[str], run: Any = None, **attrs: Any) -> str:
-        """Add a node, and return the name of its output."""
+        """Add a node, and return the name of its output. It takes its place in `nodes` at the next `prune`."""
         node = Node(op, inputs, [self.new_name()], attrs, before.label, before.opset, run)
-        self.nodes.insert(self.nodes.index(before), node)
+        self._inserted.setdefault(before, []).append(node)
         return node.outputs[0]
 
     def rank(self, name: str) -> int | None:
@@ -97,6 +98,7 @@ class Graph:
 
     def prune(self) -> None:
         """Bypass Identity nodes, and drop the nodes and constants that no output depends on."""
+        self.nodes = [part for node in self.nodes for part in (*self._inserted.pop(node, ()), node)]
         same: dict[str, str] = {}
         for node in self.nodes:
             node.inputs = [same.get(name, name) for name in node.inputs]
@@ -115,7 +117,8 @@ class Graph:
 # where "Op=name" also binds the node.
 Pattern = str | float | tuple[Any, ...]
 _COMMUTATIVE = ("Add", "Mul")
-_CLOSE = 2e-7  # constants such as sqrt(2) come rounded to float32
+# How far off, relatively, an exporter may write a constant that the type cannot hold, such as sqrt(2).
+_CLOSE = {"float32": 2e-7, "float64": 4e-16}
 
 
 class Matcher:
@@ -135,8 +138,10 @@ class Matcher:
             value = self.graph.number(name)
             if value is None:
                 return []
-            rounded = float(self.graph.constants[name].dtype.type(pattern))
-            return [bound] if value == rounded or abs(value - pattern) <= _CLOSE * abs(pattern) else []
+            dtype = self.graph.constants[name].dtype
+            rounded = float(dtype.type(pattern))
+            slack = 0 if (2 * pattern).is_integer() else _CLOSE.get(dtype.name, 0)
+            return [bound] if value == rounded or abs(value - pattern) <= slack * abs(pattern) else []
         (op, _, key), node = pattern[0].partition("="), self.producers.get(name)
         if node is None or node.op != op or node.outputs[0] != name or len(node.inputs) < len(pattern) - 1:
             return []

@@ -22,7 +22,7 @@ from ..dispatch.attention import MAX_DIM
 from ..kernels.codes import LIMITS
 from ..kernels.simd import FLOAT8
 from ._codes import numpy_type, plain
-from ._steps import TO_NCHW, TO_NHWC, is_channels_last
+from ._steps import TO_NCHW, TO_NHWC, broadcasts, is_channels_last
 
 Ints = Sequence[int] | None
 FILTER_AXES = (2, 3, 1, 0)  # from ONNX's [C_out, C / groups, KH, KW]
@@ -145,11 +145,13 @@ def global_pool(pool: Any) -> Any:
 
 
 def _row_norm(norm: Any, x: np.ndarray, parameters: list[Any], axis: int, epsilon: float, dtype: Any) -> np.ndarray:
-    if all(p is None or p.ndim <= x.ndim - axis for p in parameters):
+    if all(broadcasts(p, x.shape[axis:]) for p in parameters):
         return norm(x, *parameters, eps=epsilon, axis=axis, dtype=dtype)
-    # ONNX lets them vary from row to row too.
+    # ONNX lets them vary from row to row too, and a Mul or Add that joined the norm may enlarge it.
     steps = [step(p) for step, p in zip((post.mul, post.add), parameters, strict=False) if p is not None]
-    return apply(norm(x, eps=epsilon, axis=axis, dtype=_wide(x)), steps, dtype=dtype)
+    shape = np.broadcast_shapes(x.shape, *(p.shape for p in parameters if p is not None))
+    normalized = norm(x, eps=epsilon, axis=axis, dtype=_wide(x))
+    return apply(np.broadcast_to(normalized, shape), steps, dtype=x.dtype if dtype is None else dtype)
 
 
 def _wide(x: np.ndarray) -> str:
@@ -226,24 +228,42 @@ def softmax(x: np.ndarray, *, opset: int, axis: int | None = None, log: bool = F
 
 
 def attention(
-    q: np.ndarray, keys: np.ndarray, v: np.ndarray, mask: Any = None, *, scale: float, opset: int, axis: int | None
+    q: np.ndarray,
+    keys: np.ndarray,
+    v: np.ndarray,
+    mask: Any = None,
+    *,
+    scale: float,
+    opset: int,
+    axis: int | None,
+    nan_to_zero: bool,
 ) -> np.ndarray:
-    """`Softmax(q @ keys * scale + mask) @ v`, in one kernel wherever the shapes are those of attention."""
+    """`Softmax(q @ keys * scale + mask) @ v`, in one kernel wherever that means the same.
+
+    With `nan_to_zero`, weights that are NaN become zeros. The kernel does so for a fully masked row, and for no other.
+    """
     fits = (
         2 <= q.ndim == keys.ndim == v.ndim
         and softmax_axis(axis, opset) in (-1, q.ndim - 1)
         and q.shape[:-2] == keys.shape[:-2] == v.shape[:-2]
         and max(q.shape[-1], v.shape[-1]) <= MAX_DIM
+        and broadcasts(mask, (*q.shape[:-1], keys.shape[-1]))
     )
-    if fits and mask is not None:
-        scores = keys.shape[-1], *q.shape[-2::-1]
-        fits = mask.ndim <= q.ndim and all(n in (1, m) for n, m in zip(mask.shape[::-1], scores, strict=False))
-    if not fits:
-        scaled = products.matmul(q, keys, post_ops=post.mul(scale))
-        return products.matmul(softmax(scaled if mask is None else scaled + mask, opset=opset, axis=axis), v)
-    # With its memory in the order of q's, the Transpose and Reshape that join the heads copy nothing.
-    out = np.empty_like(q, shape=(*q.shape[:-1], v.shape[-1])) if q.strides[-1] == q.itemsize else None
-    return _attention.attention(q, keys.mT, v, mask=mask, scale=scale, out=out)
+    if fits and (nan_to_zero or mask is None or not _hides_a_row(mask)):
+        # With its memory in the order of q's, the Transpose and Reshape that join the heads copy nothing.
+        out = np.empty_like(q, shape=(*q.shape[:-1], v.shape[-1])) if q.strides[-1] == q.itemsize else None
+        result = _attention.attention(q, keys.mT, v, mask=mask, scale=scale, out=out)
+        if not (nan_to_zero and np.isnan(result).any()):
+            return result
+    scores = products.matmul(q, keys, post_ops=post.mul(scale), dtype=_wide(q))
+    weights = softmax(scores if mask is None else scores + mask, opset=opset, axis=axis)
+    if nan_to_zero:
+        weights[np.isnan(weights)] = 0
+    return products.matmul(weights.astype(v.dtype, copy=False), v)
+
+
+def _hides_a_row(mask: np.ndarray) -> bool:
+    return bool(np.atleast_1d(mask == -np.inf).all(-1).any())
 
 
 _CAST_BY_KERNEL = frozenset(map(np.dtype, ("float16", "bfloat16", "float32", *FLOAT8)))

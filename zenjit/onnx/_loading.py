@@ -130,10 +130,26 @@ def _shape(info: Any) -> Shape | None:
     )
 
 
+def _floor_mode(attrs: dict[str, Any]) -> dict[str, Any]:
+    """A pool's attributes without `ceil_mode`, for the same shape. Inference may count a window of padding alone."""
+    attrs = {name: value for name, value in attrs.items() if name != "ceil_mode"}
+    if attrs.get("auto_pad", "") in ("", "NOTSET"):
+        count = len(attrs["kernel_shape"])
+        pads, strides, dilations = (
+            attrs.get(name, default)
+            for name, default in (("pads", [0] * 2 * count), ("strides", [1] * count), ("dilations", [1] * count))
+        )
+        axes = zip(pads[count:], strides, attrs["kernel_shape"], dilations, strict=True)
+        attrs["pads"] = pads[:count] + [min(pad + stride - 1, (taps - 1) * gap) for pad, stride, taps, gap in axes]
+    return attrs
+
+
 def _for_inference(proto: Any, node: Node, unknown: str) -> Any:
     """A copy of the node that the `onnx` package can check without opening a file."""
     if node.op == "com.microsoft.MatMulNBits":  # it has no schema there, and gives the type of its first input
         return helper.make_node("Expand", [node.input(0), unknown], node.outputs)
+    if node.op in ("MaxPool", "AveragePool") and node.attrs.get("ceil_mode") and node.attrs.get("kernel_shape"):
+        return helper.make_node(node.op, proto.input, proto.output, proto.name, **_floor_mode(node.attrs))
     copy = onnx.NodeProto()
     copy.CopyFrom(proto)
     copy.domain = "" if proto.domain == "ai.onnx" else proto.domain
@@ -146,12 +162,12 @@ def _for_inference(proto: Any, node: Node, unknown: str) -> Any:
 def _infer(graph: Graph, model: Any, protos: list[Any], opsets: dict[str, int]) -> Exception | None:
     """Fill in types and shapes, trusting only what the inputs declare. Returns the rule that the model breaks."""
     unknown = graph.new_name()
-    inputs = [info for info in model.graph.input if info.name in graph.inputs]
+    inputs = [info for info in model.graph.input if info.name not in graph.constants]
     inputs.append(helper.make_tensor_value_info(unknown, TensorProto.INT64, [None]))
     small = []
     for name, array in graph.constants.items():
         inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
-        if array.size <= _SMALL and array.dtype.kind in "if":
+        if array.size <= _SMALL and array.dtype.kind == "i":  # it would count a Range of floats in its own way
             small.append(numpy_helper.from_array(array, name))
     nodes = [_for_inference(proto, node, unknown) for proto, node in zip(protos, graph.nodes, strict=True)]
     imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]

@@ -42,8 +42,10 @@ _RMS_NORM = [
     for pattern in (("Div", "x", root), ("Mul", "x", ("Div", 1.0, root)), ("Mul", "x", ("Reciprocal", root)))
 ]
 _SOFTMAX = ("Softmax=softmax", "scores")
-# PyTorch writes the second, so that a fully masked row gives zeros, as it does in `zenjit.attention`.
+# PyTorch writes the second, so that a fully masked row gives zeros.
 _WEIGHTED_SUM = [("MatMul", _SOFTMAX, "v"), ("MatMul", ("Where", ("IsNaN", _SOFTMAX), "zero", _SOFTMAX), "v")]
+_MAX_SCALE = 2.0**16  # a more extreme factor may be what keeps a product in range, so it stays where it is
+_MAX_DEVIATIONS = 16  # a mean this far from zero costs four bits when it is folded into the bias
 
 
 def _activation(graph: Graph, match: Matcher, node: Node) -> None:
@@ -84,14 +86,18 @@ def _norm(graph: Graph, match: Matcher, node: Node) -> None:
 
 
 def _unscaled(graph: Graph, match: Matcher, name: str) -> tuple[str, float]:
-    """The tensor before any constant factors, and their product."""
-    node = match.producers.get(name)
-    if node and node.op == "Mul":
-        for tensor, factor in (node.inputs, node.inputs[::-1]):
-            if (number := graph.number(factor)) is not None:
-                tensor, earlier = _unscaled(graph, match, tensor)
-                return tensor, earlier * number
-    return name, 1.0
+    """The tensor before any constant factors and divisors, and the scale that they come to."""
+    scale = 1.0
+    while (node := match.producers.get(name)) and node.op in ("Mul", "Div"):
+        swapped = node.op == "Mul" and graph.number(node.inputs[1]) is None
+        tensor, constant = node.inputs[:: -1 if swapped else 1]
+        if not (number := graph.number(constant)):
+            break
+        moved = scale * number if node.op == "Mul" else scale / number
+        if not 1 / _MAX_SCALE <= abs(moved) <= _MAX_SCALE:
+            break
+        name, scale = tensor, moved
+    return name, scale
 
 
 def _is_zero(graph: Graph, name: str) -> bool:
@@ -112,10 +118,9 @@ def _attention(graph: Graph, match: Matcher, node: Node) -> None:
         product = match.producers.get(scores)
         if product and product.op == "MatMul" and not product.attrs:
             (q, q_scale), (keys, key_scale) = (_unscaled(graph, match, name) for name in product.inputs)
-            scale *= q_scale * key_scale
-            if math.isfinite(scale):
-                axis = found["softmax"].attrs.get("axis")
-                node.become("FusedAttention", [q, keys, found["v"], *mask], _layers.attention, scale=scale, axis=axis)
+            how = {"scale": scale * q_scale * key_scale, "axis": found["softmax"].attrs.get("axis")}
+            inputs = [q, keys, found["v"], *mask]
+            node.become("FusedAttention", inputs, _layers.attention, nan_to_zero="zero" in found, **how)
             return
 
 
@@ -136,26 +141,25 @@ def _reshape(graph: Graph, match: Matcher, node: Node) -> None:
     node.inputs[1] = graph.constant(np.array(sizes, np.int64))
 
 
-def _reciprocal(graph: Graph, match: Matcher, node: Node) -> None:
-    """A division by a constant becomes a product, which can be a post-op."""
-    divisor = graph.constants.get(node.inputs[1])
-    if node.op == "Div" and divisor is not None and divisor.dtype.name in ("float32", "float64"):
-        with np.errstate(all="ignore"):
-            factor = np.asarray(1 / divisor)
-        if (np.isfinite(factor) & (abs(factor) >= np.finfo(divisor.dtype).tiny)).all():
-            node.become("Mul", [node.inputs[0], graph.constant(factor)])
-
-
 def _batch_norm(graph: Graph, match: Matcher, node: Node) -> None:
     """After a convolution it becomes a product and a sum, which can be post-ops."""
     if match(node.inputs[0], ("Conv=conv",)) and graph.is_fixed(*node.inputs[1:]):
         scale, bias, mean, var = (graph.constants[name].astype(np.float64) for name in node.inputs[1:])
         dtype = graph.types[node.outputs[0]]
         if dtype.itemsize >= 4 and scale.shape == bias.shape == mean.shape == var.shape:
+            x = node.inputs[0]
+
+            def constant(values: np.ndarray) -> str:
+                return graph.constant(values.astype(dtype).reshape(-1, 1, 1))
+
             with np.errstate(all="ignore"):
-                factor = scale / np.sqrt(var + node.attrs.get("epsilon", 1e-5))
-                names = [graph.constant(p.astype(dtype).reshape(-1, 1, 1)) for p in (factor, bias - mean * factor)]
-            node.become("Add", [graph.insert(node, "Mul", [node.inputs[0], names[0]]), names[1]])
+                deviation = np.sqrt(var + node.attrs.get("epsilon", 1e-5))
+                factor = scale / deviation
+                if (abs(mean) < _MAX_DEVIATIONS * deviation).all():
+                    bias -= mean * factor
+                else:
+                    x = graph.insert(node, "Sub", [x, constant(mean)])
+                node.become("Add", [graph.insert(node, "Mul", [x, constant(factor)]), constant(bias)])
 
 
 def _padding(graph: Graph, match: Matcher, node: Node) -> None:
@@ -176,7 +180,6 @@ def _padding(graph: Graph, match: Matcher, node: Node) -> None:
 _RULES = [
     (_activation, ("Mul",)),
     (_norm, ("Div", "Mul", "Add")),
-    (_reciprocal, ("Div",)),
     (_attention, ("MatMul",)),
     (_batch_norm, ("BatchNormalization",)),
     (_padding, ("Conv",)),

@@ -94,7 +94,7 @@ class Program:
         for node in reversed(graph.nodes):
             if needed.intersection(filter(None, node.outputs)):
                 writes = [name or None for name in node.outputs]  # a result that is left out gets a slot of its own
-                dead = {*filter(None, node.reads), *writes} - needed - graph.constants.keys()
+                dead = {name for name in (*filter(None, node.reads), *writes) if name not in graph.constants} - needed
                 needed.update(filter(None, node.reads))
                 self.calls.append((calls[node], *([*map(slot, names)] for names in (node.reads, writes, dead)), node))
         self.calls.reverse()

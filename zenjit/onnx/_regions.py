@@ -25,6 +25,8 @@ def encoding(graph: Graph, node: Node | None) -> Encoding | None:
     scale, zero = (graph.constants.get(node.input(i), np.zeros(())) for i in (1, 2))
     if graph.type_name(real) != "float32" or scale.size != 1 or zero.size != 1 or not 0 < scale.item() < np.inf:
         return None
+    if node.op == "QuantizeLinear" and _codes.division_type(scale, node.attrs.get("precision", 0)) != np.float32:
+        return None
     return Encoding(float(scale.item()), int(zero.item()), graph.type_name(codes))
 
 
@@ -50,7 +52,8 @@ def _dynamic_product(graph: Graph, match: Matcher, node: Node) -> None:
     weight = [found["b"], *b_scale, found["b_zero"]]
     if len(b_scale) == 1 and all(name in graph.constants for name in weight):
         b, scale, zero = (graph.constants[name] for name in weight)
-        if b.ndim == 2 and scale.ndim <= 1 and scale.size == zero.size and np.isfinite(scale).all():
+        fits = b.ndim == 2 and scale.ndim <= 1 and zero.size == scale.size and scale.size in (1, b.shape[1])
+        if fits and np.isfinite(scale).all():
             sides = [graph.insert(node, "Quantized", names, _codes.quantized) for names in (source.outputs[:], weight)]
             node.become("MatMul", sides)
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from .._quantized import QuantizedArray
 from .._weights.packed import prepack
 from ..kernels.codes import FOUR_BIT
+from ._expansions import bound_clip
 from ._graph import FLOATS, Graph, Node
 from ._layers import FILTER_AXES, transposed
 from ._patterns import recognize
@@ -17,6 +19,8 @@ from ._regions import bind_encodings, encoding, lower_regions
 from ._table import LOWERINGS
 
 _MAX_FOLLOWERS = 8  # each lengthens the kernel's compilation
+_SUMS = ("ReduceMean", "ReduceSum", "ReduceL2")
+_ARITHMETIC = (*_SUMS, "Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Max")
 
 
 def _expand(graph: Graph) -> None:
@@ -29,6 +33,8 @@ def _expand(graph: Graph) -> None:
             node.become("Identity", node.inputs)
         elif (node.op, len(node.inputs)) == ("Sum", 2):
             node.become("Add", node.inputs)
+        elif node.op == "Clip" and graph.types.get(node.outputs[0]) in FLOATS:
+            bound_clip(graph, node)
     graph.prune()
 
 
@@ -48,7 +54,35 @@ def _fold(graph: Graph, spared: str = "") -> None:
     graph.prune()
 
 
-def _can_follow(graph: Graph, node: Node) -> bool:
+def _widen_statistics(graph: Graph) -> None:
+    """Keep 16-bit sums, their terms and what is derived from them alone in float32, as the norms' kernels do.
+
+    The square of a float16 overflows from 256 on.
+    """
+    summed = {node.inputs[0] for node in graph.nodes if node.op in _SUMS}
+    wide: dict[str, str] = {}
+
+    def widened(node: Node, name: str) -> str:
+        if name in wide or (name and graph.type_name(name) == "int64"):  # axes, or an exponent
+            return wide.get(name, name)
+        return name and graph.insert(node, "Cast", [name], to=TensorProto.FLOAT)
+
+    for node in graph.nodes:
+        name = node.outputs[0]
+        if node.op not in _ARITHMETIC or graph.type_name(name) not in ("float16", "bfloat16"):
+            continue
+        starts = node.op in _SUMS or (node.op in ("Mul", "Pow", "Exp") and name in summed)
+        if starts or any(operand in wide for operand in node.inputs):
+            result = graph.insert(node, node.op, [widened(node, operand) for operand in node.inputs], **node.attrs)
+            if starts or all(operand in wide or graph.is_fixed(operand) for operand in node.inputs):
+                wide[name] = result
+            node.become("Cast", [result], to=helper.np_dtype_to_tensor_dtype(graph.types[name]))
+    graph.prune()
+
+
+def _can_follow(graph: Graph, head: Node, node: Node) -> bool:
+    if head.op == "Conv" and any((graph.rank(name) or 0) > 4 for name in node.inputs):
+        return False  # such an operand has no NHWC form
     if node.op == "QuantizeLinear":
         found = encoding(graph, node)
         return found is not None and found.dtype not in ("uint16", *FOUR_BIT)
@@ -63,7 +97,7 @@ def _fuse(graph: Graph) -> None:
     for node in graph.nodes:
         sides = node.inputs[: 2 if node.op in ("Add", "Mul") else 1]
         name = next((name for name in sides if name in heads and uses[name] == 1), None)
-        if name and _can_follow(graph, node):
+        if name and _can_follow(graph, heads[name], node):
             head = heads.pop(name)
             node.inputs.remove(name)
             head.followers.append(node)
@@ -108,6 +142,7 @@ def rewrite(graph: Graph) -> None:
     _expand(graph)
     _fold(graph, spared="DequantizeLinear")
     recognize(graph)
+    _widen_statistics(graph)
     lower_regions(graph)
     _fold(graph)
     _fuse(graph)

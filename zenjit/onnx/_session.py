@@ -15,6 +15,16 @@ from ._rewrites import rewrite
 _PROVIDER = "CPUExecutionProvider"
 
 
+def _separate(arrays: list[np.ndarray]) -> None:
+    """Replace with a copy each of these contiguous arrays that shares memory with another."""
+    end = 0
+    for start, i in sorted((array.ctypes.data, i) for i, array in enumerate(arrays)):
+        if start < end:
+            arrays[i] = arrays[i].copy()
+        else:
+            end = start + arrays[i].nbytes
+
+
 class InferenceSession:
     """A model made ready to run, from a path, serialized bytes or an `onnx.ModelProto`.
 
@@ -66,13 +76,15 @@ class InferenceSession:
         results = (self._programs.get(names) or self._program(names))(self._feeds(input_feed))
         for i, result in enumerate(results):
             flags = result.flags  # feeds and constants are read-only, so views of them are copied too
-            shared = i and any(np.may_share_memory(result, earlier) for earlier in results[:i])
-            if shared or not (flags.writeable and flags.c_contiguous):
+            if not (flags.writeable and flags.c_contiguous):
                 results[i] = result.copy()
+        if len(results) > 1:
+            _separate(results)
         return results
 
     def _program(self, names: tuple[str, ...]) -> Program:
-        if unknown := [name for name in names if name not in self._graph.outputs]:
+        known = set(self._graph.outputs)
+        if unknown := [name for name in names if name not in known]:
             raise ValueError(f"output_names has {unknown}, but the model's outputs are {self._graph.outputs}")
         return self._programs.setdefault(names, Program(self._graph, self._calls, names))
 
@@ -81,7 +93,10 @@ class InferenceSession:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise TypeError(f"input_feed must be a dict with the keys {names}, got {type(feed).__name__}")
         if feed.keys() != self._input_names:
-            missing, extra = [name for name in names if name not in feed], [name for name in feed if name not in names]
+            missing, extra = (
+                [name for name in names if name not in feed],
+                [name for name in feed if name not in self._input_names],
+            )
             faults = [f"{verb} {found}" for verb, found in (("lacks", missing), ("has the unknown", extra)) if found]
             raise ValueError(f"input_feed {' and '.join(faults)}; the model's inputs are {names}")
         return [self._checked(name, feed[name]) for name in names]

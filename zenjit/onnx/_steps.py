@@ -16,9 +16,7 @@ from ._graph import FLOATS
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
-@post.custom
-def softplus(x: Any) -> Any:
-    return simd.where(x < 0, 0.0, x) + simd.log(1 + simd.exp(-abs(x)))
+softplus = PostOp(Step("softplus"), ())
 
 
 @post.custom
@@ -41,6 +39,10 @@ def sub(other: np.ndarray) -> list[Any]:
     return [PostOp(Step("subtract", 1), (other,))]
 
 
+def div(other: np.ndarray) -> list[Any]:
+    return [PostOp(Step("divide", 1), (other,))]
+
+
 def prelu(slope: np.ndarray) -> list[Any]:
     return [PostOp(Step("leaky_relu", 1), (slope,))]
 
@@ -50,9 +52,7 @@ def gelu(*, approximate: str = "none") -> list[Any]:
 
 
 def swish(*, alpha: float = 1.0) -> list[Any]:
-    if alpha == 0:
-        return [post.mul(0.5)]
-    return ["silu"] if alpha == 1 else [post.mul(alpha), "silu", post.mul(1 / alpha)]
+    return ["silu" if alpha == 1 else PostOp(Step("swish", 1), (np.array(alpha),))]
 
 
 def leaky_relu(*, alpha: float = 0.01) -> list[Any]:
@@ -68,7 +68,7 @@ def selu(*, alpha: float = 1.67326319217681884765625, gamma: float = 1.050701022
 
 
 def celu(*, alpha: float = 1.0) -> list[Any]:
-    return [post.mul(1 / alpha), post.elu(1.0), post.mul(alpha)]
+    return [PostOp(Step("celu", 1), (np.array(alpha),))]
 
 
 def hard_sigmoid(*, alpha: float = 0.2, beta: float = 0.5) -> list[Any]:
@@ -108,19 +108,20 @@ def elementwise(step: Callable[..., list[Any]], otherwise: Callable[..., Any] | 
     kernel = in_memory_order(lambda x, *others, **attrs: apply(x, step(*others, **attrs)))
 
     def run(x: np.ndarray, *others: Any, **attrs: Any) -> Any:
-        if otherwise and (x.dtype not in FLOATS or not all(_broadcasts(other, x) for other in others)):
+        if otherwise and (x.dtype not in FLOATS or not all(broadcasts(other, x.shape) for other in others)):
             return otherwise(x, *others, **attrs)
         return kernel(x, *others, **attrs)
 
     return run
 
 
-def _broadcasts(other: np.ndarray | None, x: np.ndarray) -> bool:
-    if other is None or not other.ndim or other.shape == x.shape:
+def broadcasts(other: np.ndarray | None, shape: tuple[int, ...]) -> bool:
+    """Whether an operand broadcasts to this shape without enlarging it."""
+    if other is None or not other.ndim or other.shape == shape:
         return True
-    return other.ndim <= x.ndim and all(n in (1, m) for n, m in zip(other.shape[::-1], x.shape[::-1], strict=False))
+    return other.ndim <= len(shape) and all(n in (1, m) for n, m in zip(other.shape[::-1], shape[::-1], strict=False))
 
 
 def commutative(step: Callable[..., list[Any]], otherwise: Callable[..., Any]) -> Callable[..., Any]:
     run = elementwise(step, otherwise)
-    return lambda a, b: run(a, b) if a.size >= b.size else run(b, a)
+    return lambda a, b: run(a, b) if broadcasts(b, a.shape) else run(b, a)

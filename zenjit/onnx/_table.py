@@ -76,7 +76,9 @@ _QUANTIZE: Refusals = {
     "float8 with `saturate=0`": lambda graph, node: (
         not node.attrs.get("saturate", 1) and _has_float_codes(graph, node.outputs[0])
     ),
-    "`precision` other than float32": lambda graph, node: node.attrs.get("precision", 0) not in (0, TensorProto.FLOAT),
+    "`precision` other than float32, float16, bfloat16": lambda graph, node: (
+        node.attrs.get("precision", 0) not in (0, TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
+    ),
 }
 _DEQUANTIZE: Refusals = {
     **_FLOAT_ZERO,
@@ -88,6 +90,7 @@ _BATCH_NORM: Refusals = {
 }
 _NBITS: Refusals = {
     **_not_among("bits", 4),
+    **_not_among("weight_prepacked", 0),
     "`g_idx`": lambda graph, node: node.input(4),
     "a missing input or attribute": lambda graph, node: (
         not node.input(2) or len(node.outputs) != 1 or not {"K", "N", "block_size"} <= node.attrs.keys()
@@ -137,6 +140,7 @@ LOWERINGS: dict[str, Lowering] = {
     "Add": Lowering(POST_OP, _steps.commutative(_steps.add, np.add), 7, step=_steps.add),
     "Mul": Lowering(POST_OP, _steps.commutative(_steps.mul, np.multiply), 7, step=_steps.mul),
     "Sub": _activation(_steps.sub, 7, np.subtract),
+    "Div": _activation(_steps.div, 7, _tensors.divide),
     "Relu": _activation("relu", integers=lambda x: np.maximum(x, 0)),
     "PRelu": _activation(_steps.prelu, 7, lambda x, slope: np.where(x < 0, x * slope, x)),
     "Clip": _activation(
@@ -179,12 +183,11 @@ LOWERINGS: dict[str, Lowering] = {
     "Pad": Lowering(NUMPY, _tensors.pad, 7, _not_among("mode", "constant", "reflect", "edge", "wrap")),
     "Trilu": Lowering(NUMPY, _tensors.trilu),
     "CumSum": Lowering(NUMPY, _tensors.cumsum),
-    "Div": Lowering(NUMPY, _tensors.divide, 7),
     "Pow": Lowering(NUMPY, _tensors.power, 7),
     "Mod": Lowering(NUMPY, _tensors.mod),
     "Min": Lowering(NUMPY, _tensors.folded(np.minimum), 7),
     "Max": Lowering(NUMPY, _tensors.folded(np.maximum), 7),
-    "Sum": Lowering(NUMPY, _tensors.folded(np.add), 7),
+    "Sum": Lowering(NUMPY, _tensors.sum_, 7),
     "ArgMax": Lowering(NUMPY, _tensors.arg_reduction(np.argmax)),
     "ArgMin": Lowering(NUMPY, _tensors.arg_reduction(np.argmin)),
     **{f"Reduce{name}": Lowering(NUMPY, _tensors.reduction(how)) for name, how in _tensors.REDUCTIONS.items()},

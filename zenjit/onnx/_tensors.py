@@ -97,7 +97,8 @@ def constant_of_shape(shape: Array, *, value: Any = None) -> Array:
 
 def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Array:
     first, last, step = start.item(), limit.item(), delta.item()
-    return (first + np.arange(max(math.ceil((last - first) / step), 0)) * step).astype(start.dtype)
+    count = math.ceil((last - first) / step) if start.dtype in FLOATS else -((first - last) // step)
+    return (first + np.arange(max(count, 0)) * step).astype(start.dtype)
 
 
 def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> Array:
@@ -130,7 +131,11 @@ def power(x: Array, exponent: Array) -> Array:
     if x.dtype not in FLOATS:  # NumPy refuses an integer's negative powers
         whole = exponent.dtype not in FLOATS and (exponent >= 0).all()
         return np.power(x, exponent.astype(x.dtype if whole else np.float64)).astype(x.dtype)
-    return x * x if not exponent.ndim and exponent == 2 else np.power(x, exponent).astype(x.dtype, copy=False)
+    if not exponent.ndim and exponent == 2:
+        return x * x
+    if exponent.dtype == x.dtype:
+        return np.power(x, exponent)
+    return np.power(x.astype(np.float64), exponent.astype(np.float64)).astype(x.dtype)
 
 
 def mod(a: Array, b: Array, *, fmod: int = 0) -> Array:
@@ -147,7 +152,21 @@ def folded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _sum_type(x: Array) -> Any:
-    return np.float32 if x.dtype in FLOATS and x.itemsize == 2 else x.dtype
+    """NumPy sums pairwise only along contiguous memory. Elsewhere a float32 total drifts by a percent in a million."""
+    return np.float64 if x.dtype in FLOATS else x.dtype
+
+
+def sum_(first: Array, *rest: Array) -> Array:
+    return functools.reduce(np.add, rest, first.astype(_sum_type(first))).astype(first.dtype, copy=False)
+
+
+def _length(x: Array, **how: Any) -> Array:
+    if x.dtype != np.float64:
+        return np.sqrt(np.square(x, dtype=np.float64).sum(**how))
+    # No wider type holds these squares, so they are scaled by a power of two.
+    _, exponent = np.frexp(abs(x).max(how["axis"], keepdims=True, initial=0))
+    scaled = np.sqrt(np.square(np.ldexp(x, -exponent)).sum(**how))
+    return np.ldexp(scaled, exponent.reshape(scaled.shape))
 
 
 def _lowest(x: Array, sign: int) -> Any:
@@ -159,11 +178,11 @@ def _lowest(x: Array, sign: int) -> Any:
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Sum": lambda x, **how: x.sum(dtype=_sum_type(x), **how),
-    "Mean": lambda x, **how: x.mean(dtype=_sum_type(x) if x.dtype in FLOATS else None, **how),
+    "Mean": lambda x, **how: x.mean(dtype=np.float64, **how),
     "Prod": lambda x, **how: x.prod(dtype=_sum_type(x), **how),
     "Max": lambda x, **how: x.max(initial=_lowest(x, 1), **how),
     "Min": lambda x, **how: x.min(initial=_lowest(x, -1), **how),
-    "L2": lambda x, **how: np.sqrt(np.square(x, dtype=_sum_type(x)).sum(**how)),
+    "L2": _length,
 }
 
 
