@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba.core import errors, types
+from numba.core.imputils import lower_constant
 from numba.core.typeconv.rules import default_type_manager
-from numba.extending import lower_cast
+from numba.extending import box, lower_cast, models, overload_method, register_model
 
 from . import values
-from .staging import Array, VectorType, from_numba
+from .dtypes import llvm_type
+from .staging import Array, UserVectorType, from_numba, to_numba
 from .target import Target
 from .values import ADDRESS, Pointer, Value, as_value, builder, emitting
 
@@ -23,13 +26,48 @@ def compile_for(tier: Target) -> None:
     values.default_target = tier
     for dtype in FLOATS:
         for number in (types.float32, types.float64, types.int64):
-            default_type_manager.set_safe_convert(number, VectorType(dtype, tier.lanes(dtype)))
+            default_type_manager.set_safe_convert(number, UserVectorType(dtype, tier.lanes(dtype)))
 
 
-@lower_cast(types.Number, VectorType)
-def _splat(context: Any, into: Any, number: Any, vector: VectorType, value: Any) -> Any:
+@register_model(UserVectorType)
+class _Unaligned(models.PrimitiveModel):
+    """Lists, dicts, arrays and generators do not align their memory for a vector. A packed structure needs nothing."""
+
+    def __init__(self, manager: Any, kind: UserVectorType) -> None:
+        super().__init__(manager, kind, ir.LiteralStructType([llvm_type(kind.element, kind.lanes)], packed=True))
+
+
+@lower_cast(types.Number, UserVectorType)
+def _splat(context: Any, into: Any, number: Any, vector: UserVectorType, value: Any) -> Any:
     with emitting(into):
-        return as_value(from_numba(number, value), vector.element, vector.lanes).ir
+        return to_numba(as_value(from_numba(number, value), vector.element, vector.lanes))[1]
+
+
+@lower_constant(UserVectorType)
+def _constant(context: Any, into: Any, vector: UserVectorType, number: Any) -> Any:
+    """Each thread of a `prange` starts its share of a total from one."""
+    with emitting(into):
+        return to_numba(as_value(number, vector.element, vector.lanes))[1]
+
+
+@overload_method(UserVectorType, "__hash__")
+def _hash(vector: Any) -> None:
+    """Numba merely asserts that a set's type is `Hashable`. So a vector claims to be, and refuses here."""
+    raise errors.TypingError(f"a {vector} cannot be in a set or be a key")
+
+
+@box(UserVectorType)
+def _as_array(kind: UserVectorType, value: Any, c: Any) -> Any:
+    """Python gets a NumPy array. To refuse would leave holes in the list or tuple that Numba is filling."""
+    with emitting(c.builder):
+        vector = from_numba(kind, value)
+        row, lanes = to_numba([vector[lane] for lane in range(kind.lanes)])
+    objects = [c.pyapi.unserialize(c.pyapi.serialize_object(constant)) for constant in (np.array, kind.element)]
+    objects.insert(1, c.box(row, lanes))
+    array = c.pyapi.call_function_objargs(objects[0], objects[1:])
+    for made in objects:
+        c.pyapi.decref(made)
+    return array
 
 
 def elements(array: Array) -> tuple[Pointer, Value]:

@@ -17,13 +17,17 @@ from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
 from .dtypes import ELEMENTS, is_float, itemsize, llvm_type
-from .values import ADDRESS, Pointer, Value, builder, constant, emitting, target
+from .values import ADDRESS, Pointer, Value, builder, constant, emitting, in_users_code, target
 
 
 class VectorType(types.Type):
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"vector({element} x {lanes})")
+
+
+class UserVectorType(VectorType, types.Hashable):
+    """A vector in a user's own function, where it lies in a packed structure; see `foreign.py`."""
 
 
 class PointerType(types.Type):
@@ -65,6 +69,7 @@ def from_numba(kind: Any, value: Any) -> Any:
     if isinstance(kind, types.NoneType):
         return None
     if isinstance(kind, VectorType):
+        value = builder().extract_value(value, 0) if isinstance(kind, UserVectorType) else value
         return Value(value, kind.element, kind.lanes)
     if isinstance(kind, PointerType):
         return Pointer(value, kind.element)
@@ -87,6 +92,9 @@ def to_numba(result: Any) -> tuple[Any, Any]:
     if isinstance(result, Pointer):
         return PointerType(result.dtype), result.ir
     if isinstance(result, Value):
+        if result.lanes and in_users_code():
+            packed = ir.LiteralStructType([result.ir.type], packed=True)(ir.Undefined)
+            return UserVectorType(result.dtype, result.lanes), builder().insert_value(packed, result.ir, 0)
         if result.lanes:
             return VectorType(result.dtype, result.lanes), result.ir
         if is_float(result.dtype) and itemsize(result.dtype) < 4:

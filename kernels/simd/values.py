@@ -38,6 +38,10 @@ def target() -> Target:
     return _now.target or default_target
 
 
+def in_users_code() -> bool:
+    return _now.target is None
+
+
 @contextmanager
 def emitting(into: Any, tier: Target | None = None) -> Iterator[None]:
     before = _now.builder, _now.target
