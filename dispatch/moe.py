@@ -21,6 +21,8 @@ ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "swiglu_oai")
 CHUNK_BYTES = 1 << 26
 _TASK_ELEMENTS = 1 << 15  # some microseconds of adding or copying
 _NANOSECONDS_PER_ELEMENT = 0.1
+_NANOSECONDS_PER_LEVEL = 5  # of a heap: two dependent loads and a comparison
+_ALWAYS_BY_PASSES = 32  # a top_k whose passes cost no more than a heap's worst case, logits that ascend
 
 
 def _height(elements: int) -> int:
@@ -159,10 +161,14 @@ def weighted_sum(
 def route(plan: Plan, logits: Operand, ids: Operand, weights: Operand, renormalize: bool) -> None:
     """`logits` has contiguous rows of floats."""
     rows, experts, top_k = math.prod(logits.shape[:-1]), logits.shape[-1], ids.shape[-1]
-    nanoseconds = top_k * (10 + experts / 4)  # of a row: a pass and two folds for each slot
+    # Of a row: a pass and two folds for each slot; or one pass, and the logits that enter and leave a heap.
+    by_passes = top_k * (10 + experts / 4)
+    by_heap = experts / 4 + _NANOSECONDS_PER_LEVEL * top_k * (2 + math.log(experts / top_k)) * math.log2(2 * top_k)
+    heap = top_k > _ALWAYS_BY_PASSES and by_heap < by_passes
+    nanoseconds = by_heap if heap else by_passes
     height = math.ceil(4000 / nanoseconds)
     task = Bound(
-        routing.top_experts(plan.target, logits.dtype, "float64" if logits.dtype == "float64" else "float32"),
+        routing.top_experts(plan.target, logits.dtype, "float64" if logits.dtype == "float64" else "float32", heap),
         logits=logits.rows(),
         ids=ids,
         weights=weights,
@@ -173,4 +179,5 @@ def route(plan: Plan, logits: Operand, ids: Operand, weights: Operand, renormali
         height=height,
     )
     plan.phase(task, ceil_div(rows, height), plan.threads_for(rows * nanoseconds))
-    plan.describe(task, "one pass over a token's logits finds each of its experts")
+    how = "keeps the best so far in a heap" if heap else "finds each of its experts"
+    plan.describe(task, f"one pass over a token's logits {how}")

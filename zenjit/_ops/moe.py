@@ -312,6 +312,8 @@ def _plan_route(plan: Plan, top_k: Any, renormalize: Any, logits: Operand | None
         raise ValueError(
             f"top_k is {top_k}, but logits has shape {logits.shape}; it must be at most {logits.shape[-1]}"
         )
+    if logits.shape[-1] >= 2**31:
+        raise ValueError(f"logits has shape {logits.shape}, but ids are int32; the most experts is {2**31 - 1}")
     ids, weights = (plan.result((*logits.shape[:-1], int(top_k)), name) for name in ("int32", "float32"))
     rows = elementwise.converted(plan, logits, _checks.implied_type(logits.dtype))
     moe.route(plan, rows, ids, weights, _checks.flag(renormalize, "renormalize"))

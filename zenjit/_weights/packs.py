@@ -57,6 +57,8 @@ def _order(source: Matrices, packed: Geometry) -> np.ndarray | None:
     """Which element along K each stored place holds, or -1; None if they are in order, padded only at the end."""
     if source.group_index is None and (packed.group >= packed.depth or packed.group == source.group):
         return None
+    if packed.length >= 2**31:
+        raise ValueError(f"a row of the weight has {packed.length} elements; with such groups the most is {2**31 - 1}")
     group_of = np.arange(packed.length) // source.group if source.group_index is None else source.group_index
     members = np.argsort(group_of, kind="stable")
     groups = group_of[members]
