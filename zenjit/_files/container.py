@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import math
 import mmap
@@ -112,7 +113,12 @@ def read(path: str) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """Read-only arrays over the mapped file, and its metadata. A ValueError says what is wrong with it."""
     with open(path, "rb") as file:
         length = _header_bytes(file.read(9), os.fstat(file.fileno()).st_size)
-        content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        try:
+            content = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        except OSError as error:
+            if error.errno == errno.ENOMEM:
+                raise MemoryError(f"cannot load {path}: too little memory is left to map it") from None
+            raise
     header, data = json_object(content[8 : 8 + length].tobytes(), "its header"), content[8 + length :]
     metadata = header.pop(METADATA, None) or {}
     if not isinstance(metadata, dict) or not all(isinstance(text, str) for text in metadata.values()):

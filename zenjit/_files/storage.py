@@ -141,7 +141,7 @@ def _contents(path: str) -> dict[str, Any]:
     for name, entry in container.json_object(metadata.get(_ENTRIES_KEY, ""), "its list of entries").items():
         try:
             found[name] = _put_together(entry, tensors)
-        except (ValueError, TypeError, OverflowError, MemoryError) as error:
+        except (ValueError, TypeError, OverflowError) as error:
             raise ValueError(f"entry {name!r} is damaged: {error}") from None
     for name in found.keys() & tensors.keys():
         raise ValueError(f"its metadata is damaged: {name!r} names both an entry and a tensor outside it")
