@@ -50,6 +50,9 @@ class PostOp:
     def __init__(self, step: Step, arrays: tuple[Any, ...] = ()) -> None:
         self.steps, self.arrays = (step,), arrays
 
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + sum(getattr(array, "nbytes", 0) for array in self.arrays)
+
     def __repr__(self) -> str:
         shown = (repr(a.item()) if a.ndim == 0 else f"{a.dtype}{list(a.shape)}" for a in map(np.asarray, self.arrays))
         return f"post.{self.steps[0]}({', '.join(shown)})"

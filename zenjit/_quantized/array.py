@@ -186,6 +186,9 @@ class QuantizedArray:
         """The memory that the codes and parameters take."""
         return sum(array.nbytes for array in self._arrays if array is not None)
 
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes
+
     def _transposed(self, axes: tuple[int, ...]) -> QuantizedArray:
         views = self._views = self._views or {}
         if axes not in views:

@@ -143,6 +143,9 @@ class PackedWeight:
         """The memory held, with the forms derived so far for other ISAs and precisions."""
         return sum(form.nbytes for form in list(self._forms.values()))
 
+    def __sizeof__(self) -> int:
+        return object.__sizeof__(self) + self.nbytes  # Dask goes by it when it decides what to move
+
     def unpack(self) -> Any:
         """A new array, or `QuantizedArray`, equal to the weight that was packed."""
         if self._op == "conv2d":
