@@ -15,9 +15,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -26,8 +26,10 @@ import numba
 import platformdirs
 from numba.core.compiler_lock import global_compiler_lock
 
-from ..kernels import simd
-from . import interrupts, tracing
+from ..kernels import runtime, simd
+from . import interrupts, threads, tracing
+
+T = TypeVar("T")
 
 _ENTRY = re.compile(r"\w+_[0-9a-f]{32}\.o(\.\w+\.tmp)?")
 _addresses: dict[simd.Kernel, int] = {}
@@ -103,23 +105,59 @@ def _engine() -> Any:
     return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True))
 
 
+def _load(kernel: simd.Kernel) -> int:
+    symbol = _symbol(kernel)
+    if not _engine().get_function_address(symbol):
+        code = _read(symbol)
+        if code is None:
+            for listener in compile_listeners:
+                listener(kernel.name)
+            code = kernel.object_code(symbol)
+            _write(symbol, code)
+        _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
+    _engine().finalize_object()
+    return _engine().get_function_address(symbol)
+
+
+def _undisturbed(work: Callable[[], T]) -> T:
+    def locked() -> T:
+        with global_compiler_lock:
+            return work()
+
+    with interrupts.deferred():
+        # Another thread would wait for ever for a lock that this one holds.
+        return work() if global_compiler_lock.is_locked() else threads.on_roomy_stack(locked)
+
+
+@cache
+def _float_mode_swapper() -> Callable[[None, int], int]:
+    start = time.perf_counter()
+    code = _undisturbed(partial(_load, runtime.float_mode(simd.TIERS["generic"])))
+    tracing.pending.compile_seconds += time.perf_counter() - start
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(code)
+
+
+def in_default_float_mode(work: Callable[..., T], *arguments: Any) -> T:
+    """For work whose numbers are kept for later calls, which must not see this caller's rounding or flushing."""
+    swap = _float_mode_swapper()
+    mode = swap(None, -1)
+    try:
+        return work(*arguments)
+    finally:
+        swap(None, mode)
+
+
+def compiling(work: Callable[[], T]) -> T:
+    """Do work that drives Numba or LLVM, whatever the caller's signal handlers, stack and floating-point mode."""
+    return _undisturbed(partial(in_default_float_mode, work))
+
+
 def address(kernel: simd.Kernel) -> int:
     """Where the kernel's code lies in this process."""
     if kernel not in _addresses:
-        start = time.perf_counter()
-        with interrupts.deferred(), global_compiler_lock:
-            symbol = _symbol(kernel)
-            if not _engine().get_function_address(symbol):
-                code = _read(symbol)
-                if code is None:
-                    for listener in compile_listeners:
-                        listener(kernel.name)
-                    code = kernel.object_code(symbol)
-                    _write(symbol, code)
-                _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
-            _engine().finalize_object()
-            _addresses[kernel] = _engine().get_function_address(symbol)
-        tracing.pending.compile_seconds += time.perf_counter() - start
+        spent, start = tracing.pending.compile_seconds, time.perf_counter()
+        _addresses[kernel] = compiling(partial(_load, kernel))
+        tracing.pending.compile_seconds = spent + time.perf_counter() - start
     return _addresses[kernel]
 
 

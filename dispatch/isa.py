@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import os
 import platform
+import re
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +16,10 @@ import llvmlite.binding as llvm
 import numba
 
 from ..kernels.simd import TIERS, Target
+
+_BENEATH_AVX = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2")  # LLVM drops AVX with any of these
+_OPENMP_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+_OPENMP_LIBRARY = re.compile(r"/.*/lib[gi]?omp5?(?:-\w+)*\.so[.\d]*$", re.MULTILINE)
 
 
 @cache
@@ -28,9 +35,17 @@ def _numba_features() -> frozenset[str]:
     name, listed = numba.config.CPU_NAME, numba.config.CPU_FEATURES
     if listed is None:
         return cpu_features() if numba.config.ENABLE_AVX else frozenset()
-    implied = next((tier.features for tier in TIERS.values() if name in tier.cpus), frozenset())
-    flags = [flag.strip() for flag in listed.split(",")]
-    return (implied | {f[1:] for f in flags if f.startswith("+")}) - {f[1:] for f in flags if f.startswith("-")}
+    # The list amends the features of the CPU that is named, by default this one, from left to right.
+    name = microarchitecture() if name is None else name
+    features = set(next((tier.features for tier in TIERS.values() if name in tier.cpus), ()))
+    if name == microarchitecture() and name not in ("generic", "x86-64"):
+        features = set(cpu_features())
+    for flag in map(str.strip, listed.split(",")):
+        if flag.startswith("+"):
+            features.add(flag[1:])
+        elif flag.startswith("-"):
+            features.discard("avx" if flag[1:] in _BENEATH_AVX else flag[1:])
+    return frozenset(features)
 
 
 @cache
@@ -76,8 +91,44 @@ def cpu_quota(root: Path = Path("/")) -> int | None:
     return min(quotas, default=None)
 
 
+def _openmp_places() -> Iterator[set[int]]:
+    """The sets of cores that the OpenMP libraries in this process bind their threads to."""
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    for path in set(_OPENMP_LIBRARY.findall(maps)):
+        with contextlib.suppress(OSError, AttributeError):  # it is older than OpenMP 4.5
+            library = ctypes.CDLL(path, os.RTLD_NOLOAD)
+            for place in range(library.omp_get_num_places()):
+                cores = (ctypes.c_int * library.omp_get_place_num_procs(place))()
+                library.omp_get_place_proc_ids(place, cores)
+                yield set(cores)
+
+
+def _allowed_cores() -> set[int]:
+    """This thread's affinity; but if OpenMP has bound it to one place, as importing PyTorch can, all the places."""
+    own = os.sched_getaffinity(0)
+    if any(map(os.environ.get, _OPENMP_BINDING)):
+        with contextlib.suppress(OSError):
+            places = list(_openmp_places())
+            if os.sched_getaffinity(0) != own:  # LLVM's library binds the thread that first asks
+                os.sched_setaffinity(0, own)
+            if own in places:
+                return own.union(*places)
+    return own
+
+
+@contextlib.contextmanager
+def unbound() -> Iterator[None]:
+    """Lift OpenMP's binding of this thread for the block."""
+    with contextlib.ExitStack() as after:
+        if hasattr(os, "sched_getaffinity") and (own := os.sched_getaffinity(0)) != (allowed := _allowed_cores()):
+            with contextlib.suppress(OSError):
+                os.sched_setaffinity(0, allowed)
+                after.callback(os.sched_setaffinity, 0, own)
+        yield
+
+
 def usable_cores(root: Path = Path("/")) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(_allowed_cores()) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, cpu_quota(root) or cores)
 
 

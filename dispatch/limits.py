@@ -19,7 +19,7 @@ def _best_seconds(plan: Plan, *arrays: np.ndarray) -> float:
     times = []
     for _ in range(_ROUNDS):
         start = time.perf_counter()
-        pool.launch(pool.state, plan.program, *pool.memory.buffers, *arrays)
+        pool.run(plan.program, plan.workspace_bytes, *arrays)
         times.append(time.perf_counter() - start)
     return min(times)
 

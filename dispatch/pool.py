@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -13,36 +14,48 @@ import numpy as np
 
 from ..kernels import runtime
 from ..kernels.simd import CACHE_LINE, TIERS, Kernel
-from . import code_cache, results
+from . import code_cache, interrupts, isa, results, threads
 from .code_cache import immortal
 from .settings import MAX_THREADS
 
-WORKSPACE_BYTES = 1 << 22  # kept by each calling thread; a call that needs more allocates its own
+WORKSPACE_BYTES = 1 << 22  # comes with each arena; a call that needs more allocates its own
 _HUGE_PAGE = 1 << 21
+_STACK_BYTES = 1 << 19  # of a worker: kernels need little, but libraries' thread-local data and signals also go there
+_HEADROOM = 8  # workers take at most one part in this many of the memory that the process may still map
 
 
-def aligned_empty(nbytes: int, alignment: int = CACHE_LINE) -> np.ndarray:
-    """Uninitialized bytes. NumPy asks for huge pages from 4 MiB on."""
-    raw = np.empty(nbytes + alignment, np.uint8)
+def _aligned(raw: np.ndarray, nbytes: int, alignment: int) -> np.ndarray:
     start = -raw.ctypes.data % alignment
     return raw[start : start + nbytes]
 
 
-def large_workspace(nbytes: int) -> np.ndarray:
-    """For a call that needs more than `WORKSPACE_BYTES`. The largest come on whole pages, which are used again."""
-    request = (nbytes,), np.dtype(np.uint8)
-    return results.empty(*request) if results.is_large(*request) else aligned_empty(nbytes)
+def aligned_empty(nbytes: int, alignment: int = CACHE_LINE) -> np.ndarray:
+    """Uninitialized bytes. NumPy asks for huge pages from 4 MiB on."""
+    return _aligned(np.empty(nbytes + alignment, np.uint8), nbytes, alignment)
 
 
-class _Memory(threading.local):
-    def __init__(self) -> None:
-        # On huge pages a block in scratch spreads evenly over the sets of L2.
-        arena_bytes = runtime.PROGRAM_BYTES + runtime.SCRATCH_BYTES
-        arena = aligned_empty(arena_bytes + WORKSPACE_BYTES, _HUGE_PAGE)
-        self.buffers = arena, arena[arena_bytes:]
+def new_arena() -> tuple[np.ndarray, np.ndarray]:
+    """The `arena` and `workspace` of `launch`. On huge pages a block in scratch spreads evenly over the sets of L2."""
+    arena_bytes = runtime.PROGRAM_BYTES + runtime.SCRATCH_BYTES
+    arena = aligned_empty(arena_bytes + WORKSPACE_BYTES, _HUGE_PAGE)
+    return arena, arena[arena_bytes:]
 
 
-memory = _Memory()
+# A call borrows one and gives it back, so a thread between calls holds none. The latest is the warmest.
+arenas: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=4 + (os.cpu_count() or 1))
+
+
+def run(program: np.ndarray, workspace_bytes: int, *arrays: np.ndarray | None) -> None:
+    """`launch`, with the memory that the program needs."""
+    try:
+        arena, workspace = borrowed = arenas.pop()
+    except IndexError:
+        arena, workspace = borrowed = new_arena()
+    if workspace_bytes > WORKSPACE_BYTES:
+        raw = results.empty((workspace_bytes + CACHE_LINE,), np.dtype(np.uint8))
+        workspace = _aligned(raw, workspace_bytes, CACHE_LINE)
+    launch(state, program, arena, workspace, *arrays)
+    arenas.append(borrowed)
 
 
 def _python(name: str, result: Any, *parameters: Any) -> Any:
@@ -102,24 +115,44 @@ def launch(*arguments: Any) -> Any:
     return native(*arguments)
 
 
-def hire(threads: int) -> None:
-    """Start workers until a call can have this many threads. If the system refuses one, calls do with fewer."""
-    if state[runtime.WORKERS] + 1 >= threads:
+def _affordable(team: int) -> int:
+    """The largest team up to this size that leaves the process most of its memory, as under `ulimit -v`."""
+    while team > state[runtime.WORKERS] + 1 and not results.can_map(
+        _HEADROOM * (team - 1) * (runtime.SCRATCH_BYTES + _STACK_BYTES)
+    ):
+        team //= 2
+    return team
+
+
+def hire(team: int) -> None:
+    """Start workers until a call can have this many threads. If the system is short, calls do with fewer."""
+    if state[runtime.WORKERS] + 1 >= team:
         return
     code = code_cache.address(runtime.worker(TIERS["generic"]))
     with _hiring:
-        for me in range(int(state[runtime.WORKERS]) + 1, threads):
-            lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
-            _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
-            state[runtime.SEATS + runtime.SEAT * me + runtime.LOCK] = lock
-            scratch = immortal(aligned_empty(runtime.SCRATCH_BYTES, _HUGE_PAGE))
-            closure = immortal(np.array([code, state.ctypes.data, me, scratch.ctypes.data], np.int64))
-            # A bare thread, unknown to the interpreter: it never takes the GIL and never delays an exit.
-            start = _python("PyThread_start_new_thread", ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
-            state[runtime.WORKERS] = me  # first, so that an interrupt cannot seat two threads together
-            if start(code, closure.ctypes.data) == -1:
-                state[runtime.WORKERS] = me - 1
-                return
+        seats = range(int(state[runtime.WORKERS]) + 1, _affordable(team))
+        if not seats:
+            return
+        scratches = aligned_empty(len(seats) * runtime.SCRATCH_BYTES, _HUGE_PAGE).reshape(len(seats), -1)
+        with isa.unbound():  # a new thread inherits the affinity of this one
+            for me, scratch in zip(seats, scratches, strict=True):
+                if not _start_worker(code, me, scratch):
+                    return
+
+
+def _start_worker(code: int, me: int, scratch: np.ndarray) -> bool:
+    """A bare thread: it never takes the GIL and never delays an exit."""
+    lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
+    _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
+    state[runtime.SEATS + runtime.SEAT * me + runtime.LOCK] = lock
+    closure = np.array([code, state.ctypes.data, me, scratch.ctypes.data], np.int64)
+    with interrupts.deferred():
+        if not threads.start(code, closure.ctypes.data, _STACK_BYTES):
+            _python("PyThread_free_lock", None, ctypes.c_void_p)(lock)
+            return False
+        immortal((closure, scratch))
+        state[runtime.WORKERS] = me
+    return True
 
 
 def _forget_workers() -> None:

@@ -221,7 +221,7 @@ class Product:
         used = (
             blocks.MAX_ROWS + self.height
         ) * self.block_width * itemsize + fetched * taps * self.block_width // panel_width
-        assert used <= blocks.PRODUCT_SCRATCH
+        assert used <= blocks.PRODUCT_SCRATCH - (blocks.SPARE if fetch else 0)
         group = together * packed.taps * packed.tap_bytes
         short = group <= limits.SHORT_GROUP
         streamed = self.weight.packed is not None

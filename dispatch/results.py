@@ -8,8 +8,13 @@ import mmap
 import sys
 import weakref
 from collections import deque
+from functools import cache
+from pathlib import Path
 
 import numpy as np
+
+if sys.platform != "win32":
+    import resource
 
 _LARGE_BYTES = 1 << 25  # from here on, glibc's malloc maps fresh pages for each array
 _HUGE_PAGE = 1 << 21
@@ -18,13 +23,39 @@ _MADV_FREE, _MADV_HUGEPAGE = 8, 14  # Linux's; a Python built on old headers, as
 _idle: deque[mmap.mmap] = deque(maxlen=4)
 
 
+def can_map(nbytes: int) -> bool:
+    """Whether the system would grant this much more memory. None of it is touched."""
+    try:
+        mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY).close()
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+def _is_rationed() -> bool:
+    """Whether idle pages count against a limit, so that keeping them could fail anyone's next allocation."""
+    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+    return _never_overcommits() or any(limit != resource.RLIM_INFINITY for limit in limits)
+
+
+@cache
+def _never_overcommits() -> bool:
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/vm/overcommit_memory").read_bytes().strip() == b"2"
+    return False
+
+
 def _retire(pages: mmap.mmap) -> None:
+    if _is_rationed():
+        return
     with contextlib.suppress(OSError):
         pages.madvise(_MADV_FREE)
         _idle.append(pages)
 
 
 def _pages(nbytes: int) -> mmap.mmap:
+    if _is_rationed():
+        _idle.clear()
     for pages in list(_idle):
         if len(pages) == nbytes:
             with contextlib.suppress(ValueError, IndexError):  # another thread was first

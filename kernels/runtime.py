@@ -157,16 +157,29 @@ def launch(target: Target) -> Kernel:
         for i in range(program[RELOCATIONS]):  # a word that holds an offset into an argument becomes an address
             program[relocations[2 * i]] += simd.address(_data(arguments[relocations[2 * i + 1]]))
         state = simd.call_c(pool[RELEASE_GIL])
+        mode = simd.swap_float_mode()  # every task has the default, whichever thread takes it
         for i in range(program[PHASES]):
             phase = program + HEADER + 3 * i
             tasks = simd.pointer(phase[1], "int64")[0]
             run_phase(
                 pool, simd.pointer(phase[0], "int64"), tasks, phase[2], simd.pointer(program, "uint8") + PROGRAM_BYTES
             )
+        simd.swap_float_mode(mode)
         simd.call_c(pool[TAKE_GIL], state)
         return simd.call_c(pool[NEW_INT], 0)
 
     return run
+
+
+@generator
+def float_mode(target: Target) -> Kernel:
+    """`simd.swap_float_mode` for Python. A negative mode stands for the default."""
+
+    @kernel()
+    def swap(mode: int) -> int:
+        return simd.swap_float_mode() if mode < 0 else simd.swap_float_mode(mode)
+
+    return swap
 
 
 @generator
@@ -176,6 +189,7 @@ def worker(target: Target) -> Kernel:
     @kernel()
     def serve(*, pool: Table, me: int, scratch: Pointer) -> None:
         seat, spins = pool + SEATS + SEAT * me, 0
+        simd.swap_float_mode()  # a thread inherits its maker's
         while pool[NDARRAY]:
             if simd.atomic_load(seat + LEFT) > 0:
                 _work(pool, me, scratch)

@@ -11,13 +11,13 @@ import numpy as np
 
 from ._arrays import as_array, as_destination, note_write
 from ._keys import current_value, token
-from .dispatch import pool, settings, tracing
+from .dispatch import code_cache, pool, settings, tracing
 from .dispatch.plans import Plan
 
 _MAX_PLANS = 2048  # of a few KiB each: many models' worth of shapes
 _MAX_OVERLAP_WORK = 1000  # telling exactly whether two views overlap can take exponential time
 _plans: dict[Any, Plan] = {}
-_state, _memory, _listeners, _current, _empty = pool.state, pool.memory, tracing.listeners, settings.current, np.empty
+_state, _arenas, _listeners, _current, _empty = pool.state, pool.arenas, tracing.listeners, settings.current, np.empty
 
 
 class Operator:
@@ -72,8 +72,12 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
         return out
     elif _listeners or not plan.simple or not plan.writes_out:
         return _run(plan, out, arrays)
-    arena, workspace = _memory.buffers
+    try:  # `pool.run`, without the cost of a call
+        arena, workspace = borrowed = _arenas.pop()
+    except IndexError:
+        arena, workspace = borrowed = pool.new_arena()
     pool.launch(_state, plan.program, arena, workspace, *arrays, out)
+    _arenas.append(borrowed)
     return out
 
 
@@ -85,7 +89,7 @@ def _planned(operator: Operator, static: Any, out: np.ndarray | None, arrays: An
         key = None
     plan = _plans.get(key)
     if plan is None:
-        plan = operator.plan(now, static, arrays, out)
+        plan = code_cache.in_default_float_mode(operator.plan, now, static, arrays, out)
         if key:
             if len(_plans) >= _MAX_PLANS:
                 for oldest in list(_plans)[: _MAX_PLANS // 4]:
@@ -127,10 +131,7 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
         results = [out]
         for result in plan.results[1:]:
             results.append(_empty(*result))
-    arena, workspace = _memory.buffers
-    if plan.workspace_bytes > pool.WORKSPACE_BYTES:
-        workspace = pool.large_workspace(plan.workspace_bytes)
-    pool.launch(_state, plan.program, arena, workspace, *arrays, *results)
+    pool.run(plan.program, plan.workspace_bytes, *arrays, *results)
     if out is not None and results[0] is not out:
         out[...] = results[0]
         results[0] = out

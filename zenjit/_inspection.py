@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ._notebook import cards
-from .dispatch import interrupts, isa, settings, tracing
+from .dispatch import code_cache, isa, settings, tracing
 from .dispatch.plans import Plan
 from .kernels.simd import TIERS
 
@@ -30,8 +30,7 @@ class Explanation:
 
     @cached_property
     def _listings(self) -> list[str]:
-        with interrupts.deferred():
-            return [kernel.assembly() for kernel in self._plan.kernels()]
+        return [code_cache.compiling(kernel.assembly) for kernel in self._plan.kernels()]
 
     @property
     def asm(self) -> str:
@@ -39,8 +38,7 @@ class Explanation:
 
     @cached_property
     def llvm_ir(self) -> str:
-        with interrupts.deferred():
-            return "\n".join(kernel.llvm_ir() for kernel in self._plan.kernels())
+        return "\n".join(code_cache.compiling(kernel.llvm_ir) for kernel in self._plan.kernels())
 
     @property
     def inner_loop(self) -> str:

@@ -13,6 +13,7 @@ from ..simd import Closure, Kernel, Pointer, Table, Target, Value, generator, ke
 
 MAX_ROWS = 1024  # of one call of a product; with a block's width, it bounds the sums in scratch
 PRODUCT_SCRATCH = 7 << 18  # bytes that a product may use, which leaves a task 256 KiB of its own
+SPARE = 1 << 16  # the last of those bytes, for `fetch` to work in
 
 
 @simd.staged
@@ -95,7 +96,8 @@ def blocked(target: Target) -> Kernel:
                     if fetched_bytes:
                         panel, stride = scratch, fetched_bytes * block_taps
                         for t in range(count):
-                            simd.call(fetch, matrix, tap + t, k, length, j, width, panel + t * fetched_bytes, stride)
+                            into, spare = panel + t * fetched_bytes, scratch + (PRODUCT_SCRATCH - SPARE)
+                            simd.call(fetch, matrix, tap + t, k, length, j, width, into, stride, spare)
                     following = simd.address(ahead if tap_bytes else panel)
                     offset = block * a_block_bytes
                     rows_to_a_panel = (height * panel_width + width - 1) // width

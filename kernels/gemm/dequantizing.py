@@ -5,8 +5,10 @@ from __future__ import annotations
 from .. import simd
 from ..blocks import Axes, grid_row_of
 from ..simd import Closure, Kernel, Pointer, Target, generator, kernel
+from .blocks import SPARE
 
-# A piece is decoded on the stack, within L1. Its sides are (stored rows, elements of each).
+# A piece is decoded in spare scratch, within L1; a thread's stack may be too small.
+# Its sides are (stored rows, elements of each).
 PIECE = {False: (16, 512), True: (32, 256)}
 
 
@@ -17,9 +19,10 @@ def dequantize_block(target: Target, dtype: str, turned: bool, panel_columns: in
     Matrices are told apart by their number, which is how many bytes `matrix` lies past `first`.
     """
     height, width = PIECE[turned]
-    room, size = height * width, simd.itemsize(dtype)
+    size = simd.itemsize(dtype)
+    assert height * width * size <= SPARE
 
-    @kernel()
+    @kernel(piece=dtype)
     def fetch(
         matrix: int,
         tap: int,
@@ -29,6 +32,7 @@ def dequantize_block(target: Target, dtype: str, turned: bool, panel_columns: in
         columns: int,
         panels: Pointer,
         stride: int,
+        piece: Pointer,
         *,
         first: int,
         stored_rows: int,
@@ -37,7 +41,6 @@ def dequantize_block(target: Target, dtype: str, turned: bool, panel_columns: in
         convert: Closure,
         pack: Closure,
     ) -> None:
-        piece = simd.local(dtype, room)
         top, rows, left, length = (k, depth, column, columns) if turned else (column, columns, k, depth)
         for i in range(0, rows, height):
             for j in range(0, length, width):

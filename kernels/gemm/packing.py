@@ -1,7 +1,8 @@
 """Making panels: from a plain matrix, or from the panels of a narrower type.
 
 Both are `fetch(matrix, tap, k, depth, column, columns, panels, stride)`: write that block of the matrix at `panels`,
-with `stride` bytes from one panel to the next. Columns past the matrix's last hold anything.
+with `stride` bytes from one panel to the next. Columns past the matrix's last hold anything. A product also
+passes some spare scratch, which only the `fetch` in `dequantizing.py` takes.
 """
 
 from __future__ import annotations

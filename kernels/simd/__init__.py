@@ -38,7 +38,7 @@ from .lanewise import (
 from .lowering import Closure, Kernel, Table, generator, kernel, routine
 from .memory import CACHE_LINE, address, advance, gather, load, load_as, pointer, prefetch, store, stream
 from .staging import local, staged
-from .system import atomic_add, atomic_load, atomic_swap, call, call_c, fence, pause
+from .system import atomic_add, atomic_load, atomic_swap, call, call_c, fence, pause, swap_float_mode
 from .target import TIERS, Target
 from .values import Pointer, Value, constant, shuffle
 from .values import target as current_target

@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from .memory import address
-from .staging import staged
+from .staging import local, staged
 from .values import I64, Pointer, Value, as_value, builder, instruction, target
 
 
@@ -43,6 +43,26 @@ def atomic_swap(word: Pointer, value: Any) -> Value:
 def atomic_add(word: Pointer, value: Any) -> Value:
     """Add, and return what was there."""
     return Value(builder().atomic_rmw("add", word.typed(I64), _word(value), "seq_cst"), "int64")
+
+
+@staged
+def swap_float_mode(mode: Any = None) -> Value:
+    """Set the thread's floating-point control word, and return the old one.
+
+    None is IEEE 754's default: round to nearest, keep subnormals, and trap nothing.
+    """
+    if target().x86:
+        word = local("int32", 1)
+        instruction("llvm.x86.sse.stmxcsr", ir.VoidType(), word.ir)
+        old = word[0]
+        word[0] = 0x1F80 if mode is None else mode
+        instruction("llvm.x86.sse.ldmxcsr", ir.VoidType(), word.ir)
+        return old.to("int64")
+    if target().triple.startswith(("aarch64", "arm64")):
+        old = Value(instruction("llvm.aarch64.get.fpcr", I64), "int64")
+        instruction("llvm.aarch64.set.fpcr", ir.VoidType(), _word(0 if mode is None else mode))
+        return old
+    return as_value(0, "int64")
 
 
 @staged

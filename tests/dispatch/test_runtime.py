@@ -56,7 +56,7 @@ def test_the_disk_cache_survives_races_and_damage(tmp_path):
     with ThreadPoolExecutor(2) as threads:
         assert max(threads.map(compiles, [tmp_path] * 2)) > 0
     files = sorted(tmp_path.iterdir())
-    assert len(files) == 4 and compiles(tmp_path) == 0
+    assert len(files) == 5 and compiles(tmp_path) == 0
     code = [path.read_bytes() for path in files]
     files[0].write_bytes(code[0][:-9])
     files[1].write_bytes(code[1][:200] + b"\xcc" + code[1][201:])
@@ -65,9 +65,9 @@ def test_the_disk_cache_survives_races_and_damage(tmp_path):
     assert compiles(tmp_path) == 4
     assert [path.read_bytes()[:32] == code_cache._checksum(path.stem, path.read_bytes()[32:]) for path in files] == [
         True
-    ] * 4
+    ] * 5
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
-    assert compiles(tmp_path / "file" / "kernels") == 4
+    assert compiles(tmp_path / "file" / "kernels") == 5

@@ -12,12 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numba.core import errors
-from numba.core.compiler_lock import global_compiler_lock
 
 from .._chains import PostOp
 from .._notebook import ipython
 from .._ops.elementwise import apply
-from ..dispatch import interrupts
+from ..dispatch import code_cache
 from ..kernels.post_ops import Step
 from ..kernels.simd import TIERS, Value, foreign, local, staging
 from ..kernels.simd.values import emitting
@@ -62,8 +61,6 @@ class Custom(PostOp):
 
 
 def _rehearsed(function: Callable[[Value], Any], dtype: str) -> str:
-    with interrupts.deferred(), global_compiler_lock:
-        staging.rehearse(lambda: None, [])  # Numba sets itself up on first use
     with emitting(None, TIERS["generic"]):
         return str(staging.rehearse(function, [staging.VectorType(dtype, 4)])[1])
 
@@ -124,10 +121,11 @@ def custom(function: Callable[[Any], Any]) -> Custom:
         raise TypeError(f"function must be a function of one vector, got {function!r}")
     function = getattr(function, "py_func", function)  # what an @njit function was made from
     name = getattr(function, "__name__", type(function).__name__)
+    code_cache.compiling(lambda: staging.rehearse(lambda: None, []))  # Numba sets itself up on first use
     try:
         entries = _recorded(function)
     except Exception as error:
         mistake = _mistake(error, inspect.unwrap(function), name)
     else:
-        return Custom(Formula(name, _digest(entries), entries))
+        return Custom(Formula(name, code_cache.compiling(lambda: _digest(entries)), entries))
     raise mistake
