@@ -16,7 +16,7 @@ from ..kernels.gemm.layout import Layout
 from ..kernels.runtime import SCRATCH_BYTES
 from . import elementwise, packs, tuning
 from .operands import Operand, c_strides
-from .plans import Bound, Plan, ceil_div, round_up
+from .plans import Bound, Length, Plan, ceil_div, round_up
 from .products import rounded
 from .quantization import Quantized
 from .quantized_rows import row_reader
@@ -97,12 +97,12 @@ def capacity(keys: int) -> int:
 class Attention:
     """Fills in a plan. The arrays are [..., heads, length, dim], and known to fit together.
 
-    The kernels read the number of keys from `key_count`. It may be less than the length of `k` and `v` if there is no
-    mask and their rows are contiguous, since nothing is then copied.
+    `keys` is their number. As a `Length` it may be anything up to the length of `k` and `v`, which then must have
+    contiguous rows and no mask, since a copy would read them to the end.
     """
 
-    def __init__(self, plan: Plan, qkv: Sequence[Operand], key_count: Operand, out: Operand, how: Options) -> None:
-        self.plan, self.how, self.target, self.key_count = plan, how, plan.target, key_count
+    def __init__(self, plan: Plan, qkv: Sequence[Operand], keys: int | Length, out: Operand, how: Options) -> None:
+        self.plan, self.how, self.target, self.key_count = plan, how, plan.target, keys
         *batch, heads, self.queries, self.value_dim = out.shape
         self.q, self.k, self.v = (_spread(plan, x, out.shape[:-3]) for x in qkv)
         self.values = [rounded(x.dtype, how.precision) for x in qkv]
@@ -230,7 +230,7 @@ class Attention:
         key_bytes, value_bytes = self._decoded_bytes()
         task = Bound(
             kernels.attention_task(target, compute, self.a, self.panel),
-            key_count=self.key_count,
+            keys=self.key_count,
             k=_heads(self.k, self.matrices, bool(decode_keys)),
             v=_heads(self.v, self.matrices, bool(decode_values)),
             decode_keys=decode_keys,

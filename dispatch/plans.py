@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +28,14 @@ def ceil_div(a: int, b: int) -> int:
 
 def round_up(a: int, b: int) -> int:
     return ceil_div(a, b) * b
+
+
+@dataclass(frozen=True)
+class Length:
+    """Bound to a kernel's parameter, it becomes the length that an axis of one of the call's arrays has in each run."""
+
+    slot: int
+    axis: int
 
 
 class Bound:
@@ -153,7 +161,7 @@ def _operand(slot: int, array: np.ndarray) -> Operand:
 class _Assembler:
     def __init__(self) -> None:
         self.words: list[int] = []
-        self.relocations: list[int] = []  # pairs: a word, and the slot whose address is added to it
+        self.relocations: list[int] = []  # pairs: a word, and the slot whose address is added to it; see `launch`
 
     def table(self, items: Sequence[Any]) -> int:
         """Append the items as words, with whatever they point to after them. Returns the byte offset."""
@@ -170,6 +178,9 @@ class _Assembler:
             if isinstance(item, Operand):
                 self.relocations += [position, item.slot]
                 item = item.offset
+            elif isinstance(item, Length):
+                self.relocations += [position, -item.slot]
+                item = item.axis
             self.words[position] = (
                 struct.unpack("q", struct.pack("d", item))[0] if isinstance(item, float) else item or 0
             )

@@ -211,7 +211,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
 
     With `panel` columns to a panel, each block of keys and of values is packed, and `score` and `mix` are the tile
     loop of `gemm/tile.py`. With 0 they are those of `attention_in_place.py`. The first query stands `lag` keys
-    before the last key. `key_count` points to the number of keys, which may differ from one run to the next.
+    before the last key.
     Quantized keys or values come with a `decode(row, out)`: their tables then count rows, and each block is decoded
     into scratch, as float32. Scratch starts with the states; the `_at` arguments are offsets into it.
     """
@@ -250,7 +250,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         index: int,
         scratch: Pointer,
         *,
-        key_count: Table,
+        keys: int,
         k: Rows,
         v: Rows,
         k_spacing: int,
@@ -289,7 +289,6 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         decoded_values_at: int,
     ) -> None:
         matrix, row = _block(index // parts, rows, height)
-        keys = key_count[0]
         count, base, lead = min(height, rows - row), matrix * rows, keys - lag
         states = parted + index * height * pitch if parts > 1 else simd.pointer(scratch, compute)
         k_matrix, v_matrix = row_address(k, matrix), row_address(v, matrix)

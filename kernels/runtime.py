@@ -154,8 +154,12 @@ def launch(target: Target) -> Kernel:
         for i in range(source[WORDS]):
             program[i] = source[i]
         relocations = source + source[WORDS]
-        for i in range(program[RELOCATIONS]):  # a word that holds an offset into an argument becomes an address
-            program[relocations[2 * i]] += simd.address(_data(arguments[relocations[2 * i + 1]]))
+        for i in range(program[RELOCATIONS]):
+            word, slot = relocations[2 * i], relocations[2 * i + 1]
+            if slot >= 0:  # an offset into that argument becomes an address
+                program[word] += simd.address(_data(arguments[slot]))
+            else:  # the number of an axis of argument `-slot` becomes its length
+                program[word] = simd.pointer(simd.pointer(arguments[-slot], "int64")[_SHAPE], "int64")[program[word]]
         state = simd.call_c(pool[RELEASE_GIL])
         mode = simd.swap_float_mode()  # every task has the default, whichever thread takes it
         for i in range(program[PHASES]):

@@ -237,3 +237,10 @@ def test_refusals_write_nothing(rng, change, error, message):
     with pytest.raises(error, match=message):
         zj.attention(**dict(zip("qkv", inputs(rng, 3, 5, 8), strict=True)) | change, out=out)
     assert (out == 7).all()
+
+
+def test_bfloat16_scores_with_float32_values_on_every_tier(isa, rng):
+    q, k, v = inputs(rng, 45, 301, 19)
+    q, k, v = map(guarded, (q.astype("bfloat16"), k.astype("bfloat16"), v))
+    expected, size = attended(q, k, v, causal=True)
+    assert_near(zj.attention(q, k, v, causal=True, dtype="float32"), expected, ulps=12, scale=size)

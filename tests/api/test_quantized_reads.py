@@ -113,3 +113,8 @@ def test_a_very_uneven_group_index_is_not_padded(rng, code, kind):
         for result in (zj.linear(x, weight), zj.linear(x, packed), zj.matmul(x, weight.T)):
             assert_near(result, expected, ulps=8, scale=size)
         assert (abs(zj.linear(x, packed, quantize_input=True) - expected) < 0.02 * size).all()
+
+
+def test_a_transposed_table_at_every_vector_width(vector_width, rng):
+    table, values = (x.T for x in quantized(rng, (37, 71), "uint4 in odd groups"))
+    assert (zj.embedding(table, [70, 1]) == values[[70, 1]]).all()

@@ -5,26 +5,23 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array, dtype_name
+from .._arrays import dtype_name
 from .._call import Operator, call
 from .._quantized import QuantizedArray
 from .._weights.sides import chosen_precision
 from ..dispatch import attention as planning
 from ..dispatch import pool
 from ..dispatch.operands import Operand, broadcast_shapes, name_of
-from ..dispatch.plans import Plan
+from ..dispatch.plans import Length, Plan
 from ..dispatch.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.settings import Settings
 from ..kernels.simd import FLOATS
 
-_PLAIN = None, None  # the layouts of keys and values that are not quantized
-_ndarray = np.ndarray
 _MAX_SHARED = 64  # a model has one or two in use for each cache
 _shared: dict[Any, tuple[Plan, planning.Attention | None]] = {}
 
@@ -82,22 +79,18 @@ def _plan(
     k: Operand,
     v: Operand,
     mask: Operand | None,
-    key_count: Operand,
     *parameters: Operand | None,
 ) -> planning.Attention | None:
     """With `capacity`, the plan is made for that many keys, and never learns how many this call has.
 
     If `k` or `v` holds codes, it has a layout, and the rest of its arrays are its half of `parameters`.
     """
-    quantized = [
-        layout and Quantized(layout, codes, *rest)
-        for layout, codes, rest in zip(
-            layouts, (k, v), (parameters[: ARRAYS - 1], parameters[ARRAYS - 1 :]), strict=True
-        )
-    ]
+    rest = parameters[: ARRAYS - 1], parameters[ARRAYS - 1 :]
+    quantized = [layout and Quantized(layout, x, *own) for layout, x, own in zip(layouts, (k, v), rest, strict=True)]
     k, v = (planning.decoded(coded) if coded else x for coded, x in zip(quantized, (k, v), strict=True))
     q, k, v = _checks.numbers(q, "q"), _checks.numbers(k, "k"), _checks.numbers(v, "v")
     shape = _result_shape(q, k, v)
+    keys = Length(k.slot, k.ndim - 2) if capacity else k.shape[-2]
     if capacity:
         k, v = (replace(x, shape=(*x.shape[:-2], capacity, x.shape[-1])) for x in (k, v))
     if mask:
@@ -110,11 +103,14 @@ def _plan(
     plan.allow_in_place(q)
     if not out.size:
         return None
-    return planning.Attention(plan, [_with_heads(x) for x in (q, k, v)], key_count, _with_heads(out), how)
+    return planning.Attention(plan, [_with_heads(x) for x in (q, k, v)], keys, _with_heads(out), how)
 
 
-def _lies_in_rows(x: np.ndarray | None, keys: int) -> bool:
-    return x is not None and x.ndim > 1 and x.shape[-2] == keys and x.strides[-1] == x.itemsize
+def _can_grow(k: np.ndarray | None, v: np.ndarray | None) -> bool:
+    """Whether keys and values are equally many, and read where they lie."""
+    if k is None or v is None or k.ndim < 2 or k.shape[-2:-1] != v.shape[-2:-1]:
+        return False
+    return k.strides[-1] == k.itemsize and v.strides[-1] == v.itemsize
 
 
 class _Attention(Operator):
@@ -124,11 +120,11 @@ class _Attention(Operator):
     """
 
     def plan(self, now: Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
-        (q, k, v, mask, key_count, *_), (layouts, *static) = arrays, static
-        static, keys, capacity, key = _checked(now, *static), key_count.item(), None, None
-        shares = mask is None and layouts == _PLAIN and _lies_in_rows(k, keys) and _lies_in_rows(v, keys)
+        q, k, v, mask = arrays[:4]
+        static, layouts, capacity, key = _checked(now, *static[:5]), static[5:] or (None, None), None, None
+        shares = mask is None and not any(layouts) and _can_grow(k, v)
         if shares and (signature := pool.signature(pool.state, out, q, k[..., :0, :], v[..., :0, :])):
-            capacity = planning.capacity(keys)
+            capacity = planning.capacity(k.shape[-2])
             key = now, static, signature, capacity
         if not (found := _shared.get(key)):
             plan = Plan(now, arrays, out)
@@ -146,24 +142,16 @@ class _Attention(Operator):
         for place, layout in enumerate(layouts, 1):
             if layout:
                 plan.shown[place] = layout.shape, layout.code
-        plan.flops = found[1].flops(keys) if found[1] else 0
+        plan.flops = found[1].flops(plan.shown[1][0][-2]) if found[1] else 0
         return plan
 
 
 _ATTENTION = _Attention("attention", "q k v mask", _plan)
 
 
-@lru_cache(maxsize=16)  # every layer of a model asks for the same
-def _key_count(keys: int) -> np.ndarray:
-    return np.array(keys, np.int64)
-
-
-def _stored(x: Any, name: str) -> tuple[Any, ...]:
-    """The shape of keys or values, their layout if they are quantized, and their arrays."""
-    if isinstance(x, QuantizedArray) and x.size:
-        return x.shape, x._layout, *x._arrays
-    x = None if x is None else as_array(x, name)
-    return np.shape(x), None, x, *[None] * (ARRAYS - 1)
+def _stored(x: Any) -> tuple[Any, ...]:
+    """The layout of keys or values, if they are quantized, and their arrays."""
+    return (x._layout, *x._arrays) if isinstance(x, QuantizedArray) and x.size else (None, x, *[None] * (ARRAYS - 1))
 
 
 def attention(
@@ -186,13 +174,11 @@ def attention(
     keys, its own included. Masked keys contribute nothing, whatever they hold, and a fully masked row gives zeros.
     `scale` is by default `1 / sqrt(dim)`. Quantized `k` and `v` are decoded a block at a time.
     """
-    if type(k) is _ndarray and type(v) is _ndarray and k.ndim > 1:
-        return call(
-            _ATTENTION, (_PLAIN, causal, window, scale, precision, dtype), out, q, k, v, mask, _key_count(k.shape[-2])
-        )
-    (shape, k_layout, k, *k_rest), (_, v_layout, v, *v_rest) = _stored(k, "k"), _stored(v, "v")
-    static = (k_layout, v_layout), causal, window, scale, precision, dtype
-    return call(_ATTENTION, static, out, q, k, v, mask, _key_count(math.prod(shape[-2:-1])), *k_rest, *v_rest)
+    static = causal, window, scale, precision, dtype
+    if type(k) is not QuantizedArray and type(v) is not QuantizedArray:
+        return call(_ATTENTION, static, out, q, k, v, mask)
+    (k_layout, k, *k_rest), (v_layout, v, *v_rest) = _stored(k), _stored(v)
+    return call(_ATTENTION, (*static, k_layout, v_layout), out, q, k, v, mask, *k_rest, *v_rest)
 
 
 if hasattr(os, "register_at_fork"):  # planning again is what starts the child's own workers
