@@ -12,7 +12,7 @@ import platformdirs
 import zenjit as zj
 from bench import peers
 
-KINDS = {"int4": "Q4_0", "bfloat16": "BF16"}
+KINDS = {"int4": "Q4_0", "int8": "Q8_0", "bfloat16": "BF16"}
 TOKENS = 512  # of a context, and of a batch
 
 
@@ -41,12 +41,15 @@ def _tensors(decoder: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _rows(packed: zj.PackedWeight) -> np.ndarray:
-    """Each row as GGUF's bytes. A Q4_0 block is a float16 scale, then codes 0-15 in low nibbles and 16-31 in high."""
+    """Each row as GGUF's bytes. A block is a float16 scale and 32 codes; Q4_0 has the first 16 in the low nibbles."""
     weight = packed.unpack()
     if isinstance(weight, np.ndarray):
         return weight.view(np.uint8)
-    codes = ((weight.codes.view(np.uint8) + 8) & 15).reshape(*weight.scale.shape, 2, 16)
-    blocks = np.concatenate([weight.scale[..., None].view(np.uint8), codes[..., 0, :] | codes[..., 1, :] << 4], -1)
+    codes = weight.codes.view(np.uint8).reshape(*weight.scale.shape, 32)
+    if weight.dtype.name == "int4":
+        low, high = np.split((codes + 8) & 15, 2, -1)
+        codes = low | high << 4
+    blocks = np.concatenate([weight.scale[..., None].view(np.uint8), codes], -1)
     return blocks.reshape(*weight.shape[:-1], -1)
 
 
@@ -54,7 +57,8 @@ def gguf_file(decoder: Any, weights: str) -> Path:
     """Written on first use, into the user's cache folder."""
     import gguf
 
-    path = platformdirs.user_cache_path("zenjit-bench", ensure_exists=True) / f"{decoder.model}-{KINDS[weights]}.gguf"
+    layers, words = KINDS[weights], KINDS[decoder.words.dtype.name]
+    path = platformdirs.user_cache_path("zenjit-bench", ensure_exists=True) / f"{decoder.model}-{layers}-{words}.gguf"
     if path.exists():
         return path
     config, unfinished = decoder.config, path.with_suffix(".part")
@@ -81,7 +85,7 @@ def gguf_file(decoder: Any, weights: str) -> Path:
         if key in config:
             add(config[key])
     for name, tensor in _tensors(decoder):
-        kind = gguf.GGMLQuantizationType[KINDS[weights]] if tensor.dtype == np.uint8 else None
+        kind = gguf.GGMLQuantizationType[words if name == "token_embd" else layers] if tensor.dtype == np.uint8 else None
         writer.add_tensor(f"{name}.weight", np.ascontiguousarray(tensor), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -58,14 +58,19 @@ def _transformers_embeddings(sentences: Sequence[str]) -> np.ndarray:
 
 class Reading(NamedTuple):
     continuations: list[list[int]]  # greedy, of each prompt
-    guesses: np.ndarray  # the likeliest token after each of the text's
+    log_p: np.ndarray  # the logarithm of each word's probability, after each token of the text
     perplexity: float
     private_mib: float = np.nan
 
 
 def _read(logits: np.ndarray, ids: list[int]) -> tuple[np.ndarray, float]:
-    surprise = -zj.softmax(logits[:-1], log=True)[np.arange(len(ids) - 1), ids[1:]]
-    return logits.argmax(-1), float(np.exp(surprise.mean(dtype=np.float64)))
+    log_p = zj.softmax(logits, log=True)
+    return log_p, float(np.exp(-log_p[np.arange(len(ids) - 1), ids[1:]].mean(dtype=np.float64)))
+
+
+def _divergence(theirs: np.ndarray, ours: np.ndarray) -> float:
+    """Kullback-Leibler, in nats a token."""
+    return float((np.exp(theirs) * (theirs - ours)).sum(-1, dtype=np.float64).mean())
 
 
 def _prompts(model: str) -> list[str]:
@@ -109,14 +114,15 @@ def _apart(job: Callable[..., Reading], *arguments: Any) -> Reading:
 def decoder(model: str) -> bool:
     """Print each form's agreement with transformers in float32. Returns whether float32's tokens are all equal."""
     theirs, equal = _apart(_theirs, model), {}
-    print(f"\n{MODELS[model]}: {len(theirs.continuations)} prompts, and a text of {len(theirs.guesses)} tokens")
-    print(f"{'':<24}{'equal steps':>14}{'same guess':>12}{'perplexity':>12}{'private MiB':>13}")
+    print(f"\n{MODELS[model]}: {len(theirs.continuations)} prompts, and a text of {len(theirs.log_p)} tokens")
+    print(f"{'':<24}{'equal steps':>14}{'same guess':>12}{'perplexity':>12}{'KL':>9}{'private MiB':>13}")
     print(f"{'transformers':<50}{theirs.perplexity:12.3f}")
     for name, form in FORMS.items():
         ours = _apart(_ours, model, form)
         equal[name] = np.equal(ours.continuations, theirs.continuations).cumprod(-1).sum(-1)
-        steps, same = " ".join(f"{n:2}" for n in equal[name]), (ours.guesses == theirs.guesses).mean()
-        print(f"{name:<24}{steps:>14}{same:12.1%}{ours.perplexity:12.3f}{ours.private_mib:13.0f}", flush=True)
+        steps, same = " ".join(f"{n:2}" for n in equal[name]), ours.log_p.argmax(-1) == theirs.log_p.argmax(-1)
+        loss = f"{same.mean():12.1%}{ours.perplexity:12.3f}{_divergence(theirs.log_p, ours.log_p):9.4f}"
+        print(f"{name:<24}{steps:>14}{loss}{ours.private_mib:13.0f}", flush=True)
     return bool((equal["float32"] == STEPS).all())
 
 

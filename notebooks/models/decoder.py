@@ -38,7 +38,8 @@ class Layer(NamedTuple):
 class Decoder:
     """`model` is a key of MODELS and `weights` one of WEIGHTS. The keywords go to the products.
 
-    Activations are float32. With bfloat16 weights, `precision` is by default "bf16".
+    Activations are float32. With bfloat16 weights, `precision` is by default "bf16". With int4 weights, the table of
+    words is int8.
     """
 
     def __init__(
@@ -60,10 +61,10 @@ class Decoder:
             parts = [stored[f"model.{name}.weight"] for name in names]
             return np.concatenate(parts) if len(parts) > 1 else parts[0]
 
-        def packed(*names: str) -> zj.PackedWeight:
-            if "int" in weights:
-                return zj.prepack(zj.quantize(tensor(*names), weights, block_size=GROUP, scale_dtype="float16"))
-            return zj.prepack(zj.cast(tensor(*names), weights))
+        def packed(*names: str, dtype: str = weights) -> zj.PackedWeight:
+            if "int" in dtype:
+                return zj.prepack(zj.quantize(tensor(*names), dtype, block_size=GROUP, scale_dtype="float16"))
+            return zj.prepack(zj.cast(tensor(*names), dtype))
 
         def layer(at: str) -> Layer:
             if "num_local_experts" in config:
@@ -77,7 +78,9 @@ class Decoder:
             first, second = tensor(f"{at}.input_layernorm"), tensor(f"{at}.post_attention_layernorm")
             return Layer(first, qkv, merge, second, gate_up, down, router)
 
-        self.words, self.last_norm = packed("embed_tokens"), tensor("norm")  # the words are the output weight too
+        # The words are the output weight too, and no other matrix loses as much in four bits.
+        self.words = packed("embed_tokens", dtype="int8" if weights == "int4" else weights)
+        self.last_norm = tensor("norm")
         self.layers = [layer(f"layers.{n}") for n in range(config["num_hidden_layers"])]
         self.frequencies = config["rope_theta"] ** -(np.arange(0, self.dim, 2) / self.dim)
 
