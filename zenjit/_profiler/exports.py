@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from . import json_events, source
 from .compare import match, overall_speedup
+from .load import text_lines
 from .problems import Product
 from .read_torch import TRACE
 from .report import Report, Row
@@ -96,4 +97,4 @@ def write_slice(report: Report, log_file: source.Source, out: IO[str]) -> None:
         events = (json.dumps(event) for n, event in enumerate(json_events.events(log_file.text()), 1) if n in wanted)
         out.write('{"traceEvents": [\n' + ",\n".join(events) + "\n]}\n")
     else:
-        out.writelines(f"{line}\n" for n, line in enumerate(source.lines(log_file.text()), 1) if n in wanted)
+        out.writelines(f"{line}\n" for n, line in enumerate(text_lines(log_file.text()), 1) if n in wanted)

@@ -15,6 +15,15 @@ _BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"|([\[{])|([\]}])')
 _NEXT_EVENT = re.compile(r'\{\s*"(?:ph|name|cat)"\s*:')
 _TOO_DEEP = f"the JSON is nested deeper than the limit of {MAX_NESTING} levels"
 _TRACE_KEY = re.compile(r'"(?:traceEvents|ph)"\s*:')
+# On Windows, PyTorch writes paths as they are. The one group is a string that ends well only if it has no escapes.
+_STRING = re.compile(
+    r"""
+      " (?: [^"\\\n] | \\["\\/bfnrt] | \\u[0-9a-fA-F]{4} )*+ (?: " (?= \s*+ (?: [,:}\]] | \Z ) ) | (?: \\\w{0,4} )? \Z )
+    | ( " [^"\n]*+ " ) (?= \s*+ [,:}\]] )
+    | " (?: [^"\\\n] | \\. )*+ "?
+    """,
+    re.VERBOSE,
+)
 _ONLY_OPENS = re.compile(rf'(?:\s*+(?:\[|\{{\s*+"[^"]*+"\s*+:)){{{MAX_NESTING + 1}}}')
 
 
@@ -25,11 +34,16 @@ def is_trace(head: str) -> bool:
     return bool(re.match(r'\s*(?:\{\s*"|\[\s*\{)', head) and _TRACE_KEY.search(head))
 
 
+def _escaped(string: re.Match[str]) -> str:
+    return string[1].replace("\\", "\\\\") if string[1] else string[0]
+
+
 class _Scanner:
     def __init__(self, pieces: Iterable[str]) -> None:
         self._pieces: Iterator[str] | None = iter(pieces)
         self._decode = json.JSONDecoder(strict=False).raw_decode
         self.text, self.at = "", 0
+        self.escaped = False  # the buffer's stray backslashes have been doubled
 
     def peek(self) -> str:
         """The next character after any separators, or "" at the end. A whole value is then in the buffer."""
@@ -44,7 +58,10 @@ class _Scanner:
                     break
                 parts.append(piece)
                 length += len(piece)
-            self.text, self.at = "".join(parts), 0
+            self.text, self.at, self.escaped = "".join(parts), 0, False
+
+    def _escape(self) -> None:
+        self.text, self.at, self.escaped = _STRING.sub(_escaped, self.text[self.at :]), 0, True
 
     def value(self) -> Any:
         """Raises a plain ValueError where the JSON is damaged, and ProfileError past a limit."""
@@ -54,6 +71,9 @@ class _Scanner:
         except RecursionError:
             raise ProfileError(_TOO_DEEP) from None
         except json.JSONDecodeError as error:
+            if not self.escaped and text.find("\\", start, error.pos + 1) >= 0:
+                self._escape()
+                return self.value()
             value, end = None, len(text) if error.msg.startswith("Unterminated") else error.pos
             if end - start <= MAX_VALUE:
                 raise
@@ -72,6 +92,8 @@ class _Scanner:
         """Moves into the list of events, if there is one."""
         if self.peek() == "{":
             self.at += 1
+            if '\\"' in self.text[: self.text.find('"traceEvents"')]:  # a path that ends in a backslash raises no error
+                self._escape()
             while self.peek() == '"' and self.value() != "traceEvents":
                 self.peek()
                 self.value()
@@ -101,4 +123,4 @@ def events(pieces: Iterable[str]) -> Iterator[Any]:
                 raise ProfileError(f"more than {_MAX_DAMAGED} events are not valid JSON") from None
             if (following := _NEXT_EVENT.search(scanner.text, scanner.at + 1)) is None:
                 return
-            scanner.at = following.start()
+            scanner.at, scanner.escaped = following.start(), False

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, pairwise
 
 from . import json_events, source
+from .colours import uncoloured
 from .model import DAMAGE, LineReader, Log, ProfileError
 from .read_positional import OldZendnnReader, OnednnReader
 from .read_torch import TableReader, read_trace
@@ -35,6 +36,13 @@ _READERS: dict[str, Callable[[], LineReader]] = {
 _MARKER = re.compile("|".join(map(re.escape, _READERS)))
 _NEAR = 64  # a marker within this many characters has no whole record before it
 _HEAD = 2**16  # characters in which a trace shows itself
+_AFTER_PREFIX = re.compile(r"\[PROF[^][]*(?:\]\[[^][]*)+\]:?(.*)")
+_TIMED = re.compile(r"time[=:] ?[-+.\deE]+ ?[mu]?s\s*$|,ms\s*$")
+_GROUPED = "ZenDNN's zendnn_custom_op_execute lines are left out: only primitives are counted."
+
+
+def text_lines(pieces: Iterable[str]) -> Iterator[str]:
+    return uncoloured(source.lines(pieces), _MARKER)
 
 
 def load(log_file: source.Source, backend: str | None = None, advance: Callable[[int], None] = lambda n: None) -> Log:
@@ -44,7 +52,7 @@ def load(log_file: source.Source, backend: str | None = None, advance: Callable[
     while len(head) < _HEAD and (piece := next(pieces, None)) is not None:
         head += piece
     pieces = chain([head], pieces)
-    logs = [read_trace(pieces)] if json_events.is_trace(head) else _read_lines(source.lines(pieces))
+    logs = [read_trace(pieces)] if json_events.is_trace(head) else _read_lines(text_lines(pieces))
     logs.sort(key=lambda log: (len(log.ids), log.skipped), reverse=True)
     wanted = [log for log in logs if backend in (None, log.backend)]
     if not wanted or not wanted[0].ids:
@@ -96,12 +104,21 @@ def _read_lines(lines: Iterable[str]) -> list[Log]:
             again, table = table is not None, TableReader(line, number)
             table.log.notes += ["The file holds several tables; this is the last."] if again else []
         elif "[PROF" in line:
-            made[OldZendnnReader if "[PROF:" in line else ZendnnReader].log.skip(f"line {number}", line)
+            _unmarked(made[OldZendnnReader if "[PROF:" in line else ZendnnReader].log, line, number)
         elif table is not None and table.open:
             table.feed(line, number)
         elif "__REPRO:" in line or line.startswith("Output template: perf,"):
             made[OnednnReader].log.unordered = "benchdnn runs its problems one after another"
     return [reader.log for reader in made.values()] + ([table.log] if table else [])
+
+
+def _unmarked(log: Log, line: str, number: int) -> None:
+    """A line of ZenDNN's with no marker is a remark, unless it starts or ends as a record does."""
+    text = found[1].strip() if (found := _AFTER_PREFIX.search(line)) else ""
+    if text.startswith("zendnn_custom_op_execute"):
+        log.notes += [_GROUPED] * (_GROUPED not in log.notes)
+    elif any(marker.startswith(text) for marker in _READERS) or (_TIMED.search(text[-64:]) and "[PROF:V]" not in line):
+        log.skip(f"line {number}", line)
 
 
 def _feed_each(readers: dict[str, LineReader], line: str, number: int) -> None:

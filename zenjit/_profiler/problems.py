@@ -140,6 +140,10 @@ class Rows(NamedTuple):
 Problem = Product | Experts | Convolution | Rows
 
 
+def bags_shape(table: Sequence[int], ids: int, bags: int) -> str:
+    return f"{join(table)}:ids{ids}:bags{bags}"
+
+
 def attention_shape(query: Sequence[int], keys: int) -> str:
     """`query` is [..., heads, length, dim]."""
     return f"{join(query)}:kv{keys}"

@@ -17,6 +17,8 @@ _NUMBER = re.compile(r"\d+(?:\.\d*)?(?:[eE][-+]?\d+)?(?=\s|\"|\\n|$)")
 _OPERAND = re.compile(r"\b(src|data|wei|bia|dst)(?:_\d)?[_:](f[48]_e\dm\d|[a-z]+\d+)")
 _POST_OPS = re.compile(r"post[-_]ops:'?([^ ']*)")
 _KEYED = re.compile(r"(?:[a-z]{1,2}\d+_?)+")
+_LOOKUP_DIMS = re.compile(r",(\d[\dx:]*);?(?:alg:[^,]*)?(?:,|$)")
+_PRODUCTS = ("matmul", "inner_product", "gemm_api")
 
 
 def _keyed(dims: str) -> dict[str, int]:
@@ -57,7 +59,9 @@ def _convolution(primitive: str, dims: str) -> Call:
 
 
 def _operator(primitive: str, auxiliary: str, dims: str) -> Call:
-    if primitive in ("matmul", "inner_product"):
+    if "*" in dims:  # a size that is given only when the primitive runs
+        return Call("matmul" if primitive in _PRODUCTS else primitive, ":".join(dims.split(":")[:2]))
+    if primitive in _PRODUCTS:
         return solving("matmul", _product(dims))
     if primitive in ("convolution", "deconvolution"):
         return _convolution(primitive, dims)
@@ -76,10 +80,21 @@ def _operator(primitive: str, auxiliary: str, dims: str) -> Call:
     return Call(primitive, dims)
 
 
+def _lookup_dims(columns: list[str]) -> str:
+    """ZenDNN's embeddings run their sizes and algorithm together, or name them: `BS:32,ED:64,alg:sum`."""
+    text = ",".join(["", *columns])
+    if found := _LOOKUP_DIMS.search(text):
+        return found[1]
+    named = dict(re.findall(r"\b(BS|ED):(\d+)", text))
+    return f"{named['BS']}x{named['ED']}"
+
+
 def _record(operation: str, columns: list[str]) -> Call:
     """`columns` run from the primitive to the problem. Releases differ in the middle, so count from the ends."""
     primitive, kernel, propagation, memory, *middle, dims = columns
-    if not middle and not primitive.startswith("embedding"):
+    if primitive.startswith("embedding"):
+        dims = _lookup_dims(columns[2:])
+    elif not middle:
         raise ValueError("too few columns")
     details = " ".join(middle)
     call = _operator(primitive, details, dims.strip())

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable
 
 from .model import Call, LineReader, milliseconds, size, solving
-from .problems import Axis, Convolution, Experts, Product, Rows, attention_shape, join
+from .problems import Axis, Convolution, Experts, Product, Rows, attention_shape, bags_shape, join
 
 Pairs = dict[str, str]
 
@@ -17,6 +17,13 @@ _GROUP_PAIR = re.compile(r"(?<!\w)(\w+)(?:\[0\])?=([\w>+]*)")
 _OPERATOR = re.compile(r"([A-Za-z ]{1,40}) (?:operator|context) (execute|create) - ")
 _TENSOR = re.compile(r"\[([\d,]+)\]:(\w+)")
 _OTHER_MODULE = re.compile(r"\[(?:API|COM|COMMON|TEST|DEBUG) *\]")
+_GROUPED = re.compile(r"\[GRP|LOWOHA group_(?:gemm|matmul)_direct")
+_NO_SIZE = re.compile(r"thread|_dt$|_dtype$|algo|kernel$")
+_DATA_TYPES = ("f32", "f16", "bf16", "s32", "s64", "s16", "s8", "s4", "u32", "u16", "u8", "u4")
+_TYPE_NAMES = {str(i): name for i, name in enumerate(_DATA_TYPES, 1)}  # some releases print the number in this enum
+_QUANTIZING = ("quantize", "quant_params")
+_QUANTIZED_INSIDE = {(x, weight) for x in ("f32", "bf16", "f16") for weight in ("s8", "s4")}
+_MAX_BETWEEN = 64  # records of other threads, about one each
 _NORMS = {
     "RMSNorm": "rms_norm",
     "LayerNorm": "layer_norm",
@@ -27,7 +34,7 @@ _NORMS = {
 
 
 def _types(pairs: Pairs, *keys: str) -> tuple[str, ...]:
-    return tuple(pairs[key] for key in keys if key in pairs)
+    return tuple(_TYPE_NAMES.get(pairs[key], pairs[key]) for key in keys if pairs.get(key, "0") != "0")
 
 
 def _fused(call: Call, pairs: Pairs) -> Call:
@@ -63,7 +70,8 @@ def _norm(name: str, pairs: Pairs) -> Call:
 
 
 def _softmax(name: str, pairs: Pairs) -> Call:
-    return solving("softmax", Rows(size(pairs["batch"]), size(pairs["axis_dim"])), _types(pairs, "src_dt", "dst_dt"))
+    rows = size(pairs["batch"]) * size(pairs.get("inner_size", 1))
+    return solving("softmax", Rows(rows, size(pairs["axis_dim"])), _types(pairs, "src_dt", "dst_dt"))
 
 
 def _sdpa(name: str, pairs: Pairs) -> Call:
@@ -72,15 +80,42 @@ def _sdpa(name: str, pairs: Pairs) -> Call:
     return Call("attention", attention_shape(query, keys), _types(pairs, "qkv_dt"))
 
 
+def _sizes(pairs: Pairs) -> str:
+    """For a record of no known form: every number that may be a size, so that unlike calls stay apart."""
+    return " ".join(f"{key}={value}" for key, value in pairs.items() if value.isdigit() and not _NO_SIZE.search(key))
+
+
+def _bags(name: str, pairs: Pairs) -> Call:
+    types = _types(pairs, "table_dtype", "output_dtype")
+    if not pairs.keys() >= {"num_embeddings", "embedding_dim", "num_indices", "num_bags"}:
+        return Call("embedding_bag", _sizes(pairs), types)
+    table, ids = [size(pairs["num_embeddings"]), size(pairs["embedding_dim"])], size(pairs["num_indices"])
+    if pairs.get("algo") == "none":  # no reduction
+        return Call("embedding", join([ids, table[1]]), types)
+    return Call("embedding_bag", bags_shape(table, ids, size(pairs["num_bags"])), types)
+
+
+def _pool(op: str, pairs: Pairs) -> Call:
+    """With oneDNN's descriptor for a shape."""
+    try:
+        shape = "mb{batch}ic{channels}_ih{in_h}oh{out_h}kh{kernel_h}sh{stride_h}dh0ph{pad_t}".format_map(pairs)
+        shape += "_iw{in_w}ow{out_w}kw{kernel_w}sw{stride_w}dw0pw{pad_l}".format_map(pairs)
+    except KeyError:
+        shape = _sizes(pairs)
+    return Call(op, shape, _types(pairs, "src_dt", "dst_dt"))
+
+
+def _prepack(name: str, pairs: Pairs) -> Call:
+    shape = join([size(pairs[key]) for key in "KN" if key in pairs])
+    return Call(name.removesuffix("_into"), shape, _types(pairs, "wei_dtype"), phase="create")
+
+
 def _other(name: str, pairs: Pairs) -> Call:
     op = "quantize" if "_Quantize" in name else name.split()[0].removesuffix("_direct")
-    for keys in (("M", "K"), ("M", "N"), ("num_embeddings", "embedding_dim")):
-        if all(key in pairs for key in keys):
-            shape = join([size(pairs[key]) for key in keys])
-            break
-    else:
-        shape = " ".join([f"{key}={value}" for key, value in pairs.items() if value.isdigit()][:4])
-    return Call(op, shape, _types(pairs, "src_dtype", "dst_dtype", "table_dtype"))
+    dims = [size(pairs[key]) for key in ("batch", "M", "K", "N") if key in pairs]
+    shape = join(dims) if "M" in pairs and len(dims) > 1 else _sizes(pairs)
+    types = _types(pairs, "src_dtype", "dst_dtype", "src_dt", "dst_dt", "table_dtype")
+    return Call("quant_params" if "Dynamic_Compute" in name else op, shape, types)
 
 
 _PARSERS: dict[str, Callable[[str, Pairs], Call]] = {
@@ -88,6 +123,9 @@ _PARSERS: dict[str, Callable[[str, Pairs], Call]] = {
     "conv_direct": _conv,
     "softmax_direct": _softmax,
     "sdpa_direct": _sdpa,
+    "embedding_bag_direct": _bags,
+    "weight_prepack_into": _prepack,
+    "weight_unreorder_into": _prepack,
     **dict.fromkeys(_NORMS, _norm),
 }
 
@@ -97,12 +135,17 @@ def _direct(text: str) -> Call:
     if not colon or "=" in name:
         name, _, rest = text.removeprefix("LOWOHA ").partition(" ")
     pairs = dict(_PAIR.findall(rest))
-    call = _PARSERS.get(name.split()[0], _other)(name, pairs)
+    if name == "pooling_direct":
+        call = _pool("max_pool2d" if "max_pooling" in rest else "avg_pool2d", pairs)
+    else:
+        call = _PARSERS.get(name.split()[0], _other)(name, pairs)
     return call._replace(kernel=pairs.get("kernel") or pairs.get("algo", ""))
 
 
 def _group(text: str) -> Call:
     pairs = dict(_GROUP_PAIR.findall(text.replace("down_proj=", " ")))
+    if text.startswith("LOWOHA") and not pairs.keys() >= {"num_ops", "sum", "K", "N"}:  # early releases give no sizes
+        return Call("group_matmul", _sizes(pairs), kernel=pairs.get("mode", ""))
     experts, rows, k, n = (size(pairs[key]) for key in ("num_ops", "sum", "K", "N"))
     problem = Experts(
         experts,
@@ -131,6 +174,8 @@ def _operator(text: str) -> Call:
     shape, types = (join(tensors[-1][0]), (tensors[-1][1],)) if tensors else ("", ())
     if head[2] == "create":
         return Call(op, shape, types, kernel, phase="create")
+    if op in ("embag", "embedding_bag"):  # the result alone does not say how many rows were read
+        return Call("embedding_bag", ":".join(join(dims) for dims, _ in tensors), types, kernel)
     if op != "matmul":
         return Call(op, shape, types, kernel)
     (a, a_type), (b, b_type), *bias, (_, out_type) = tensors
@@ -147,6 +192,11 @@ def _without_group_sizes(text: str) -> str:
     return f"{before} {total}{after}"
 
 
+def _width(quantizing: Call) -> int | None:
+    last = quantizing.shape.rpartition("x")[2]
+    return int(last) if last.isdecimal() else None
+
+
 def _stamp(line: str, at: int) -> float:
     """When the call ended, in seconds; NaN if the prefix is gone."""
     try:
@@ -158,7 +208,7 @@ def _stamp(line: str, at: int) -> float:
 class ZendnnReader(LineReader):
     def __init__(self) -> None:
         super().__init__("zendnn", "ZenDNN 5.2/6")
-        # For each record of the latest unbroken run of products: when it ended, and whether its weight is constant.
+        # For each record: when it ended, and whether its weight is constant.
         self._ends = array("d")
         self._constant = bytearray()
 
@@ -177,40 +227,65 @@ class ZendnnReader(LineReader):
         if address := _ADDRESS.match(text, text.rfind("weight_address")):
             text = text[: address.start()] + text[address.end() :]
             weight = int(address[1] or "0", 16) if constant else 0
-        elif text.startswith("[GRP"):
+        elif " M=[" in text:
             text = _without_group_sizes(text)
-        index = self.index_of(text)
-        op = self.log.calls[index].op
-        if op == "matmul":
-            self._ends.append(_stamp(line, at))
-            self._constant.append(constant)
-        else:
-            if op == "attention":
-                self._drop_enclosed(dict(_PAIR.findall(text)), _stamp(line, at) - ms / 1e3, number)
-            del self._ends[:], self._constant[:]
+        index, ended = self.index_of(text), _stamp(line, at)
+        call, start = self.log.calls[index], ended - ms / 1e3
+        if call.op == "attention":
+            self._drop_products(dict(_PAIR.findall(text)), start, number)
+        elif isinstance(call.problem, Product) and "dynamic_quant=true" in text:
+            self._drop_quantizing(call.problem, ms, start, number)
+        elif isinstance(call.problem, Experts) and call.types[:2] in _QUANTIZED_INSIDE:
+            self._drop_experts_quantizing(call.problem, start, number)
         self.log.add(index, ms, number)
         self.log.weights.append(weight)
+        self._ends.append(ended)
+        self._constant.append(constant)
 
     def parse(self, text: str) -> Call:
-        return _direct(text) if text.startswith("LOWOHA") else _group(text) if text[0] == "[" else _operator(text)
+        if _GROUPED.match(text):
+            return _group(text)
+        return _direct(text) if text.startswith("LOWOHA") else _operator(text)
 
-    def _drop_enclosed(self, attention: Pairs, start: float, number: int) -> None:
+    def _call(self, record: int) -> Call:
+        return self.log.calls[self.log.ids[record]]
+
+    def _drop(self, record: int, outer: int) -> None:
+        """Removes a record whose time is part of that on line `outer`."""
+        log = self.log
+        log.enclosed.extend((log.lines.pop(record), outer))
+        del log.ids[record], log.ms[record], log.weights[record], self._ends[record], self._constant[record]
+
+    def _drop_quantizing(self, product: Product, ms: float, start: float, number: int) -> None:
+        """Removes the quantizing of a product's input, in one step or two. Other threads' records may lie between."""
+        last = len(self._ends) - 1
+        for record in range(last, max(last - _MAX_BETWEEN, -1), -1):
+            inner = self._call(record)
+            fits = inner.op in _QUANTIZING and _width(inner) in (None, product.k) and self.log.ms[record] <= ms
+            if fits and (record == last or self._ends[record] > start):
+                self._drop(record, number)
+                if inner.op == "quantize" and record and self._call(record - 1)[:2] == ("quant_params", inner.shape):
+                    self._drop(record - 1, number)
+                return
+
+    def _drop_experts_quantizing(self, experts: Experts, start: float, number: int) -> None:
+        """Removes the quantizing of each expert's rows."""
+        while self._ends and self._ends[-1] > start:
+            inner = self._call(-1)
+            if inner.op not in _QUANTIZING or _width(inner) not in (experts.k, experts.k_down):
+                break
+            self._drop(-1, number)
+
+    def _drop_products(self, attention: Pairs, start: float, number: int) -> None:
         """Removes the products that an attention call logged from inside, just before its own record.
 
         No one sign is safe: the clock is read some time after a call ends, and a model's own product can have a
         tile's shape or a changing weight. So it takes two out of three.
         """
-        log = self.log
         dim, queries = size(attention.get("head_dim", 0)), size(attention.get("seq_len", 0))
         keys = size(attention.get("kv_seq_len", 0)) or queries
-        while self._ends:
-            tile = log.calls[log.ids[-1]].problem
-            fits = (
-                isinstance(tile, Product)
-                and tile.m <= queries
-                and ((tile.k == dim and tile.n <= keys) or (tile.n == dim and tile.k <= keys))
-            )
-            if fits + (self._ends.pop() > start) + (not self._constant.pop()) < 2:
+        while self._ends and isinstance(tile := self._call(-1).problem, Product):
+            fits = tile.m <= queries and ((tile.k == dim and tile.n <= keys) or (tile.n == dim and tile.k <= keys))
+            if fits + (self._ends[-1] > start) + (not self._constant[-1]) < 2:
                 break
-            log.enclosed.extend((log.lines.pop(), number))
-            del log.ids[-1], log.ms[-1], log.weights[-1]
+            self._drop(-1, number)

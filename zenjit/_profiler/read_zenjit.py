@@ -5,7 +5,7 @@ from contextlib import suppress
 from math import prod
 
 from .model import DAMAGE, Call, LineReader, milliseconds, short_type, size, sizes
-from .problems import Axis, Convolution, Experts, Problem, Product, Rows, attention_shape, join
+from .problems import Axis, Convolution, Experts, Problem, Product, Rows, attention_shape, bags_shape, join
 from .recording import MARKER
 
 Shapes = list[list[int]]  # of the operands, then the result
@@ -91,6 +91,8 @@ class ZenjitReader(LineReader):
                 shape = attention_shape(shapes[0], shapes[1][-2])
             elif op == "embedding":
                 shape = Rows.of(shapes[-1]).shape
+            elif op == "embedding_bag" and "float" in pairs["dtypes"].split(":")[-2] and shapes[-2][1] == shapes[-1][1]:
+                shape = bags_shape(shapes[-2], prod(shapes[0]), shapes[-1][0])
         has_weight = isinstance(problem, Product | Convolution | Experts)
         return Call(
             "matmul" if op == "linear" and not self._own_names else op,

@@ -209,6 +209,12 @@ def replay(report: Report, advance: Callable[[int], None] = lambda rows: None) -
             f"{zj.get_options()['threads']} thread(s), {theirs / ours:.2f}x.",
             "That is a fair comparison only if the log comes from this machine.",
         ]
+        replayed = {call for row in report.shapes if row.replay_ms is not None for call, _ in row.members}
+        if lost := sum(stall.ms - stall.usual_ms for stall in report.stalls if stall.call in replayed):
+            report.notes.append(
+                f"Replay: {lost:,.3f} ms of the log's time is in stalls, unlike the other iterations. "
+                f"Without them it is {(theirs - lost) / ours:.2f}x."
+            )
     else:
         report.notes.append("Replay: the log has no product, norm or convolution with known sizes that zenjit can run.")
     if left_out:

@@ -8,6 +8,8 @@ import numpy as np
 
 from .iterations import Iterations, find_iterations, numbered
 from .model import Call, Log, ProfileError
+from .read_torch import TRACE
+from .stalls import Stall, describe, find_stalls
 
 Peak = Callable[[Call], float | None]  # the GFLOPS that the machine could reach on a call
 
@@ -75,6 +77,7 @@ class Report:
     creation: list[Row]  # of the whole log, since most of it happens in the first pass
     iteration_ms: list[float]
     notes: list[str] = field(default_factory=list)
+    stalls: list[Stall] = field(default_factory=list)
 
 
 def ratio(a: float | None, b: float | None, scale: float = 1.0) -> float | None:
@@ -129,6 +132,9 @@ def make_report(
         iteration_ms=np.diff(elapsed[found.bounds]).tolist(),
         notes=[found.description, *log.notes],
     )
+    if chosen:
+        report.stalls = find_stalls(log, found.bounds, chosen)
+        report.notes += describe(report.stalls, report.iteration_ms, chosen, "event" if log.form == TRACE else "line")
     whole = report.total_ms if seconds is None else seconds * 1e3
     for row in report.shapes + report.operators:
         row.impact = ratio(row.total_ms, whole, 100)

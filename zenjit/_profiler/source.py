@@ -4,7 +4,6 @@ import codecs
 import gzip
 import io
 import os
-import re
 import shutil
 import stat
 import sys
@@ -18,7 +17,6 @@ from .model import ProfileError
 
 MAX_LINE = 2**20  # characters; the longest real record, a call on hundreds of experts, has about 2000
 _CHUNK = 2**18
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _MARKS = [  # UTF-32's little-endian mark starts with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -115,12 +113,11 @@ def open_source(path: str, *, twice: bool = False) -> Iterator[Source]:
 
 
 def lines(pieces: Iterable[str]) -> Iterator[str]:
-    """The lines of a text, without colour codes."""
     rest, count = "", 0
     for piece in pieces:
         text = rest + piece
         whole, newline, rest = text.rpartition("\n")
-        batch = (_COLOUR.sub("", whole) if "\x1b" in whole else whole).split("\n") if newline else []
+        batch = whole.split("\n") if newline else []
         if len(text) > MAX_LINE:
             for number, line in enumerate([*batch, rest], count + 1):
                 if len(line) > MAX_LINE:
@@ -128,4 +125,4 @@ def lines(pieces: Iterable[str]) -> Iterator[str]:
         count += len(batch)
         yield from batch
     if rest:
-        yield _COLOUR.sub("", rest)
+        yield rest

@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from .model import DAMAGE, Call, short_type, size, solving
-from .problems import Axis, Convolution, Experts, Product, Rows, attention_shape, join
+from .problems import Axis, Convolution, Experts, Product, Rows, attention_shape, bags_shape, join
 
 STEP = "ProfilerStep"
 
@@ -84,6 +84,10 @@ def _embedding(op: str, inputs: _Inputs) -> Call:
     return Call(op, join([prod(inputs.shape(1)), inputs.shape(0)[-1]]), inputs.dtypes(0))
 
 
+def _bags(op: str, inputs: _Inputs) -> Call:
+    return Call(op, bags_shape(inputs.shape(0), prod(inputs.shape(1)), inputs.shape(2)[0]), inputs.dtypes(0))
+
+
 def _grouped(op: str, inputs: _Inputs) -> Call:
     experts, k, n = inputs.shape(1)
     return solving(op, Experts(experts, prod(inputs.shape(0)[:-1]), k, n), inputs.dtypes(0, 1, 0))
@@ -136,7 +140,7 @@ _KERNELS = {
     **_rules("softmax", _softmax, "aten::_softmax aten::_log_softmax"),
     **_rules("attention", _attention, "aten::_scaled_dot_product_flash_attention_for_cpu"),
     **_rules("embedding", _embedding, f"{_Z}embedding"),
-    **_rules("embedding_bag", _plain, f"aten::_embedding_bag aten::_embedding_bag_forward_only {_Z}embedding_bag"),
+    **_rules("embedding_bag", _bags, f"aten::_embedding_bag aten::_embedding_bag_forward_only {_Z}embedding_bag"),
     **_rules("max_pool2d", _plain, "aten::max_pool2d_with_indices aten::mkldnn_max_pool2d"),
     **_rules("avg_pool2d", _plain, "aten::avg_pool2d"),
 }
