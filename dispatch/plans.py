@@ -77,6 +77,7 @@ class Plan:
         self.tile: tuple[int, ...] = ()
         self.main: Bound | None = None  # the kernel that holds the inner loop
         self.flops = 0
+        self.count_flops: Callable[[Sequence[Any]], int] | None = None  # where the arrays' values decide the work
         self.dims: dict[str, int] = {}
         self.shown: list[tuple[tuple[int, ...], str]] = [(o.shape, o.dtype) for o in self.operands if o]
 

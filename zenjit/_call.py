@@ -136,13 +136,13 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
         out[...] = results[0]
         results[0] = out
     if watched:
-        _report(plan, time.perf_counter() - start - (tracing.pending.compile_seconds - compiled))
+        _report(plan, arrays, time.perf_counter() - start - (tracing.pending.compile_seconds - compiled))
     if plan.wrap:
         return plan.wrap(results[0], arrays)
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def _report(plan: Plan, seconds: float) -> None:
+def _report(plan: Plan, arrays: Any, seconds: float) -> None:
     spent = tracing.pending
     shapes, dtypes = zip(*plan.shown, *((shape, dtype.name) for shape, dtype in plan.results[:1]), strict=True)
     hit = not spent.compile_seconds and not spent.pack_seconds
@@ -157,7 +157,7 @@ def _report(plan: Plan, seconds: float) -> None:
         seconds,
         spent.compile_seconds,
         spent.pack_seconds,
-        plan.flops,
+        plan.count_flops(arrays) if plan.count_flops else plan.flops,
         plan.dims,
     )
     spent.compile_seconds = spent.pack_seconds = 0.0

@@ -11,6 +11,7 @@ import numpy as np
 from . import _checks
 from ._arrays import as_array, dtype_name
 from ._options import get_options
+from ._profiler.traffic import bytes_moved
 from .dispatch import tracing
 from .kernels.simd import FLOATS
 
@@ -46,15 +47,11 @@ def assert_close(actual: Any, expected: Any, *, k: int = 1, relax: bool = False)
     np.testing.assert_allclose(actual.astype(np.float64), expected.astype(np.float64), rtol, atol, equal_nan=True)
 
 
-def _nbytes(item: Any) -> int:
-    return sum(map(_nbytes, item)) if isinstance(item, list | tuple) else getattr(item, "nbytes", 0)
-
-
 def benchmark(benchmark: Any, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Time `op(*args, **kwargs)` with pytest-benchmark's fixture, after a call that compiles and packs.
 
     `extra_info` gets `isa`, `threads`, `kernel`, and from the median time `gflops` and `gb_per_s`, which counts
-    the arguments and the result.
+    the result and the parts of the arguments that it depends on. A rate that is not known is left out.
     """
     records: list[tracing.Record] = []
     with tracing.listening(records.append):
@@ -64,6 +61,6 @@ def benchmark(benchmark: Any, op: Callable[..., Any], /, *args: Any, **kwargs: A
     benchmark.extra_info.update(isa=now["isa"], threads=now["threads"], kernel=records[-1].kernel if records else None)
     if benchmark.stats:  # there are none under --benchmark-disable
         nanoseconds = benchmark.stats.stats.median * 1e9
-        moved = _nbytes([result, *args, *(value for name, value in kwargs.items() if name != "out")])
-        benchmark.extra_info.update(gflops=sum(r.flops for r in records) / nanoseconds, gb_per_s=moved / nanoseconds)
+        work = {"gflops": sum(record.flops for record in records), "gb_per_s": bytes_moved(op, args, kwargs, result)}
+        benchmark.extra_info.update({rate: amount / nanoseconds for rate, amount in work.items() if amount})
     return result

@@ -90,6 +90,8 @@ def _plan_layer(
     plan.shown = [(side.shape, side.dtype) for side in (x, gate_up, down)]
     plan.dims = {"tokens": tokens, "experts": experts, "top_k": top_k, "hidden": width, "inner": inner}
     plan.flops = 6 * tokens * top_k * width * inner
+    if ids:  # an id of -1 skips its slot
+        plan.count_flops = lambda arrays: 6 * int((arrays[0] >= 0).sum()) * width * inner
 
     if ids:
         ids, mix = elementwise.contiguous(plan, ids, 0), _mix(plan, mix, ids, compute)

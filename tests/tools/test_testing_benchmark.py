@@ -1,0 +1,80 @@
+"""The rates that `testing.benchmark` records."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+
+import zenjit as zj
+
+
+class Fixture:
+    """Like pytest-benchmark's, with calls of one nanosecond: a rate is then the amount of work."""
+
+    stats = SimpleNamespace(stats=SimpleNamespace(median=1e-9))
+
+    def __init__(self):
+        self.extra_info = {}
+
+    def __call__(self, op, *args, **kwargs):
+        return op(*args, **kwargs)
+
+
+def work(op, *args, **kwargs):
+    zj.testing.benchmark(fixture := Fixture(), op, *args, **kwargs)
+    return {key: round(value) for key, value in fixture.extra_info.items() if key in ("gflops", "gb_per_s")}
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def test_a_lookup_reads_only_its_rows():
+    table, ids, row = ones(1000, 64), np.arange(8), 64 * 4
+    assert work(zj.embedding, table, ids) == {"gb_per_s": ids.nbytes + 16 * row}
+    assert work(partial(zj.embedding, table), ids=ids * 0) == {"gb_per_s": ids.nbytes + 9 * row}
+    assert work(zj.embedding_bag, table, ids.reshape(2, 4)) == {"gb_per_s": ids.nbytes + 10 * row}
+    codes = zj.QuantizedArray(table.astype(np.int8), ones(1000, 1), block_size=(1, 64))
+    assert work(zj.embedding, codes, ids) == {"gb_per_s": ids.nbytes + 8 * (64 + 4) + 8 * row}
+
+
+def test_only_the_experts_that_have_rows_count():
+    x, gate_up, down, ids = ones(1, 32), ones(64, 64, 32), ones(64, 32, 32), np.int32([[3, 9, -1]])
+    expert = gate_up[0].nbytes + down[0].nbytes
+    expected = {"gb_per_s": 2 * x.nbytes + ids.nbytes + 2 * expert, "gflops": 2 * 2 * 3 * 32 * 32}
+    assert work(zj.fused_moe, x, gate_up, down, ids) == expected
+    sizes = np.bincount([5], minlength=64)
+    assert work(zj.group_matmul, x, down, sizes)["gb_per_s"] == 2 * x.nbytes + sizes.nbytes + down[0].nbytes
+    assert work(zj.group_matmul, [x, x[:0]], [down[0], gate_up[0].T])["gb_per_s"] == 2 * x.nbytes + down[0].nbytes
+
+
+def test_a_profile_counts_no_work_for_a_skipped_slot():
+    with zj.profile() as p:
+        for ids in ([[3, 9, 1]], [[3, -1, -1]]):
+            zj.fused_moe(ones(1, 32), ones(64, 64, 32), ones(64, 32, 32), np.int32(ids))
+    assert [record.flops for record in p.records] == [slots * 6 * 32 * 32 for slots in (3, 1)]
+
+
+def test_a_window_and_a_stride_pass_over_their_input():
+    q, keys = ones(1, 16), ones(500, 16)
+    assert work(zj.attention, q, keys, keys, window=10)["gb_per_s"] == (2 + 2 * 10) * q.nbytes
+    assert work(zj.max_pool2d, ones(1, 8, 8, 16), 1, stride=(2, 4)) == {"gb_per_s": 2 * 4 * 2 * 16 * 4}
+
+
+def test_a_broadcast_counts_once_and_a_post_ops_operand_counts():
+    x = np.broadcast_to(ones(64), (100, 64))
+    assert work(zj.apply, x, "relu") == {"gb_per_s": 101 * 64 * 4}
+    assert work(zj.apply, x, zj.post.add(ones(100, 64)), out=ones(100, 64)) == {"gb_per_s": 201 * 64 * 4}
+
+
+def test_a_pack_counts_the_same_whatever_else_it_was_used_for():
+    x, weight = ones(1, 64), zj.prepack(ones(192, 64))
+    before = work(zj.linear, x, weight)
+    zj.linear(x, weight, precision="bf16")
+    assert work(zj.linear, x, weight) == before == {"gflops": 2 * 64 * 192, "gb_per_s": 4 * (64 + 192 + 64 * 192)}
+
+
+def test_what_is_unknown_is_left_out():
+    x = ones(8, 8)
+    assert work(np.tanh, x) == {}
+    assert work(lambda big: zj.matmul(big[:8], x), ones(800, 8)) == {"gflops": 2 * 8**3}
