@@ -26,6 +26,10 @@ class Bar:
     metric: Literal["ratio", "share", "seconds"] = "ratio"
     floor: float = 0.9
 
+    def of(self, dtype: str) -> str:
+        """The name of its class in this type."""
+        return f"{self.name}-{SHORT_NAMES.get(dtype, dtype)}"
+
 
 @dataclass(frozen=True)
 class Peer:
@@ -38,6 +42,7 @@ class Peer:
     read: Callable[[Any], Any] = lambda result: result  # to the layout of our result
     checked: bool = True  # off for a yardstick, such as a copy, that computes something else
     fallback: bool = False  # runs only if no other peer can
+    dtype: str = ""  # what it computes on, where that is not the case's type
 
     @property
     def name(self) -> str:
@@ -76,5 +81,4 @@ class Case:
     @property
     def id(self) -> str:
         shape = "x".join(map(str, self.shape))
-        dtype = SHORT_NAMES.get(self.dtype, self.dtype)
-        return "-".join(filter(None, [self.bars[0].name, dtype, self.variant, shape, "mem" * self.from_memory]))
+        return "-".join(filter(None, [self.bars[0].of(self.dtype), self.variant, shape, "mem" * self.from_memory]))

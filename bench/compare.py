@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-from bench.results import Result, Run, find_run, load, saved_runs
+from bench.results import Result, Run, baseline_of, find_run, load, saved_runs
 from bench.tables import aligned, hardware
 
 # The least share of its saved ratio that each must keep. One case is noisier than a class's geometric mean.
@@ -41,7 +41,10 @@ def _alike(old: Run, new: Run) -> bool:
 
 
 def _baseline(path: Path, new: Run) -> Path:
-    """The earlier run on like hardware that shares the most cases; among equals a careful one, then the latest."""
+    """The earlier run on like hardware that shares the most cases; among equals a careful one, then the latest.
+
+    Without one, the run kept in bench/baselines.
+    """
     ranked = []
     for earlier in saved_runs():
         if earlier.samefile(path):
@@ -52,6 +55,8 @@ def _baseline(path: Path, new: Run) -> Path:
             continue  # other benchmarks save into this folder too
         if _alike(old, new):
             ranked.append((len(changes(old, new)), not old.setting["quick"], earlier))
+    if not ranked and baseline_of(new).exists():
+        return baseline_of(new)
     if not ranked:
         raise ValueError(f"no run on {hardware(new)} was saved before {path}: `pytest bench` saves one")
     return max(ranked)[-1]

@@ -26,7 +26,7 @@ from pytest_benchmark.utils import get_tag
 from threadpoolctl import threadpool_limits
 
 import zenjit as zj
-from bench import cases, peers, tables, timing
+from bench import cases, headlines, peers, tables, timing
 from bench.results import Result, Run, saved_runs
 
 RESULTS = pytest.StashKey[list[Result]]()
@@ -37,6 +37,7 @@ def pytest_addoption(parser):
     group = parser.getgroup("zenjit benchmarks")
     group.addoption("--quick", action="store_true", help="three rounds of short samples, for tuning")
     group.addoption("--full", action="store_true", help="the whole cross product of shapes")
+    group.addoption("--headlines", action="store_true", help="only the classes that the README quotes")
     group.addoption("--peers", metavar="NAMES", help=f"only these, by commas: {', '.join(peers.PACKAGES)}; or none")
 
 
@@ -52,7 +53,9 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if "case_id" in metafunc.fixturenames:  # ids alone, because parameters are saved as JSON
-        metafunc.parametrize("case_id", [case.id for case in cases.table(metafunc.config.option.full)])
+        table = cases.table(metafunc.config.option.full)
+        chosen = headlines.among(table) if metafunc.config.option.headlines else table
+        metafunc.parametrize("case_id", [case.id for case in chosen])
 
 
 def chosen_libraries(config):
@@ -96,7 +99,7 @@ def setting(config):
     with suppress(OSError, IndexError):
         cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     versions = {}
-    for package in ("numba", "numpy", "torch", "zentorch", "onnxruntime"):
+    for package in ("numba", "numpy", "torch", "zentorch", "onnxruntime", "llama-cpp-python"):
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     options = zj.get_options()

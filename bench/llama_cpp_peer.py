@@ -85,7 +85,9 @@ def gguf_file(decoder: Any, weights: str) -> Path:
         if key in config:
             add(config[key])
     for name, tensor in _tensors(decoder):
-        kind = gguf.GGMLQuantizationType[words if name == "token_embd" else layers] if tensor.dtype == np.uint8 else None
+        kind = (
+            gguf.GGMLQuantizationType[words if name == "token_embd" else layers] if tensor.dtype == np.uint8 else None
+        )
         writer.add_tensor(f"{name}.weight", np.ascontiguousarray(tensor), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

@@ -51,7 +51,25 @@ def for_dtype(dtype: str, peers_of: Callable[[str], list[Peer]], float32_only: l
     if dtype == "float32":
         return peers_of(dtype) + float32_only
     widened = float32_only if cpu_has("avx512bf16") else peers_of("float32") + float32_only
-    return peers_of(dtype) + [replace(peer, note=", ".join(filter(None, [peer.note, "f32"]))) for peer in widened]
+    stand_ins = [replace(peer, note=", ".join(filter(None, [peer.note, "f32"])), dtype="f32") for peer in widened]
+    return peers_of(dtype) + stand_ins
+
+
+def handicap(dtype: str, ran: list[Peer]) -> str:
+    """Why a ratio to these peers is no win, if it is not."""
+    others = [peer for peer in ran if peer.library != "zenjit"]
+    if not others:
+        return ""
+    if dtype == "bfloat16" and not cpu_has("avx512bf16") and not cpu_has("bf16"):
+        return "the CPU has no bfloat16"
+    if dtype == "bfloat16" and all(peer.dtype == "f32" for peer in others):
+        return "float32 stands in"
+    return "NumPy stands in" if all(peer.fallback for peer in others) else ""
+
+
+def sums_saturate() -> bool:
+    """Without VNNI, the peers' int8 products are right only if one operand has 7 bits."""
+    return not cpu_has("avx512vnni") and not cpu_has("avxvnni")
 
 
 @cache

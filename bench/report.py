@@ -1,10 +1,11 @@
 """Print a saved run as Markdown tables, and draw its ratios."""
 
 import argparse
+import sys
 from pathlib import Path
 
-from bench import tables
-from bench.results import Run, find_run, load, verdicts
+from bench import headlines, tables
+from bench.results import Run, find_run, keep, load, verdicts
 
 
 def render(run: Run, *, cases: bool = True) -> str:
@@ -41,7 +42,7 @@ def draw(run: Run, path: Path) -> None:
     low, high = axes.get_xlim()
     ticks = [2.0**power for power in range(-10, 11)] + [0.7, 1.5, 3] * bool(high / low < 40)
     axes.set_xticks(sorted(ticks), [f"{tick:.2g}x" if tick < 10 else f"{tick:.0f}x" for tick in sorted(ticks)])
-    axes.set_yticks(range(len(rows)), [tables.class_name(row) for row in rows])
+    axes.set_yticks(range(len(rows)), [tables.class_name(row) + " (no win)" * bool(row.handicaps) for row in rows])
     axes.set(xlim=(low, high), ylim=(len(rows) - 0.4, -0.6), title=tables.hardware(run))
     axes.set_xlabel("Fastest peer's time over zenjit's (right of 1x, zenjit is faster)")
     axes.grid(alpha=0.25)
@@ -54,6 +55,8 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("runs", nargs="*", help="paths or numbers (default: the latest); a later run's cases win")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios into this .svg or .png")
     parser.add_argument("--classes", action="store_true", help="leave out the table of single cases")
+    parser.add_argument("--headlines", action="store_true", help="print the README's table instead")
+    parser.add_argument("--keep", action="store_true", help="also write the run to bench/baselines, as its CPU's")
     args = parser.parse_args(argv)
     try:
         runs = [load(find_run(name)) for name in args.runs or [None]]
@@ -62,9 +65,11 @@ def main(argv: list[str] | None = None) -> None:
         run = Run(list({result.id: result for run in runs for result in run.results}.values()), runs[-1].setting)
         if args.chart:
             draw(run, args.chart)
+        if args.keep:
+            print(f"Kept as {keep(run)}", file=sys.stderr)
     except (ValueError, OSError) as error:
         parser.error(str(error))
-    print(render(run, cases=not args.classes))
+    print(headlines.render(run) if args.headlines else render(run, cases=not args.classes))
 
 
 if __name__ == "__main__":

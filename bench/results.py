@@ -1,6 +1,7 @@
 """Measured cases, as a run saves them, and the verdict on each bar."""
 
 import json
+import re
 import statistics
 from collections import defaultdict
 from dataclasses import asdict, dataclass, field, fields
@@ -10,6 +11,7 @@ from typing import Any
 from bench.case import Bar
 
 STORAGE = Path(".benchmarks")
+BASELINES = Path(__file__).with_name("baselines")
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,18 @@ class Result:
     rate: float | None = None  # GOPS, or GB/s where the limit is "memory"
     limit: str = ""  # a dtype, for its peak, or "memory"
     share: float | None = None
+    peer_types: dict[str, str] = field(default_factory=dict)  # what each peer computed on
+    handicap: str = ""  # why the ratio is no win
 
     @property
     def fastest_peer(self) -> str | None:
         return min(self.peers, key=self.peers.__getitem__, default=None)
+
+    @property
+    def rival(self) -> str:
+        """The fastest peer's library and type."""
+        name = self.fastest_peer or ""
+        return f"{name.partition(' (')[0]} {self.peer_types.get(name, '')}".strip()
 
     @property
     def ratio(self) -> float | None:
@@ -37,7 +47,7 @@ class Result:
 
     @classmethod
     def from_json(cls, info: dict[str, Any]) -> "Result":
-        values = {entry.name: info[entry.name] for entry in fields(cls)}
+        values = {entry.name: info[entry.name] for entry in fields(cls) if entry.name in info}
         return cls(**{**values, "bars": [(Bar(**bar), size) for bar, size in info["bars"]]})
 
 
@@ -56,6 +66,8 @@ class Verdict:
     values: dict[str, float]  # by case
     size: int  # cases in the table; more than were measured after -k or a failure
     lacks_peers: bool  # a peer that might have been the fastest was not installed or was left out
+    rivals: list[str]  # each case's fastest peer, with its type
+    handicaps: list[str]
 
     @property
     def mean(self) -> float:
@@ -86,7 +98,10 @@ def verdicts(results: list[Result]) -> list[Verdict]:
         reasons = {reason for member in members for reason in member.absent.values()}
         lacks_peers = bar.metric == "ratio" and bool(reasons & {"not installed", "left out by --peers"})
         values = {member.id: getattr(member, bar.metric) for member in members}
-        found.append(Verdict(bar, dtype, values, size, lacks_peers))
+        compared = members if bar.metric == "ratio" else []
+        rivals = [member.rival for member in compared]
+        handicaps = sorted({member.handicap for member in compared} - {""})
+        found.append(Verdict(bar, dtype, values, size, lacks_peers, rivals, handicaps))
     return found
 
 
@@ -105,9 +120,32 @@ def find_run(name: str | None) -> Path:
     return matches[-1]
 
 
+def baseline_of(run: Run) -> Path:
+    """Where the latest run on this CPU, tier and thread count is kept."""
+    name = "{cpu} {isa} {threads}".format(**run.setting).lower()
+    return BASELINES / ("-".join(re.findall(r"\w+", re.sub(r"\((r|tm)\)|processor|cpu", "", name))) + ".json")
+
+
+def keep(run: Run) -> Path:
+    """Write a run as its CPU's baseline: a line for each case, with four digits and without the single rounds."""
+    if run.setting["quick"]:
+        raise ValueError("a --quick run is too noisy to keep")
+
+    def line(result: Result) -> str:
+        given = {name: value for name, value in asdict(result).items() if value or name == "peers"}
+        short = json.loads(json.dumps(given), parse_float=lambda text: float(f"{float(text):.4g}"))
+        return json.dumps({**short, "bars": given["bars"]}, separators=(",", ":"))
+
+    path, cases = baseline_of(run), ",\n".join(map(line, run.results))
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f'{{"machine_info": {json.dumps(run.setting)}, "cases": [\n{cases}\n]}}\n')
+    return path
+
+
 def load(path: Path) -> Run:
     try:
         saved = json.loads(path.read_text())
-        return Run([Result.from_json(entry["extra_info"]) for entry in saved["benchmarks"]], saved["machine_info"])
+        cases = saved["cases"] if "cases" in saved else [entry["extra_info"] for entry in saved["benchmarks"]]
+        return Run([Result.from_json(case) for case in cases], saved["machine_info"])
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a run saved by `pytest bench`: {error!r}") from error

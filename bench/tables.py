@@ -28,15 +28,23 @@ def goal(bar: Bar) -> str:
 
 
 def class_name(verdict: Verdict) -> str:
-    return f"{verdict.bar.name}-{SHORT_NAMES.get(verdict.dtype, verdict.dtype)}"
+    return verdict.bar.of(verdict.dtype)
+
+
+def caveats(verdict: Verdict) -> list[str]:
+    """Whatever keeps a class's figure from being the whole truth."""
+    partial = ["some cases"] * (len(verdict.values) < verdict.size) + ["some peers"] * verdict.lacks_peers
+    return partial + [f"no win: {why}" for why in verdict.handicaps]
+
+
+def rivals(found: list[Verdict]) -> str:
+    """The peers that were fastest in these classes, the most often first."""
+    return ", ".join(name for name, _ in Counter(name for verdict in found for name in verdict.rivals).most_common())
 
 
 def outcome(verdict: Verdict) -> str:
-    """The verdict, with whatever keeps it from being the whole truth."""
-    if verdict.met is None:
-        return "-"
-    caveats = ["some cases"] * (len(verdict.values) < verdict.size) + ["some peers"] * verdict.lacks_peers
-    return ("met" if verdict.met else "NOT MET") + (f" ({', '.join(caveats)})" if caveats else "")
+    doubts = ", ".join(caveats(verdict))
+    return {None: "-", True: "met", False: "NOT MET"}[verdict.met] + (f" ({doubts})" if doubts else "")
 
 
 def case_rows(results: list[Result]) -> Rows:
@@ -45,7 +53,7 @@ def case_rows(results: list[Result]) -> Rows:
         peer = result.fastest_peer
         rate = f"{result.rate:.1f} {'GB/s' if result.limit == 'memory' else 'GOPS'}" if result.rate else "-"
         share = f"{result.share:.0%} {SHORT_NAMES.get(result.limit, result.limit)}" if result.share else "-"
-        rival = [peer, duration(result.peers[peer])] if peer else ["-", "-"]
+        rival = [result.rival, duration(result.peers[peer])] if peer else ["-", "-"]
         rows.append([result.id, duration(result.seconds), *rival, figure(result.ratio, "ratio"), rate, share])
     return rows
 
@@ -56,6 +64,9 @@ def class_rows(results: list[Result]) -> Rows:
         metric, count = verdict.bar.metric, f"{len(verdict.values)}/{verdict.size}"
         mean, worst = figure(verdict.mean, metric), figure(verdict.values[verdict.worst], metric)
         rows.append([class_name(verdict), count, mean, worst, verdict.worst, goal(verdict.bar), outcome(verdict)])
+    if any(result.peer_types for result in results):  # older runs did not save them
+        for row, names in zip(rows, ["Fastest peers", *(rivals([v]) or "-" for v in verdicts(results))], strict=True):
+            row.insert(1, names)
     return rows
 
 

@@ -3,6 +3,7 @@
 from functools import cache
 
 from bench import peers, timing
+from bench.case import SHORT_NAMES
 from bench.results import Result
 
 
@@ -41,5 +42,8 @@ def test(case_id, benchmark, request, table, class_sizes, effort, libraries, res
     if any(bar.metric == "share" for bar in case.bars):
         limit.cache_clear()  # the machine drifts, so a limit that a bar rests on is measured beside its case
     bars = [(bar, class_sizes[bar, case.dtype]) for bar in case.bars]
-    results.append(Result(case.id, case.dtype, bars, seconds, times, absent, **roofline(contest, seconds)))
+    ran = [peer for peer in contest.peers if peer.name in times]
+    types = {peer.name: peer.dtype or SHORT_NAMES.get(case.dtype, case.dtype) for peer in ran}
+    facts = {"peer_types": types, "handicap": peers.handicap(case.dtype, ran), **roofline(contest, seconds)}
+    results.append(Result(case.id, case.dtype, bars, seconds, times, absent, **facts))
     benchmark.extra_info.update(results[-1].to_json())

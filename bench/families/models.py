@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from copy import copy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +120,10 @@ def decoder(case: Case) -> Contest:
     plain.how, plain.cache_type = {"precision": "f32"}, "float32"
     return Contest(
         ours,
-        [Peer("llama.cpp", lambda: llama(False)), Peer("llama.cpp", lambda: llama(True), "flash attention")],
+        [
+            Peer("llama.cpp", partial(llama, flash), "flash attention" * flash, dtype=llama_cpp_peer.KINDS[case.dtype])
+            for flash in (False, True)
+        ],
         data.wide(plain(ids, plain.new_cache(len(ids)))),
         6e-2,  # 8-bit activations, through some thirty layers
         nbytes=STEPS * bytes_per_token(model) if decoding else 0,

@@ -9,7 +9,7 @@ import numpy as np
 
 import zenjit as zj
 from bench import data, peers
-from bench.case import Bar, Call, Case, Contest, Peer
+from bench.case import FLOATS, Bar, Call, Case, Contest, Peer
 
 FEW = Bar("moe-few", 1.2)  # 1 and 16 tokens
 MANY = Bar("moe-many", 1.5)  # 256 tokens
@@ -29,7 +29,8 @@ def cases(full: bool) -> Iterator[Case]:
         for tokens, routing in loads:
             shape = (tokens, *model)
             bars = (MANY,) if tokens >= 256 else (FEW,) if tokens > 1 else (FEW, BANDWIDTH)
-            yield Case(bars, "bfloat16", shape, layer, routing, from_memory=tokens == 1)
+            for dtype in FLOATS:
+                yield Case(bars, dtype, shape, layer, routing, from_memory=tokens == 1)
             if tokens == 1:
                 yield Case((BANDWIDTH,), "int4", shape, layer, routing, from_memory=True)
             if model == GRANITE or full:
@@ -96,9 +97,8 @@ def rivals(x: np.ndarray, weights: list[np.ndarray], ids: list[np.ndarray], mix:
     def pytorch() -> Call:
         return loop(lambda weight: weight, peers.torch().nn.functional.linear)
 
-    if dtype == "float32":
-        return [Peer("ZenDNN", zendnn), Peer("oneDNN", onednn)]
-    return [Peer("ZenDNN", zendnn, needs="avx512bf16"), Peer("oneDNN", onednn), Peer("PyTorch", pytorch)]
+    needs = "avx512f" if dtype == "float32" else "avx512bf16"  # or it returns garbage at once, or dies
+    return [Peer("ZenDNN", zendnn, needs=needs), Peer("oneDNN", onednn), Peer("PyTorch", pytorch)]
 
 
 def layer(case: Case) -> Contest:
@@ -140,7 +140,7 @@ def layer(case: Case) -> Contest:
             case.dtype, partial(rivals, x, weights, ids, mix), [Peer("NumPy", numpy, fallback=True)]
         )
     rows = data.spread(tokens, 3)
-    expert_bytes = 3 * hidden * inner * (0.5 + 4 / GROUP if int4 else 2)
+    expert_bytes = 3 * hidden * inner * (0.5 + 4 / GROUP if int4 else x.itemsize)
     return Contest(
         ours,
         others,

@@ -1,7 +1,8 @@
 """ONNX files on `zenjit.onnx` against ONNX Runtime with its default optimizations.
 
 MiniLM's shape is sentences x tokens, the MLP's is the batch x its layers' sizes, and ResNet-50's is the batch. Both
-quantized models have random weights, and come from ONNX Runtime's quantizer: QDQ, int8, a scale for each channel.
+quantized models have random weights, and come from ONNX Runtime's quantizer: QDQ, with int8 weights, a scale for
+each channel, and uint8 activations. It leaves much of a graph with int8 activations in floats.
 """
 
 import logging
@@ -25,11 +26,11 @@ def cases(full: bool) -> Iterator[Case]:
         yield Case((MINILM,), "float32", shape, minilm)
     for batch in (1, 64, 512) if full else (1, 64):
         yield Case((MLP,), "int8", (batch, *LAYERS), quantized)
-    for batch in (1, 8) if full else (1,):
+    for batch in (1, 8):  # as in resnet50-narrow
         yield Case((RESNET,), "int8", (batch,), quantized)
 
 
-def contest(source: Any, feed: dict[str, np.ndarray], tolerance: float) -> Contest:
+def contest(source: Any, feed: dict[str, np.ndarray], tolerance: float, dtype: str = "") -> Contest:
     """The right answer is ONNX Runtime's with no optimization: its fused int8 kernels saturate without VNNI."""
     from zenjit.onnx import InferenceSession
 
@@ -45,7 +46,8 @@ def contest(source: Any, feed: dict[str, np.ndarray], tolerance: float) -> Conte
         return call_of(runtime.InferenceSession(source, options, ["CPUExecutionProvider"]))
 
     expected = data.wide(onnx_runtime(False)())
-    return Contest(lambda: call_of(InferenceSession(source)), [Peer("ORT", onnx_runtime)], expected, tolerance)
+    rival = Peer("ORT", onnx_runtime, dtype=dtype)
+    return Contest(lambda: call_of(InferenceSession(source)), [rival], expected, tolerance)
 
 
 def minilm(case: Case) -> Contest:
@@ -63,7 +65,7 @@ def quantized_model(batch: int, *sizes: int) -> tuple[bytes, dict[str, np.ndarra
         model, feed = onnx_models.mlp(sizes, max(batch, 64))
     else:
         model, feed = onnx_models.resnet([3, 4, 6, 3], batch, bottleneck=True)
-    model = onnx_models.quantized(model, feed, per_channel=True)
+    model = onnx_models.quantized(model, feed, "QUInt8", per_channel=True, reduce_range=peers.sums_saturate())
     return model.SerializeToString(), {name: x[:batch] for name, x in feed.items()}
 
 
@@ -75,4 +77,4 @@ def quantized(case: Case) -> Contest:
     # The quantizer's own sessions fail in a process that has ONNX Runtime's global thread pool.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         source, feed = process.submit(quantized_model, *case.shape).result()
-    return contest(source, feed, data.INT8_TOLERANCE)
+    return contest(source, feed, data.INT8_TOLERANCE, "uint8")

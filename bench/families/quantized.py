@@ -99,19 +99,19 @@ class Operands:
 
     def peers(self, kind: str) -> list[Peer]:
         return {
-            "w4a8": [Peer("ORT", lambda: self.matmul_nbits(4), read=peers.first)],
+            "w4a8": [Peer("ORT", lambda: self.matmul_nbits(4), read=peers.first, dtype="int4 x int8")],
             "w4only": [
-                Peer("ORT", lambda: self.matmul_nbits(0), "f32", read=peers.first),
-                Peer("PyTorch", self.pytorch_int4, "bf16"),  # its float32 path is a scalar loop
-                Peer("ZenDNN", self.zendnn_int4, "int4", needs="avx512bf16"),
+                Peer("ORT", lambda: self.matmul_nbits(0), "f32", read=peers.first, dtype="int4 x f32"),
+                Peer("PyTorch", self.pytorch_int4, "bf16", dtype="int4 x bf16"),  # its float32 path is a scalar loop
+                Peer("ZenDNN", self.zendnn_int4, "int4", needs="avx512bf16", dtype="int4 x bf16"),
             ],
             "w8a8": [
-                Peer("ORT", self.onnxruntime_int8, read=peers.first),
-                Peer("PyTorch", self.pytorch_int8, "FBGEMM"),
-                Peer("ZenDNN", lambda: self.zendnn_int8(False), "int8", needs="avx512vnni"),
-                Peer("ZenDNN", lambda: self.zendnn_int8(True), "int8, prepacked", needs="avx512vnni"),
+                Peer("ORT", self.onnxruntime_int8, read=peers.first, dtype="int8"),
+                Peer("PyTorch", self.pytorch_int8, "FBGEMM", dtype="int8"),
+                Peer("ZenDNN", lambda: self.zendnn_int8(False), "int8", needs="avx512vnni", dtype="int8"),
+                Peer("ZenDNN", lambda: self.zendnn_int8(True), "int8, prepacked", needs="avx512vnni", dtype="int8"),
             ],
-        }[kind] + [Peer("NumPy", self.numpy, "f32", fallback=True)]
+        }[kind] + [Peer("NumPy", self.numpy, "f32", fallback=True, dtype="f32")]
 
 
 def product(case: Case) -> Contest:

@@ -105,8 +105,7 @@ def in_onnxruntime(images: np.ndarray, ranges: dict[str, tuple[float, float]] | 
 
     weights, layers = checkpoint(), resnet.folded(checkpoint())
     nodes, held = [], {}
-    # Without VNNI its sums saturate, and its makers advise weights of 7 bits.
-    largest = 127 if peers.cpu_has("avx512vnni") or peers.cpu_has("avxvnni") else 64
+    largest = 64 if peers.sums_saturate() else 127  # as its makers advise
 
     def node(op: str, *inputs: Any, **attributes: Any) -> str:
         def named(item: Any) -> str:
@@ -173,7 +172,7 @@ def model(case: Case) -> Contest:
 
     if case.dtype == "int8":
         ranges = {name: (min(y.min(), 0), y.max()) for name, y in seen.items()}
-        rivals = [Peer("ORT", lambda: in_onnxruntime(images, ranges), read=peers.first)]
+        rivals = [Peer("ORT", lambda: in_onnxruntime(images, ranges), read=peers.first, dtype="uint8")]
     else:
         onnxruntime = Peer("ORT", lambda: in_onnxruntime(images), read=peers.first)
         numpy = Peer("NumPy", lambda: lambda: in_numpy(images, {}), fallback=True)

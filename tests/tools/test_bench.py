@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import cases, compare, data, report, tables, timing
+from bench import cases, compare, data, headlines, peers, report, tables, timing
 from bench.case import Bar, Contest, Peer
 from bench.results import Result, Run, load, verdicts
 
@@ -257,3 +257,51 @@ def test_the_full_table_holds_the_usual_one_and_no_other_class():
 def test_the_table_imports_no_peer():
     code = "import sys, bench.cases; bench.cases.table(); print({'torch', 'onnx', 'onnxruntime'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "hardware", "ran", "why"),
+    [
+        ("float32", False, [Peer("ORT", None)], ""),
+        ("float32", True, [Peer("NumPy", None, fallback=True)], "NumPy stands in"),
+        ("bfloat16", False, [Peer("PyTorch", None), Peer("ORT", None, dtype="f32")], "the CPU has no bfloat16"),
+        ("bfloat16", False, [Peer("zenjit", None, "m_tile")], ""),
+        ("bfloat16", True, [Peer("ORT", None, dtype="f32")], "float32 stands in"),
+        ("bfloat16", True, [Peer("PyTorch", None), Peer("ORT", None, dtype="f32")], ""),
+    ],
+)
+def test_a_slow_path_or_a_stand_in_is_no_win(dtype, hardware, ran, why, monkeypatch):
+    monkeypatch.setattr(peers, "cpu_has", lambda feature: hardware)
+    assert peers.handicap(dtype, ran) == why
+
+
+def test_a_headline_names_its_peer_and_needs_a_whole_and_fair_class():
+    conv, row = Bar("conv-resnet", 1.2), "| ResNet-50's convolutions | 2.00x | 1.00x | fast f32 |"
+
+    def printed(**fields):
+        return headlines.render(Run(measured([1.0, 4.0], conv, peer_types={"fast": "f32"}, **fields), SETTING))
+
+    assert row in printed() and printed().startswith("Zen, avx2, 2 threads")
+    for flaw in ({"handicap": "NumPy stands in"}, {"size": 3}, {"absent": {"ORT": "not installed"}}):
+        assert row not in printed(**flaw) and "Left out: ResNet-50's convolutions" in printed(**flaw)
+    marked = tables.class_rows(measured([2.0], peer_types={"fast": "f32"}, handicap="float32 stands in"))[1]
+    assert (marked[1], marked[-1]) == ("fast f32", "met (no win: float32 stands in)")
+
+
+def test_every_headline_is_a_class_of_the_table():
+    chosen = {case.bars[0].of(case.dtype) for case in headlines.among(cases.table())}
+    assert chosen == {name for names in headlines.JOBS.values() for name in names}
+
+
+def test_a_kept_run_loads_again_and_is_the_baseline_of_a_fresh_checkout(save, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("bench.results.BASELINES", tmp_path / "baselines")
+    results = measured([2.0, 4.0, 0.5], peer_types={"fast": "f32"}, handicap="NumPy stands in")
+    first = save(results)
+    report.main(["--keep"])
+    assert load(tmp_path / "baselines" / "zen-avx2-2.json") == Run(results, SETTING)
+    first.unlink()
+    save(measured([1.0, 4.0, 0.5]), quick=True)
+    assert compare.main([]) == 1
+    with pytest.raises(SystemExit):
+        report.main(["--keep"])
+    assert "too noisy" in capsys.readouterr().err
