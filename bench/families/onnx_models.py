@@ -58,7 +58,7 @@ def minilm(case: Case) -> Contest:
 
 
 def quantized_model(batch: int, *sizes: int) -> tuple[bytes, dict[str, np.ndarray]]:
-    from tests import onnx_models
+    from tests.support import onnx_models
 
     logging.disable(logging.WARNING)  # the quantizer's advice
     if sizes:
