@@ -1,0 +1,1 @@
+"""Tools for working on zenjit. Run them from the root, as `python -m scripts.NAME`."""
