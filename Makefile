@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest lint bench bench-compare peers notebooks docs clean
+.PHONY: demo test test-models test-lowest lint bench bench-compare peers notebooks docs clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/zenjit demo
@@ -10,7 +10,13 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --dist loadfile -q $(ARGS)
 
-# The same tests on the oldest release of each dependency that pyproject.toml admits.
+# The tests that skip without PyTorch or transformers, and those that download models.
+NEED_TORCH = $(shell grep -rlE --include='test_*.py' --exclude-dir=models 'importorskip."(torch|transformers)' tests)
+test-models: $(VENV)/.has-models
+	$(BIN)/python -c "import torch, transformers"
+	ZENJIT_TEST_MODELS=1 $(BIN)/pytest -n auto --dist loadfile -q -rs tests/models $(NEED_TORCH) $(ARGS)
+
+# The tests on the oldest release of each dependency that pyproject.toml admits.
 test-lowest: $(VENV)/.has-lint
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)/lowest
 	$(BIN)/uv pip install -q --python $(VENV)/lowest --resolution lowest-direct -e ".[test,notebooks]"
