@@ -12,6 +12,7 @@ from tests.support import assert_same_bits, normal
 from tests.support.cases import CASES
 from tests.support.cases.source import Source, arrays_in
 from zenjit import _call
+from zenjit._ops import attention
 
 ROOM = 8  # of a buffer along each axis
 SIZES = (0, 1, 2, 3, 1, 5, 0, 4)
@@ -69,6 +70,7 @@ def forget():
 
     def clear():
         _call._plans.clear()
+        attention._shared.clear()
         zj.weight_cache.clear()
         for memo in memos:  # the options among them, so whatever is keyed by those starts afresh too
             memo.cache_clear()
