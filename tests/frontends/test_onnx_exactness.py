@@ -218,6 +218,23 @@ def test_quantization_divides_in_the_scales_type(codes, source, scale, precision
         same(InferenceSession(b.model(y)).run(None, b.feed)[0], expected.astype(codes))
 
 
+@pytest.mark.filterwarnings("error")
+def test_degenerate_operands():
+    nan = np.float32([np.nan] * 2)
+    same(run(lambda b, x: b.Clip(x, np.nan, 1.0), np.float32([0, 2])), nan)
+    same(run(lambda b, x: b.ReduceMean(x, [0], keepdims=0), np.ones((0, 2), np.float32)), nan)
+    same(run(lambda b, x: b.Pad(x, np.zeros(0, np.int64)), np.array(3)), np.array(3))
+
+
+def test_a_chain_longer_than_pythons_stack():
+    def chain(b, x):
+        for _ in range(1200):
+            x = b.Relu(x)
+        return b.QuantizeLinear(x, 0.5, np.uint8(0))
+
+    same(run(chain, np.float32([-1, 1])), np.uint8([0, 2]))
+
+
 def test_matmul_nbits_takes_its_default_attributes():
     weight, scales = np.full((2, 1, 8), 0x99, np.uint8), np.ones(2, np.float32)
     how = {"K": 16, "N": 2, "block_size": 16, "bits": 4, "accuracy_level": 0, "weight_prepacked": 0}

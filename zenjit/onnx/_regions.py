@@ -73,10 +73,10 @@ def _stay_in_codes(graph: Graph, match: Matcher, node: Node) -> None:
     result, before = encoding(graph, node), match.producers.get(node.input(0))
     if node.op != "QuantizeLinear" or not result or not before or result.dtype not in INTEGER_CODES:
         return
-    if before.op == "Relu" and result.zero_point == np.iinfo(result.dtype).min:  # saturation does the same
+    while before.op == "Relu" and result.zero_point == np.iinfo(result.dtype).min:  # saturation does the same
         node.inputs[0] = before.inputs[0]
-        _stay_in_codes(graph, match, node)
-        return
+        if not (before := match.producers.get(node.inputs[0])):
+            return
     source, rank = _integer_source(graph, match, before.input(0)), graph.rank(before.input(0))
     last_axis: tuple[Any, ...] = (-1, rank - 1) if rank else (-1,)
     if before.op == "DequantizeLinear" and encoding(graph, before) == result:

@@ -77,6 +77,8 @@ def hard_sigmoid(*, alpha: float = 0.2, beta: float = 0.5) -> list[Any]:
 
 def clip(min: Any = None, max: Any = None) -> list[Any]:
     low, high = (None if bound is None else float(np.asarray(bound).item()) for bound in (min, max))
+    if any(bound != bound for bound in (low, high)):  # Min and Max, which define it, pass a NaN on
+        return add(np.array(np.nan))
     return [post.clip(high if low is not None and high is not None and low > high else low, high)]
 
 

@@ -102,6 +102,8 @@ def range_(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> 
 
 
 def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: Any = "constant") -> Array:
+    if not x.ndim:  # which NumPy refuses
+        return x
     pads, widths, kept = _ints(pads), [(0, 0)] * x.ndim, [slice(None)] * x.ndim
     axes = range(x.ndim) if axes is None else _ints(axes)
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
@@ -178,7 +180,7 @@ def _lowest(x: Array, sign: int) -> Any:
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Sum": lambda x, **how: x.sum(dtype=_sum_type(x), **how),
-    "Mean": lambda x, **how: x.mean(dtype=np.float64, **how),
+    "Mean": lambda x, **how: x.mean(dtype=np.float64, **how) if x.size else x.sum(**how) * np.nan,
     "Prod": lambda x, **how: x.prod(dtype=_sum_type(x), **how),
     "Max": lambda x, **how: x.max(initial=_lowest(x, 1), **how),
     "Min": lambda x, **how: x.min(initial=_lowest(x, -1), **how),
