@@ -17,7 +17,7 @@ from onnx import numpy_helper
 from tests.support.onnx_models import Builder
 from zenjit.onnx import InferenceSession
 
-GRAPHS = 25 * int(os.environ.get("ZENJIT_TEST_THOROUGH", "1"))  # for each pattern
+THOROUGH = int(os.environ.get("ZENJIT_TEST_THOROUGH", "1"))
 
 
 class RandomGraph(Builder):
@@ -188,12 +188,14 @@ def reshape(g):
     return g.Reshape(x, g.Concat(*g.pick((size, [-1]), ([-1], size)), axis=0))
 
 
-PATTERNS = product, gemm, convolution, activation, norm, attention, quantized_product, dynamic_product, region, reshape
+# How many graphs each gets. Quantized products get few, since most of their forms need a kernel of their own.
+PATTERNS = {product: 60, gemm: 20, convolution: 100, activation: 30, norm: 100, attention: 60, region: 60, reshape: 20}
+PATTERNS |= {quantized_product: 15, dynamic_product: 15}
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_rewrites_keep_the_results(pattern):
-    for seed in range(GRAPHS):
+    for seed in range(PATTERNS[pattern] * THOROUGH):
         g = RandomGraph(seed)
         last = pattern(g)
         # A value that something else reads must survive the fusion around it.
