@@ -72,6 +72,23 @@ def test_batch_norm_after_a_convolution_subtracts_a_large_mean_first():
     np.testing.assert_allclose(result, (x - 10000) / 0.3 + 0.1, rtol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (3,), (3, 1), (3, 1, 1, 1), (1,) * 5, (3, 1, 1, 1, 2)])
+@pytest.mark.parametrize("op", ["Add", "Mul"])
+@pytest.mark.parametrize(
+    ("layer", "value"),
+    [
+        (lambda b, x: b.Conv(x, np.ones((1,) * 4, np.float32)), 2),
+        (after_a_product, 2),
+        (lambda b, x: b.Div(x, b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), [-1]), 0.0))), 1),
+        (lambda b, x: b.LayerNormalization(x, np.ones(1, np.float32)), 0),
+    ],
+)
+def test_a_constant_may_enlarge_the_layer_before_it(layer, value, op, shape):
+    x, constant = np.full((1,) * 4, 2, np.float32), np.random.default_rng(0).random(shape, np.float32)
+    expected = {"Add": np.add, "Mul": np.multiply}[op](np.full_like(x, value), constant)
+    same(run(lambda b, x: getattr(b, op)(layer(b, x), constant), x), expected)
+
+
 def test_attention_keeps_the_factors_that_prevent_overflow():
     q, v = np.full((2, 4), 1e25, np.float32), np.ones((4, 4), np.float32)
     result = run(lambda b, q, k: b.MatMul(b.Softmax(b.MatMul(b.Mul(q, 1e-25), b.Mul(k, 1e-25))), v), q, v * 1e25)
