@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bench import cases, compare, data, headlines, peers, report, tables, timing
+import zenjit as zj
+from bench import cases, compare, data, headlines, llama_cpp_peer, peers, report, tables, timing
 from bench.case import Bar, Contest, Peer
 from bench.results import Result, Run, load, verdicts
 
@@ -305,3 +306,13 @@ def test_a_kept_run_loads_again_and_is_the_baseline_of_a_fresh_checkout(save, tm
     with pytest.raises(SystemExit):
         report.main(["--keep"])
     assert "too noisy" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dtype", ["int4", "int8"])
+def test_llama_cpp_gets_the_very_same_weights(dtype):
+    gguf = pytest.importorskip("gguf")
+    codes, scale = data.codes((48, 64), int(dtype[3]), dtype, seed=1), data.scales((48, 2), 0.01, seed=2)
+    weight = zj.QuantizedArray(codes, scale.astype(np.float16), block_size=32)
+    kind = gguf.GGMLQuantizationType[llama_cpp_peer.KINDS[dtype]]
+    theirs = gguf.dequantize(llama_cpp_peer._rows(zj.prepack(weight)), kind)
+    np.testing.assert_array_equal(theirs, codes.astype(np.float32) * scale.repeat(32, 1))
