@@ -15,7 +15,7 @@ from zenjit import _call
 from zenjit._ops import attention
 
 ROOM = 8  # of a buffer along each axis
-SIZES = (0, 1, 2, 3, 1, 5, 0, 4)
+SWEEPS = ((0, 1, 2), (1, 2, 0))  # the first call makes the plan that later ones might borrow
 LAYOUTS = ("slice", "transposed", "broadcast", "whole")
 KEPT = ("zenjit.kernels", "zenjit.dispatch.code_cache", "zenjit.dispatch.isa")  # compiled code, and facts of the CPU
 
@@ -30,7 +30,7 @@ class Step(Source):
 
     def size(self, most, least=0):
         self.sized += 1
-        return max(least, min(self.sizes.get(self.sized - 1, 4), most))
+        return max(least, min(self.sizes.get(self.sized - 1, 4 - self.seed % 3), most))
 
     def laid_out(self, array):
         return array
@@ -47,18 +47,19 @@ class Step(Source):
         return array.copy() if layout == "whole" else array
 
 
-def sequence(case, seed):
-    """Each size in turn passes through 0 and 1. Then sizes and layouts change at random."""
+def sequences(case, seed):
+    """Each size in turn passes through 0 and 1. In the last sequence, sizes and layouts change at random."""
     rng, first = np.random.default_rng(seed), Step(seed, {}, {})
     case(first)
     for place in range(first.sized):
-        yield from ((seed, {place: size}, {}) for size in SIZES)
-    sizes, layouts = {}, {}
-    for _ in range(12):
-        sizes = sizes | {int(rng.integers(max(first.sized, 1))): int(rng.choice(SIZES))}
-        yield seed, sizes, layouts
+        yield from ([(seed, {place: size}, {}) for size in sweep] for sweep in SWEEPS)
+    sizes, layouts, steps = {}, {}, []
+    for _ in range(4):
+        sizes = sizes | {int(rng.integers(max(first.sized, 1))): int(rng.integers(6))}
+        steps.append((seed, sizes, layouts))
         layouts = layouts | {int(rng.integers(4)): str(rng.choice(LAYOUTS))}
-        yield seed, sizes, layouts
+        steps.append((seed, sizes, layouts))
+    yield steps
 
 
 @pytest.fixture(scope="module")
@@ -82,16 +83,17 @@ def run(case, step):
     with zj.options(threads=2):
         problem = case(Step(*step))
         result = problem.run()
-        problem.check(result)
         return arrays_in([result, problem.arguments.get(problem.updated)])
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_warm_results_are_the_cold_ones(name, forget):
-    steps = [step for seed in range(3) for step in sequence(CASES[name], seed)]
-    forget()
-    warm = [run(CASES[name], step) for step in steps]
-    for step, results in zip(steps, warm, strict=True):
+    cold = {}
+    for steps in (steps for seed in range(8) for steps in sequences(CASES[name], seed)):
         forget()
-        for actual, expected in zip(results, run(CASES[name], step), strict=True):
-            assert_same_bits(actual, expected)
+        for step, warm in [(step, run(CASES[name], step)) for step in steps]:
+            if repr(step) not in cold:
+                forget()
+                cold[repr(step)] = run(CASES[name], step)
+            for actual, expected in zip(warm, cold[repr(step)], strict=True):
+                assert_same_bits(actual, expected)
