@@ -82,7 +82,9 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
         first = channel // outputs * inputs
         weights += (channel // panel * turns * span * inputs) * panel + channel % panel
         if spec.spread == "gather":
-            index = (simd.constant(range(lanes), "int32") + channel % outputs) // outputs * inputs
+            seen = simd.at_most(outputs, lanes)  # a wider group's count might not fit in int32
+            place = simd.at_least(seen - outputs + channel % outputs, 0)
+            index = (simd.constant(range(lanes), "int32") + place) // seen * inputs
 
         def reader(k: Any) -> Any:
             if spec.spread == "broadcast":
