@@ -194,3 +194,18 @@ def test_sizes_count_the_data():
     measures = [sys.getsizeof, pytest.importorskip("dask.sizeof").sizeof]
     for value, nbytes in (zj.prepack(weight), 4 << 20), (q, q.nbytes), (zj.post.add(weight), 4 << 20):
         assert all(nbytes <= measure(value) < 1.05 * nbytes for measure in measures)
+
+
+@x86_linux
+def test_a_weight_packed_under_another_rounding_serves_later_calls():
+    run("""
+        rng = np.random.default_rng(0)
+        x, weight = rng.standard_normal((1, 4, 4, 16), np.float32), rng.standard_normal((3, 3, 1, 16))
+        packed, how = zj.prepack(weight, "conv2d", groups=16), {"dtype": "float32", "groups": 16}
+        swap_mxcsr(UP)
+        first = zj.conv2d(x, packed, **how), zj.conv2d(x, weight, const_weights=True, **how)
+        swap_mxcsr(DEFAULT)
+        later = zj.conv2d(x, packed, **how), zj.conv2d(x, weight, const_weights=True, **how)
+        cold = zj.conv2d(x, zj.prepack(weight, "conv2d", groups=16), **how)
+        assert all(np.array_equal(y, cold) for y in (*first, *later))
+    """)

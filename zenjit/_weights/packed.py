@@ -15,7 +15,7 @@ from .._arrays import as_array
 from .._notebook import cards
 from .._ops.elementwise import cast
 from .._quantized import QuantizedArray
-from ..dispatch import settings, tracing
+from ..dispatch import code_cache, settings, tracing
 from ..dispatch.packs import Geometry, layout_for
 from ..dispatch.products import ROUNDED
 from ..dispatch.quantization import Layout
@@ -101,7 +101,7 @@ class PackedWeight:
         """The form with this key, made on first use. It has `nbytes`."""
         if key not in self._forms:
             with tracing.packing():
-                self._forms.setdefault(key, build())
+                self._forms.setdefault(key, code_cache.in_default_float_mode(build))
         return self._forms[key]
 
     def _operands(self, precision: str, unsigned_input: bool = False, zero_point: bool = False) -> Operands:
