@@ -146,6 +146,8 @@ def load(path: Path) -> Run:
     try:
         saved = json.loads(path.read_text())
         cases = saved["cases"] if "cases" in saved else [entry["extra_info"] for entry in saved["benchmarks"]]
+        if len(cases) > 1 and not cases[-1]:  # the run was interrupted in this case
+            cases.pop()
         return Run([Result.from_json(case) for case in cases], saved["machine_info"])
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is not a run saved by `pytest bench`: {error!r}") from error

@@ -316,3 +316,10 @@ def test_llama_cpp_gets_the_very_same_weights(dtype):
     kind = gguf.GGMLQuantizationType[llama_cpp_peer.KINDS[dtype]]
     theirs = gguf.dequantize(llama_cpp_peer._rows(zj.prepack(weight)), kind)
     np.testing.assert_array_equal(theirs, codes.astype(np.float32) * scale.repeat(32, 1))
+
+
+def test_an_interrupted_run_keeps_its_finished_cases(save):
+    path = save(results := measured([2.0, 4.0]))
+    saved = json.loads(path.read_text())
+    path.write_text(json.dumps(saved | {"benchmarks": [*saved["benchmarks"], {"extra_info": {}}]}))
+    assert load(path).results == results
