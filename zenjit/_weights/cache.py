@@ -74,7 +74,6 @@ class WeightCache:
 
     def __init__(self) -> None:
         self._entries: OrderedDict[Any, _Entry] = OrderedDict()  # least recently used first
-        self._keys: weakref.WeakKeyDictionary[PackedWeight, Any] = weakref.WeakKeyDictionary()
         self._sizes: dict[Any, int] = {}  # what each entry adds to `_nbytes`
         self._forgotten: list[Any] = []  # keys whose entries have gone, but whose sizes still count
         self._hits = self._misses = self._nbytes = 0
@@ -108,7 +107,7 @@ class WeightCache:
                 places = _sample_places(sampled)
                 packed = PackedWeight(array.astype(array.dtype.newbyteorder("="), copy=False), op, groups)
             watch, bounds = weakref.ref(owner, lambda _: self._forget(key)), np.lib.array_utils.byte_bounds(array)
-            self._keys[packed] = key
+            packed._cache_key = key
             self._entries[key] = _Entry(packed, watch, bounds, places, sampled[places].tobytes(), version)
             self._recount(packed)
             return packed
@@ -125,7 +124,7 @@ class WeightCache:
     def _recount(self, packed: PackedWeight) -> None:
         """Count a pack that is new or has grown."""
         with self._lock:
-            key = self._keys.get(packed)
+            key = packed._cache_key
             if (entry := self._entries.get(key)) and entry.packed is packed:
                 size = packed.nbytes
                 self._nbytes, self._sizes[key] = self._nbytes + size - self._sizes.get(key, 0), size

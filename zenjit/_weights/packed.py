@@ -52,6 +52,7 @@ class PackedWeight:
 
     __slots__ = (
         "__weakref__",
+        "_cache_key",
         "_dtype",
         "_forms",
         "_groups",
@@ -67,6 +68,7 @@ class PackedWeight:
         self._op, self._groups, self._shape, self._dtype = op, groups, weight.shape, weight.dtype
         self._forms: dict[Hashable, Any] = {}
         self._ready: dict[Hashable, Operands] = {}  # by options and input, so that a repeated call is one look-up
+        self._cache_key: Hashable = None  # its place in the weight cache
         self._quantization = None
         self._holds_integers = isinstance(weight, np.ndarray) and weight.dtype.name in SMALL_INTEGERS
         self._whole: Any  # the form that `unpack` reads
