@@ -1,9 +1,11 @@
 """Every operator on drawn shapes, strides, types, tiers, post-ops and threads: its values, its bits and its memory.
 
-An example varies one of the aspects that select kernels. With ZENJIT_TEST_THOROUGH, it varies any of them together.
+Most examples vary one of the aspects that select kernels, and so share their kernels; a few vary all of them together.
+With ZENJIT_TEST_THOROUGH, every example varies any of them.
 """
 
 import inspect
+import zlib
 
 import numpy as np
 import pytest
@@ -14,8 +16,9 @@ import zenjit as zj
 from tests.support import THOROUGH, assert_same_bits
 from tests.support.cases import CASES
 from tests.support.cases.source import ASPECTS, Source, arrays_in
-from tests.support.internals import ALL_TIERS, fenced
+from tests.support.internals import ALL_TIERS, fenced, tier
 
+TIERS = ["generic", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "avx512_fp16"]
 NOT_OPERATORS = {
     *("asarray", "to_torch", "save", "load", "prepack", "explain", "profile", "cpu_info"),
     *("options", "get_options", "set_options", "available_isas", "can_use_f16_fma_kernel"),
@@ -48,8 +51,21 @@ def assert_fills_out(problem, source, result):
 def test_operator(name, data):
     varied = data.draw(st.sets(st.sampled_from(ASPECTS), max_size=len(ASPECTS) if THOROUGH else 1), "varied")
     source = Source(lambda low, high: data.draw(st.integers(low, high)), varied)
+    check_case(name, source, ALL_TIERS[source.kind("isa", zj.available_isas()[-1], *ALL_TIERS)], note)
+
+
+@pytest.mark.parametrize("turn", range(2 * max(THOROUGH, 1)))
+@pytest.mark.parametrize("name", CASES)
+def test_tier_type_and_post_ops_together(name, turn):
+    """Drawn evenly, because Hypothesis spends its first examples on the plainest choices. Turns differ in tier."""
+    seed = zlib.crc32(name.encode())
+    source = Source.seeded([seed, turn], varied=ASPECTS, least=1)
+    check_case(name, source, tier(TIERS[(seed + 3 * turn) % len(TIERS)]), print)
+
+
+def check_case(name, source, isa, note):
     options = {
-        "isa": ALL_TIERS[source.kind("isa", zj.available_isas()[-1], *ALL_TIERS)],
+        "isa": isa,
         "threads": source.choice(2, 3, 7),
         "split_threshold": source.choice(None, None, 0, 10**9),
         "batch_invariant": source.choice(False, False, True),
