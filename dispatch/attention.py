@@ -7,17 +7,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..kernels import legacy
 from ..kernels import attention as kernels
 from ..kernels import attention_in_place as in_place
 from ..kernels import simd
 from ..kernels.gemm import packing, tile
-from ..kernels.gemm.in_place import InPlaceSpec
-from ..kernels.gemm.layout import Layout
+from ..kernels.gemm.in_place import InPlace
+from ..kernels.formats import Format
 from ..kernels.runtime import SCRATCH_BYTES
 from . import elementwise, packs, tuning
 from .operands import Operand, c_strides
 from .plans import Bound, Length, Plan, ceil_div, round_up
-from .products import rounded
+from .methods import float_microkernel, rounded
 from .quantization import Quantized
 from .quantized_rows import row_reader
 
@@ -129,25 +130,22 @@ class Attention:
         target, compute = self.target, self.compute
         if target.bfloat16_dot and compute == "float32" and set(self.values[:2]) == {"bfloat16"}:
             self.a = "bfloat16"
-        keys, values = (packs.fitted(target, packs.layout_for(target, a)[0], self.value_dim) for a in (self.a, compute))
+        keys, values = (packs.fitted(target, packs.format_for(target, a)[0], self.value_dim) for a in (self.a, compute))
         assert keys.columns == values.columns
-        panel, strip = keys.columns, min(packs.tuning_for(target, layout).height for layout in (keys, values))
-        shapes = tuning.tile_shapes(panel // target.lanes(compute), strip)
+        scoring, mixing = (float_microkernel(target, b.code, b, compute) for b in (keys, values))
+        panel, strip, shapes = keys.columns, scoring.height, scoring.shapes
         fitting = round_up(_BLOCK_BYTES // (simd.itemsize(compute) * max(self.dim, self.value_dim)), panel)
         self._shape_blocks(strip, min(_BLOCK, fitting), panel, panel * shapes[0][1])
 
-        def packer(x: Operand, passed: str, layout: Layout, along_k: bool) -> Bound:
-            kernel = packing.pack(target, packing.PackSpec(x.dtype, layout, along_k, passed * (passed != x.dtype)))
-            length = self.dim if along_k else _ENDLESS  # the task asks for no more keys than there are
-            return Bound(kernel, length=length, tap_stride=0, spacing=x.step(-2), segment=_ENDLESS)
-
-        def multiplier(a: str, layout: Layout) -> Bound:
-            spec = tile.TileSpec(a, layout, compute, shapes, packs.tuning_for(target, layout).unroll)
-            return Bound(tile.strip(target, spec), segment=_ENDLESS, run=_ENDLESS)
+        def packer(x: Operand, passed: str, form: Format, along_k: bool) -> Bound:
+            # The task asks for no more keys than there are.
+            plain = packing.Plain(self.dim if along_k else _ENDLESS, 0, x.step(-2))
+            how = packing.Conversion(x.dtype, form, "" if passed == x.dtype else passed)
+            return (packing.pack_rows if along_k else packing.pack_columns).bind(plain=plain, segment=_ENDLESS, how=how)
 
         return {
-            "score": multiplier(self.a, keys),
-            "mix": multiplier(compute, values),
+            "score": tile.strip.bind(segment=_ENDLESS, run=_ENDLESS, m=scoring),
+            "mix": tile.strip.bind(segment=_ENDLESS, run=_ENDLESS, m=mixing),
             "pack_keys": packer(self.k, self.values[1], keys, True),
             "pack_values": packer(self.v, self.values[2], values, False),
         }
@@ -159,13 +157,13 @@ class Attention:
     def _in_place(self) -> dict[str, Any]:
         block = min(_BLOCK_IN_PLACE, _DECODED_BYTES // max(*self._decoded_bytes(), 1))
         self._shape_blocks(in_place.HEIGHT, block, 0, 4 * self.target.lanes(self.compute))
-        scoring = in_place.scoring(self.target, InPlaceSpec(self.a, self.k.dtype, self.compute, self.values[1]))
-        score = Bound(scoring, dim=self.dim, spacing=self.k.step(-2))
+        scoring = in_place.scoring(self.target, InPlace(self.a, self.k.dtype, self.compute, self.values[1]))
+        score = legacy.Bound(scoring, dim=self.dim, spacing=self.k.step(-2))
         return {"score": score, "mix": self._mixer(in_place.mixing), "pack_keys": None, "pack_values": None}
 
     def _mixer(self, generator: Callable[..., simd.Kernel], **more: int) -> Bound:
-        kernel = generator(self.target, InPlaceSpec(self.compute, self.v.dtype, self.compute, self.values[2]))
-        return Bound(kernel, dim=self.value_dim, spacing=self.v.step(-2), pitch=self.pitch, **more)
+        kernel = generator(self.target, InPlace(self.compute, self.v.dtype, self.compute, self.values[2]))
+        return legacy.Bound(kernel, dim=self.value_dim, spacing=self.v.step(-2), pitch=self.pitch, **more)
 
     def _scores(self, keys: int) -> float:
         """Roughly how many the call computes."""
@@ -178,7 +176,7 @@ class Attention:
         self.span = round_up(ceil_div(length, 1 if whole else ceil_div(_WANTED_TASKS, self.count)), self.block)
         self.parts = ceil_div(length, self.span)
         steps = (self.dim + self.value_dim) / self.target.lanes(self.compute) * (1 + 1 / self.rows)  # reading is a row
-        each = steps / tuning.VECTOR_STEPS_PER_NANOSECOND + _NANOSECONDS_PER_SCORE
+        each = steps / tuning.tuning().fmas_per_nanosecond + _NANOSECONDS_PER_SCORE
         self.threads = self.plan.threads_for(self._scores(self.keys) * each)
 
     def _query_bytes(self) -> int:
@@ -188,7 +186,7 @@ class Attention:
         """Rows of a task."""
         parts, threads = self.parts, self.threads
         tallest = max(_TASK_BYTES // (self._query_bytes() + self.pitch * simd.itemsize(self.compute)), 1)
-        wanted = ceil_div(threads * 2 * tuning.TASKS_PER_THREAD, self.count * parts) if threads > 1 else 1
+        wanted = ceil_div(threads * 2 * tuning.tuning().tasks_per_thread, self.count * parts) if threads > 1 else 1
         down = max(ceil_div(self.rows, tallest), min(wanted, ceil_div(self.rows, _LEAST_TASK_ROWS)))
         return round_up(ceil_div(self.rows, down), self.strip)
 
@@ -212,7 +210,7 @@ class Attention:
         if mask:
             spec = spec._replace(mask=mask.dtype, mask_varies=mask.strides[-1] != 0)
             mask = _by_matrix(_spread(self.plan, mask, mask.shape[:-3]) if spec.mask_varies else mask, self.matrices)
-        return Bound(kernels.weighing(self.target, spec), mask=mask and mask.rows(), scale=self.how.scale, **shared)
+        return legacy.Bound(kernels.weighing(self.target, spec), mask=mask and mask.rows(), scale=self.how.scale, **shared)
 
     def _add_phases(self, out: Operand) -> None:
         plan, target, compute, pitch = self.plan, self.target, self.compute, self.pitch
@@ -223,12 +221,12 @@ class Attention:
         sight = state | {"group": self.group, "window": self.window}
         sizes = {"rows": self.rows, "height": height, "parts": parts}
         finish = elementwise.epilogue(plan, compute, compute, out)
-        conclude = Bound(kernels.concluding(target, compute), states=parted, finish=finish, **sizes, **state)
+        conclude = legacy.Bound(kernels.concluding(target, compute), states=parted, finish=finish, **sizes, **state)
         starting = kernels.starting(target, self.q.dtype, self.values[0], self.a, compute)
         hides, run = self.how.mask or self.lag or self.how.window, self.block if self.panel else in_place.RUN
         decode_keys, decode_values = (q and row_reader(plan, q, "float32") for q in self.how.quantized)
         key_bytes, value_bytes = self._decoded_bytes()
-        task = Bound(
+        task = legacy.Bound(
             kernels.attention_task(target, compute, self.a, self.panel),
             keys=self.key_count,
             k=_heads(self.k, self.matrices, bool(decode_keys)),
@@ -237,7 +235,7 @@ class Attention:
             decode_values=decode_values,
             k_spacing=key_bytes or self.k.strides[-2],
             v_spacing=value_bytes or self.v.strides[-2],
-            start=Bound(starting, q=_by_matrix(self.q, self.matrices).rows(), dim=self.dim, pitch=pitch),
+            start=legacy.Bound(starting, q=_by_matrix(self.q, self.matrices).rows(), dim=self.dim, pitch=pitch),
             weigh=self._weigher(sight),
             mix_unmasked=self._mixer(in_place.mixing_unmasked, run=run) if hides else None,
             conclude=None if parted else conclude,
@@ -257,7 +255,7 @@ class Attention:
         reading = "decoded, then " * any(self.how.quantized) + reading
         tasks = f"tasks of {min(height, self.rows)} rows" + f" and {span} keys" * (parts > 1)
         why, score = f"online softmax; keys and values are {reading}; {tasks}", self.products["score"]
-        plan.describe(score, why, (self.strip, self.block), f"attention, {score.kernel.name}")
+        plan.describe(score, why, (self.strip, self.block), f"attention, {score.variant.name}")
 
     def flops(self, keys: int) -> int:
         return round(2 * self._scores(keys) * (self.dim + self.value_dim))

@@ -11,7 +11,6 @@ import ctypes
 import hashlib
 import os
 import re
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -19,20 +18,18 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import llvmlite
 import llvmlite.binding as llvm
-import ml_dtypes
-import numba
 import platformdirs
-from numba.core.compiler_lock import global_compiler_lock
 
-from ..kernels import runtime, simd
+from ..kernels import lang, runtime
+from ..kernels.lang import Variant, compiler_lock
+from ..kernels.simd import TIERS, Target
 from . import interrupts, threads, tracing
 
 T = TypeVar("T")
 
 _ENTRY = re.compile(r"\w+_[0-9a-f]{32}\.o(\.\w+\.tmp)?")
-_addresses: dict[simd.Kernel, int] = {}
+_addresses: dict[tuple[Variant, Target], int] = {}
 compile_listeners: list[Callable[[str], None]] = []  # told a kernel's name before it compiles
 
 
@@ -49,20 +46,6 @@ def entries() -> dict[Path, int]:
             if _ENTRY.fullmatch(path.name):
                 found[path] = path.stat().st_size
     return found
-
-
-@cache
-def _toolchain() -> bytes:
-    versions = [module.__version__ for module in (numba, llvmlite, ml_dtypes)]
-    digest = hashlib.sha256(repr((versions, sys.version, sys.platform)).encode())
-    for path in sorted(Path(simd.__file__).parent.parent.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
-
-
-def _symbol(kernel: simd.Kernel) -> str:
-    identity = repr((kernel.origin, kernel.name, kernel.target, kernel.target.triple)).encode()
-    return f"{kernel.name.partition('(')[0]}_{hashlib.sha256(_toolchain() + identity).hexdigest()[:32]}"
 
 
 def _checksum(symbol: str, code: bytes) -> bytes:
@@ -105,14 +88,14 @@ def _engine() -> Any:
     return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True))
 
 
-def _load(kernel: simd.Kernel) -> int:
-    symbol = _symbol(kernel)
+def _load(variant: Variant, tier: Target) -> int:
+    symbol = f"{variant.kernel.name}_{lang.digest(variant, tier)}"
     if not _engine().get_function_address(symbol):
         code = _read(symbol)
         if code is None:
             for listener in compile_listeners:
-                listener(kernel.name)
-            code = kernel.object_code(symbol)
+                listener(variant.name)
+            code = lang.object_code(variant, tier, symbol)
             _write(symbol, code)
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
@@ -121,18 +104,18 @@ def _load(kernel: simd.Kernel) -> int:
 
 def _undisturbed(work: Callable[[], T]) -> T:
     def locked() -> T:
-        with global_compiler_lock:
+        with compiler_lock:
             return work()
 
     with interrupts.deferred():
         # Another thread would wait for ever for a lock that this one holds.
-        return work() if global_compiler_lock.is_locked() else threads.on_roomy_stack(locked)
+        return work() if compiler_lock.is_locked() else threads.on_roomy_stack(locked)
 
 
 @cache
 def _float_mode_swapper() -> Callable[[None, int], int]:
     start = time.perf_counter()
-    code = _undisturbed(partial(_load, runtime.float_mode(simd.TIERS["generic"])))
+    code = _undisturbed(partial(_load, runtime.float_mode.bind().variant, TIERS["generic"]))
     tracing.pending.compile_seconds += time.perf_counter() - start
     return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(code)
 
@@ -152,18 +135,18 @@ def compiling(work: Callable[[], T]) -> T:
     return _undisturbed(partial(in_default_float_mode, work))
 
 
-def address(kernel: simd.Kernel) -> int:
+def address(variant: Variant, tier: Target) -> int:
     """Where the kernel's code lies in this process."""
-    if kernel not in _addresses:
+    if (variant, tier) not in _addresses:
         spent, start = tracing.pending.compile_seconds, time.perf_counter()
-        _addresses[kernel] = compiling(partial(_load, kernel))
+        _addresses[variant, tier] = compiling(partial(_load, variant, tier))
         tracing.pending.compile_seconds = spent + time.perf_counter() - start
-    return _addresses[kernel]
+    return _addresses[variant, tier]
 
 
 if hasattr(os, "register_at_fork"):  # a child forked in the middle of a compile would wait for its lock forever
     os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
+        before=compiler_lock.acquire,
+        after_in_parent=compiler_lock.release,
+        after_in_child=compiler_lock.release,
     )

@@ -6,17 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from ..kernels import legacy
 from ..kernels import depthwise as depthwise_kernels
 from ..kernels import simd
 from ..kernels import windows as kernels
 from ..kernels.depthwise import PIXELS, DepthwiseSpec
 from ..kernels.simd import Target
-from . import elementwise, isa, splitting, tuning, windows
+from . import elementwise, isa, packs, splitting, tuning, windows
 from .elementwise import Chain
 from .operands import Operand
 from .packs import Weight
 from .plans import Bound, Plan, ceil_div, round_up
-from .products import Input, Product
+from .inputs import prepare
+from .methods import Input
+from .products import Product
 from .windows import Axis, Convolution
 
 POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
@@ -33,7 +36,7 @@ _UNROLLED_SPANS = (3, 5, 7)  # the common filter widths get kernels of their own
 def filter_path(target: Target, width: int, groups: int, inputs: int, outputs: int) -> str:
     """The direct path that a filter's shape suggests."""
     # Narrower groups would waste the rest.
-    half_panel = tuning.tuning(target, slim=True).panel_vectors * target.lanes() // 2
+    half_panel = packs.panel_columns(target, slim=True) // 2
     if groups > 1 and inputs and (inputs == 1 or max(inputs, outputs) <= half_panel):
         return DEPTHWISE
     return LINES if groups == 1 and width > 1 and 0 < inputs <= _FEW_CHANNELS else TAPS
@@ -78,7 +81,7 @@ class Source(NamedTuple):
         x = elementwise.contiguous(product.plan, x) if groups > 1 else x  # the groups of a pixel must lie in order
         x = x.view((*x.shape[:3], groups, x.shape[3] // groups))
         scale, zero = (p and view(p).broadcast_to(x.shape[:4], "x") for p in (self.scale, self.zero))
-        return product.prepare(x, scale, zero)
+        return prepare(product, x, scale, zero)
 
 
 class Result(NamedTuple):
@@ -100,7 +103,7 @@ def _widened_pitch(length: int) -> int:
 def _rows_to_widen(product: Product, conv: Convolution, x: Operand) -> int:
     """How many 16-bit rows a task can widen in its scratch; 0 where one pass over the whole input is better."""
     as_they_lie = x.is_contiguous(-1) and not product.weight.order and product.geometry.depth == conv.inputs
-    if x.dtype not in ("bfloat16", "float16") or product.spec.a != "float32" or not as_they_lie:
+    if x.dtype not in ("bfloat16", "float16") or product.main.a != "float32" or not as_they_lie:
         return 0
     rows = (kernels.TABLE_BYTES - simd.CACHE_LINE) // (8 + 4 * _widened_pitch(conv.inputs))
     rows -= rows % product.height
@@ -146,28 +149,28 @@ def _multiply(
 ) -> None:
     pixels, columns, groups, matrices = conv.pixels, conv.outputs, conv.groups, product.weight.matrices
     threads = plan.threads_for(groups * product.nanoseconds(pixels, columns))
-    threshold, wanted = plan.settings.split_threshold, tuning.TASKS_PER_THREAD * threads
+    threshold, wanted = plan.settings.split_threshold, tuning.tuning().tasks_per_thread * threads
     split = "" if threshold is None else "columns" if columns >= threshold else "rows"
     height, width = splitting.cut(product, groups, pixels, columns, threads, split)
     tallest = min(widened or height, kernels.TABLE_BYTES // (8 * conv.taps), _GROUPED_ROWS if groups > 1 else height)
     if height > tallest:
         height = min(tallest, round_up(ceil_div(pixels, ceil_div(pixels, tallest)), product.height))
-    down, prepare = ceil_div(pixels, height), None
+    down, widen = ceil_div(pixels, height), None
     if widened:
-        prepare = Bound(kernels.widen(plan.target, rows.dtype), length=conv.inputs, pitch=_widened_pitch(conv.inputs))
+        widen = legacy.Bound(kernels.widen(plan.target, rows.dtype), length=conv.inputs, pitch=_widened_pitch(conv.inputs))
         width = columns if down >= wanted and not split else width
     together = ceil_div(groups, ceil_div(wanted, down)) if width >= columns else 1
     # The zeros span every group, and a row may be padded to a whole step.
     zeros = windows.zeros(plan, (groups - 1) * rows.strides[3] + (rows.shape[-1] + 64) * rows.itemsize)
-    task = Bound(
+    task = legacy.Bound(
         kernels.over_taps(plan.target),
         images=windows.images(rows, conv.down, conv.across, zeros),
         group_bytes=rows.strides[3],
         matrices=matrices,
         matrix_bytes=matrices.strides[0],
-        prepare=prepare,
+        prepare=widen,
         product=product.closure,
-        shift=Bound(kernels.shifted(plan.target), finish=result.finish(plan), first=0),
+        shift=legacy.Bound(kernels.shifted(plan.target), finish=result.finish(plan), first=0),
         groups=groups,
         together=together,
         ahead=rows.strides[3] if together > 1 and rows.nbytes > _CACHED_BYTES else 0,
@@ -178,7 +181,7 @@ def _multiply(
         by_columns=split == "columns" or (not split and conv.channels >= pixels),
     )
     plan.phase(task, down * ceil_div(groups, together) * ceil_div(columns, width), threads)
-    product.describe(max(height, product.in_place_rows + 1), f"tasks of {height}x{min(width, columns)} outputs")
+    product.describe(max(height, product.apart_rows + 1), f"tasks of {height}x{min(width, columns)} outputs")
     plan.why = f"{why}; {plan.why}"
 
 
@@ -196,19 +199,19 @@ def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
     plain = conv.inputs == conv.outputs == 1
     # An element that is loaded only once for each tap is widened on the way.
     x = elementwise.converted(plan, source.x, source.x.dtype if plain and source.x.dtype in simd.FLOATS else real)
-    spec = DepthwiseSpec(x.dtype, real, weight.packed.layout.columns, *_spread(conv, lanes))
+    spec = DepthwiseSpec(x.dtype, real, weight.packed.format.columns, *_spread(conv, lanes))
     if across.taps in _UNROLLED_SPANS and across.stride <= 2 and across.dilation == 1 and spec.spread != "gather":
         spec, across = spec._replace(span=across.taps, stride=across.stride), across._replace(taps=1, stride=1)
     words, lines = plan.target.lanes("int64"), conv.batch * conv.down.out
     fitting = depthwise_kernels.TABLE_BYTES // (8 * conv.down.taps * across.taps) // words * words
     length = min(round_up(across.out, PIXELS), ((fitting - spec.span) // spec.stride + 1) // PIXELS * PIXELS)
     steps = conv.pixels * ceil_div(conv.channels, lanes) * (conv.taps * conv.inputs + 8)  # the epilogue counts as 8
-    threads = plan.threads_for(steps / tuning.VECTOR_STEPS_PER_NANOSECOND)
+    threads = plan.threads_for(steps / tuning.tuning().fmas_per_nanosecond)
     height = windows.lines_per_task(lines, threads)
     streaming = x.is_contiguous(1) and conv.down.stride <= conv.down.taps and x.nbytes > isa.cache_bytes()[2]
     added = conv.down.stride * x.strides[1] * streaming
     vectors = ceil_div(across.out, PIXELS) * ceil_div(conv.channels, lanes)
-    task = Bound(
+    task = legacy.Bound(
         depthwise_kernels.depthwise(plan.target, spec),
         images=windows.images(x, conv.down, across, windows.zeros(plan, x.shape[3] * x.itemsize)),
         weights=weight.data,

@@ -7,7 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..kernels import elementwise as kernels
+from ..kernels import epilogue as kernels
+from ..kernels.data import copying
+from ..kernels.grids import Grid
 from ..kernels.post_ops import Step
 from .operands import Operand
 from .plans import Bound, Plan, ceil_div, round_up
@@ -41,14 +43,14 @@ def _unbroadcast(operand: Operand) -> Operand:
 
 
 def epilogue(plan: Plan, source: str, compute: str, out: Operand, chain: Chain = NO_STEPS) -> Bound:
-    """The closure `finish(block, stride, row, rows, column, columns)`; rows count through all but `out`'s last axis."""
+    """A `Finish` closure. Its rows count through all but `out`'s last axis."""
     assert out.is_contiguous(-1) and all(operand.shape == out.shape for operand in chain.operands)
     operands = [
         contiguous(plan, _unbroadcast(o)).broadcast_to(o.shape, "") if _varies(o) and not o.is_contiguous(-1) else o
         for o in chain.operands
     ]
-    spec = kernels.EpilogueSpec(source, compute, out.dtype, chain.steps, tuple((o.dtype, _varies(o)) for o in operands))
-    return Bound(kernels.epilogue(plan.target, spec), out=out.rows(), operands=[o.rows() for o in operands])
+    addends = [kernels.Addend(operand.rows(), _varies(operand)) for operand in operands]
+    return kernels.epilogue.bind(out=out.rows(), operands=addends, source=source, compute=compute, steps=chain.steps)
 
 
 def apply(plan: Plan, x: Operand, out: Operand, compute: str, chain: Chain = NO_STEPS) -> Bound:
@@ -67,18 +69,9 @@ def apply(plan: Plan, x: Operand, out: Operand, compute: str, chain: Chain = NO_
         threads = plan.threads_for(x.size * _NANOSECONDS_PER_ELEMENT * (1 + len(chain.steps)))
         share = min(ceil_div(x.size, threads), max(_TASK_ELEMENTS, x.size // (16 * threads)))
         width = min(columns, round_up(share, 64))
-        height = ceil_div(share, width)
-        task = Bound(
-            kernels.each_block(plan.target),
-            source=x.rows(),
-            itemsize=x.itemsize,
-            rows=rows,
-            columns=columns,
-            height=height,
-            width=width,
-            finish=finish,
-        )
-        plan.phase(task, ceil_div(rows, height) * ceil_div(columns, width), threads)
+        grid = Grid(rows, columns, ceil_div(share, width), width)
+        task = kernels.each_block.bind(source=x.rows(), itemsize=x.itemsize, grid=grid, finish=finish)
+        plan.phase(task, grid.tasks, threads)
     return finish
 
 
@@ -91,20 +84,19 @@ def copied(plan: Plan, x: Operand, padding: int = 0) -> Operand:
         transposing = rows > 1 and source.step(-2) == 1 and source.step(-1) != 1
         width = round_up(min(max(columns, 1), _TURNED_SIDE if transposing else _TASK_ELEMENTS), 64)
         height = round_up(ceil_div(_TASK_ELEMENTS, min(width, columns + padding)), _TURNED_SIDE if transposing else 1)
-        task = Bound(
-            kernels.copy(plan.target, f"int{8 * x.itemsize}", transposing),
+        grid = Grid(rows, max(columns, 1), height, width)
+        task = copying.copy.bind(
             source=source.rows(-2),
             down=source.step(-2),
             across=source.step(-1),
             out=out,
-            rows=rows,
+            grid=grid,
             columns=columns,
             padding=padding,
-            height=height,
-            width=width,
+            word=f"int{8 * x.itemsize}",
+            transposing=transposing,
         )
-        threads = plan.threads_for(3 * out.size * _NANOSECONDS_PER_ELEMENT)
-        plan.phase(task, math.prod(stack) * ceil_div(rows, height) * ceil_div(max(columns, 1), width), threads)
+        plan.phase(task, math.prod(stack) * grid.tasks, plan.threads_for(3 * out.size * _NANOSECONDS_PER_ELEMENT))
     return out.sliced(-1, 0, columns)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..kernels import legacy
 from ..kernels import embedding as kernels
 from ..kernels import simd
 from ..kernels.runtime import SCRATCH_BYTES
@@ -23,7 +24,7 @@ def _decoder(plan: Plan, table: Operand | Quantized, dtype: str) -> Bound:
     if isinstance(table, Quantized):
         return row_reader(plan, table, dtype)
     kernel = kernels.table_row(plan.target, table.dtype, dtype, not table.is_contiguous(-1))
-    return Bound(kernel, table=table, down=table.step(0), across=table.step(1), columns=table.shape[1])
+    return legacy.Bound(kernel, table=table, down=table.step(0), across=table.step(1), columns=table.shape[1])
 
 
 def embedding(plan: Plan, table: Operand | Quantized, ids: Operand, out: Operand) -> None:

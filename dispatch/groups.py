@@ -10,8 +10,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..kernels import legacy
 from ..kernels import groups as kernels
-from ..kernels.gemm.blocks import MAX_ROWS
+from ..kernels.gemm.signatures import MAX_ROWS
 from ..kernels.groups import SCHEDULES
 from ..kernels.post_ops import Step
 from . import elementwise, tuning
@@ -23,7 +24,7 @@ from .products import Product
 AT_START = (0,)  # a cursor that never moves
 # The last task to end leaves other threads idle for half its length on average: at 16 to a thread, 3% of the time.
 _MOST_TASKS_PER_THREAD = 16
-_TASK_NANOSECONDS = 2 * tuning.LEAST_TASK_NANOSECONDS  # a gated task starts two streams of weights
+_TASK_NANOSECONDS = 2 * tuning.tuning().least_task_nanoseconds  # a gated task starts two streams of weights
 _SHORTEST_NANOSECONDS = 2000  # where balance is worth more than that
 
 
@@ -67,34 +68,34 @@ class Work(NamedTuple):
         columns, height = product.geometry.columns, product.height
         per_row = math.ceil(product.nanoseconds(MAX_ROWS, columns) / MAX_ROWS)
         # Where decoding in registers sums otherwise than the dot step, no piece of a tall run may turn to it.
-        few = 0 if product.spec.by_fma else product.decoding_rows
+        few = product.method.few if product.main.integer else 0
         return Matrix(
             columns // 2 if self.second else columns,
-            product.spec.b.columns,
+            product.main.b.columns,
             product.column_unit(1),
             product.block_width,
             height,
             round_up(few + height, height),
-            product.in_place_rows,
+            product.apart_rows,
             max(math.ceil(product.nanoseconds(1, columns)) - per_row, 0),
             max(per_row, 1),
         )
 
     def piece(self, plan: Plan) -> Bound:
         product, matrices = self.product, self.product.weight.matrices
-        tallest = min(tuning.TASK_ROWS * (2 if product.fetch else 1), MAX_ROWS)
-        return Bound(
+        tallest = min(tuning.tuning().mc * (2 if product.fetch else 1), MAX_ROWS)
+        return legacy.Bound(
             kernels.piece(plan.target),
             a=self.a.rows(),
             a_cursor=self.a_cursor,
             tokens=self.tokens,
             matrices=matrices.rows(None),
             product=product.closure,
-            in_place=product.in_place,
-            in_place_rows=product.in_place_rows,
+            in_place=product.apart,
+            in_place_rows=product.apart_rows,
             height=product.height,
             tallest=tallest // product.height * product.height,
-            panel=product.spec.b.columns,
+            panel=product.main.b.columns,
             finish=self.finish,
             second=self.second,
             span=self.span,
@@ -150,13 +151,13 @@ def task_list(plan: Plan, matrices: Sequence[Matrix], runs: Any, load: Load, sch
     threads = plan.threads_for(nanoseconds)
     share = max(1, min(_MOST_TASKS_PER_THREAD, int(nanoseconds / threads / _TASK_NANOSECONDS)))
     if load.experts > 1:  # uneven loads fill the threads evenly only in smaller pieces
-        share = max(share, min(tuning.TASKS_PER_THREAD, int(nanoseconds / threads / _SHORTEST_NANOSECONDS)))
+        share = max(share, min(tuning.tuning().tasks_per_thread, int(nanoseconds / threads / _SHORTEST_NANOSECONDS)))
     wanted, reason = threads * share if threads > 1 else 1, "it was asked for"
     if schedule == "auto":
         schedule, reason = choose(matrices, load, threads, wanted)
     room = threads * load.experts if schedule == "sequential" else 2 * (wanted + load.experts)
     tasks = plan.temporary((1 + kernels.TASK_WORDS * room,), "int64")
-    cut = Bound(
+    cut = legacy.Bound(
         kernels.cut_runs(plan.target),
         runs=runs,
         matrices=list(matrices),
@@ -175,7 +176,7 @@ def multiply(plan: Plan, works: Sequence[Work], runs: Any, load: Load, schedule:
     """Add the phases that compute the runs, with one work for all experts or one for each. Returns the reasoning."""
     tasks, threads, why, expected = task_list(plan, [work.matrix for work in works], runs, load, schedule)
     pieces = [work.piece(plan) for work in works]
-    task = Bound(kernels.listed_task(plan.target), tasks=tasks, pieces=pieces, spacing=len(works) > 1)
+    task = legacy.Bound(kernels.listed_task(plan.target), tasks=tasks, pieces=pieces, spacing=len(works) > 1)
     plan.phase(task, tasks, threads, expected)
     return why
 
@@ -187,5 +188,5 @@ def run_table(plan: Plan, load: Load) -> Operand:
 def runs_of_sizes(plan: Plan, sizes: Operand, load: Load) -> Operand:
     sizes, runs = elementwise.contiguous(plan, sizes), run_table(plan, load)
     kernel = kernels.runs_of_sizes(plan.target, sizes.dtype)
-    plan.phase(Bound(kernel, sizes=sizes, experts=sizes.size, rows=load.rows, runs=runs), 1, 1)
+    plan.phase(legacy.Bound(kernel, sizes=sizes, experts=sizes.size, rows=load.rows, runs=runs), 1, 1)
     return runs

@@ -6,6 +6,7 @@ import time
 
 import numpy as np
 
+from ..kernels import legacy
 from ..kernels import limits as kernels
 from . import isa, pool, settings
 from .plans import Bound, Plan
@@ -29,7 +30,7 @@ def peak_gflops(dtype: str = "float32") -> float:
     plan = Plan(settings.current(), [], None)
     kernel, operations = kernels.register_loop(plan.target, dtype), kernels.operations_per_turn(plan.target, dtype)
     tasks = 8 * plan.settings.threads
-    plan.phase(Bound(kernel, turns=_TURNS), tasks, plan.settings.threads)
+    plan.phase(legacy.Bound(kernel, turns=_TURNS), tasks, plan.settings.threads)
     return tasks * _TURNS * operations / _best_seconds(plan) / 1e9
 
 
@@ -40,5 +41,5 @@ def read_bandwidth() -> float:
     data[::4096] = 1  # untouched pages would all be the one page of zeros
     plan, tasks = Plan(settings.current(), [data], None), 8 * threads
     share = data.nbytes // tasks // 4096 * 4096
-    plan.phase(Bound(kernels.read_loop(plan.target), data=plan.operands[0], share=share), tasks, threads)
+    plan.phase(legacy.Bound(kernels.read_loop(plan.target), data=plan.operands[0], share=share), tasks, threads)
     return tasks * share / _best_seconds(plan, data) / 1e9

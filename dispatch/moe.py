@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from ..kernels import legacy
 from ..kernels import groups as group_kernels
 from ..kernels import moe as kernels
 from ..kernels import routing
@@ -50,7 +51,7 @@ class Chunks:
         plan, columns = self.plan, x.shape[-1]
         out, height = plan.temporary((self.size, columns), x.dtype), _height(columns)
         finish = elementwise.epilogue(plan, x.dtype, "float64" if x.dtype == "float64" else "float32", out)
-        task = Bound(
+        task = legacy.Bound(
             kernels.chunk_rows(plan.target),
             x=x.rows(),
             cursor=self.cursor,
@@ -65,7 +66,7 @@ class Chunks:
         if not self.several:
             return
         plan, inner = self.plan, self.plan.phases[self.first_phase :]
-        task = Bound(
+        task = legacy.Bound(
             kernels.each_chunk(plan.target),
             pool=pool.state.ctypes.data,
             phases=[w for p in inner for w in (p.task, [p.tasks] if isinstance(p.tasks, int) else p.tasks, p.threads)],
@@ -94,7 +95,7 @@ def sort(plan: Plan, ids: Operand | None, experts: int, load: Load, chunks: Chun
         return Sorted(groups.runs_of_sizes(plan, chunks.cursor.sliced(0, 1, 2), load))
     runs = groups.run_table(plan, load)
     tokens, places, counts = (plan.temporary((n,), "int64") for n in (load.rows, load.rows, experts))
-    task = Bound(
+    task = legacy.Bound(
         group_kernels.sort_slots(plan.target, ids.dtype),
         ids=ids,
         cursor=chunks.cursor,
@@ -114,7 +115,7 @@ def gated(plan: Plan, product: Product, a: Operand, hidden: Operand, bias: Opera
     (rows, inner), compute = hidden.shape, hidden.dtype
     span = rows if bias else 0
     if activation == "swiglu_oai":
-        finish = Bound(
+        finish = legacy.Bound(
             kernels.swiglu_oai(plan.target, compute, bias.dtype if bias else ""),
             out=(groups.by_expert(hidden, bias.shape[0]) if bias else hidden).rows(),
             bias=bias and groups.by_row(elementwise.contiguous(plan, bias), rows).rows(),
@@ -124,7 +125,7 @@ def gated(plan: Plan, product: Product, a: Operand, hidden: Operand, bias: Opera
         groups.epilogue(plan, compute, compute, hidden, bias and bias.sliced(-1, start, start + inner), chain)
         for start, chain in ((0, Chain((Step(activation),))), (inner, Chain((Step("mul", 1),), (hidden,))))
     )
-    second = Bound(group_kernels.shifted(plan.target), then=up, itemsize=hidden.itemsize, shift=inner, first=0)
+    second = legacy.Bound(group_kernels.shifted(plan.target), then=up, itemsize=hidden.itemsize, shift=inner, first=0)
     return Work(product, a, gate, span, second)
 
 
@@ -140,7 +141,7 @@ def weighted_sum(
     """Add the phase that sums rows of `values`. `shape` is a chunk's (tokens, outputs of each, slots of an output)."""
     (tokens, outputs, top_k), columns = shape, values.shape[-1]
     height = _height(top_k * columns)
-    task = Bound(
+    task = legacy.Bound(
         kernels.weighted_sum(plan.target, values.dtype),
         values=values,
         places=places,
@@ -167,7 +168,7 @@ def route(plan: Plan, logits: Operand, ids: Operand, weights: Operand, renormali
     heap = top_k > _ALWAYS_BY_PASSES and by_heap < by_passes
     nanoseconds = by_heap if heap else by_passes
     height = math.ceil(4000 / nanoseconds)
-    task = Bound(
+    task = legacy.Bound(
         routing.top_experts(plan.target, logits.dtype, "float64" if logits.dtype == "float64" else "float32", heap),
         logits=logits.rows(),
         ids=ids,

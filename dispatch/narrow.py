@@ -13,7 +13,9 @@ from .elementwise import Chain
 from .operands import Operand
 from .packs import Weight
 from .plans import Plan
-from .products import Input, Product
+from .inputs import prepare
+from .methods import Input
+from .products import Product
 
 
 def _stacked(x: Operand, weight: Weight) -> Operand:
@@ -23,17 +25,18 @@ def _stacked(x: Operand, weight: Weight) -> Operand:
 
 
 def suits(plan: Plan, x: Operand, weight: Weight) -> bool:
-    stored = weight.packed.layout.code if weight.packed else weight.data.dtype
+    stored = weight.packed.format.code if weight.packed else weight.data.dtype
     if plan.settings.batch_invariant or not x.size or x.dtype not in FLOATS or stored not in FLOATS:
         return False
     *stack, columns, _, depth = weight.shape
-    x = _stacked(x, weight)
+    x, tiling = _stacked(x, weight), tuning.tiling(plan.target)
+    narrow = max(plan.target.lanes(), 8)  # half of a slim panel, but no less than on AVX2
     if x.is_contiguous(-1):
-        most = min(tuning.narrow_columns(plan.target), depth // tuning.DEPTH_FOR_A_DOT)
+        most = min(narrow, depth // tiling.depth_for_a_dot)
     else:  # turning the sums then replaces turning a larger input
-        most = min(tuning.NARROW_COLUMNS_IF_TURNED, depth // 4) if x.step(-2) == 1 else 0
+        most = min(tiling.narrow_if_turned, depth // 4) if x.step(-2) == 1 else 0
     if weight.packed:
-        most = min(most, tuning.narrow_columns(plan.target)) if math.prod(stack) == 1 else 0
+        most = min(most, narrow) if math.prod(stack) == 1 else 0
     return 0 < columns <= min(most, x.shape[-2] // 4)
 
 
@@ -42,8 +45,8 @@ def _columns(plan: Plan, weight: Weight) -> Operand:
     packed = weight.packed
     if not packed:
         return weight.data.view((*weight.shape[:-2], weight.shape[-1]))
-    out = plan.temporary((packed.columns, packed.depth), packed.layout.code)
-    task = packs.taker(plan, weight.data, packed, list(range(packed.columns)), out)
+    out = plan.temporary((packed.columns, packed.depth), packed.format.code)
+    task = packs.taker(weight.data, packed, list(range(packed.columns)), out)
     plan.phase(task, packed.columns, 1)
     return out.sliced(-1, 0, packed.length)
 
@@ -54,7 +57,7 @@ def multiply(plan: Plan, x: Operand, weight: Weight, out: Operand, compute: str,
     (m, k), n = x.shape[-2:], out.shape[-1]
     batch = out.shape[:-2] if m == out.shape[-2] else ()
     product = Product(plan, Input(columns.dtype, "float", precision), Weight(x.view((*x.shape[:-1], 1, k))), compute)
-    rows = product.prepare(columns if batch else columns.view((n, k)))
+    rows = prepare(product, columns if batch else columns.view((n, k)))
     sums = plan.temporary((*batch, n, m), compute)
     finish = elementwise.epilogue(plan, compute, compute, sums)
     matrices = product.weight.matrices.broadcast_to(batch, "")

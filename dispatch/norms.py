@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ..kernels import legacy
 from ..kernels import norms as kernels
 from ..kernels.post_ops import Step
 from . import elementwise
@@ -98,7 +99,7 @@ def batch_norm(
     given = {"mean": mean, "var": var, "weight": weight, "bias": bias}
     vectors = {name: operand and contiguous(plan, operand) for name, operand in given.items()}
     kernel = kernels.channel_parameters(plan.target, spec)
-    plan.phase(Bound(kernel, **vectors, out=table, channels=channels, repeats=repeats, eps=eps), 1, 1)
+    plan.phase(legacy.Bound(kernel, **vectors, out=table, channels=channels, repeats=repeats, eps=eps), 1, 1)
     # Folding the mean into the bias would save a step, and lose the values near a large mean.
     steps = tuple(Step(name, 1) for name in ("subtract", "mul", "add")[: 3 if bias else 2])
     planes = (table.sliced(0, i, i + 1).view(table.shape[1:]).broadcast_to(x.shape, "") for i in range(len(steps)))

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import simd
+from ..kernels.addresses import Axis, Rows
 
 
 @lru_cache(maxsize=256)
@@ -87,10 +88,11 @@ class Operand:
                 merged.append((size, stride))
         return merged or [(1, 0)]
 
-    def rows(self, end: int | None = -1) -> tuple[Any, ...]:
-        """The `Rows` table (see `kernels/rows.py`) that counts through the axes before `end`."""
+    def rows(self, end: int | None = -1) -> Rows:
+        """For a kernel to count through the axes before `end`."""
         (_, outermost), *inner = self.runs(end)
-        return (self, outermost, len(inner), *(word for axis in reversed(inner) for word in axis))
+        axes: Any = [Axis(*axis) for axis in reversed(inner)]
+        return Rows(self, outermost, len(inner), axes, self.dtype)
 
     def reshape(self, shape: Sequence[int]) -> Operand | None:
         """A view of this shape, or None where that would take a copy."""

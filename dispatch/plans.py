@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..kernels import runtime, simd
+from ..kernels.lang import Bound, Late, Variant, words_of
+from ..kernels.simd import Target, ceil_div, round_up
 from . import code_cache, pool, results
 from .operands import Operand, c_strides, is_addressable, name_of
 from .settings import Settings
+from .tuning import tuning
 
 # The arguments of `runtime.launch`. Results come after the operands.
 _PROGRAM_SLOT, _WORKSPACE_SLOT, _FIRST_SLOT = 2, 3, 4
@@ -22,32 +25,12 @@ _SEQUENCES = (list, tuple)
 _NANOSECONDS_PER_THREAD = 2000  # less work than this does not repay a fork and join of about 1 us
 
 
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def round_up(a: int, b: int) -> int:
-    return ceil_div(a, b) * b
-
-
 @dataclass(frozen=True)
-class Length:
+class Length(Late):
     """Bound to a kernel's parameter, it becomes the length that an axis of one of the call's arrays has in each run."""
 
     slot: int
     axis: int
-
-
-class Bound:
-    """A kernel with its keyword arguments: numbers, None, operands, other bound kernels, and sequences of these."""
-
-    def __init__(self, kernel: simd.Kernel, /, **arguments: Any) -> None:
-        assert arguments.keys() == set(kernel.keywords), (kernel.name, arguments.keys() ^ set(kernel.keywords))
-        self.kernel = kernel
-        self.words = [float(arguments[n]) if n in kernel.floats else arguments[n] for n in kernel.keywords]
-
-    def __getitem__(self, name: str) -> Any:
-        return self.words[self.kernel.keywords.index(name)]
 
 
 class Phase(NamedTuple):
@@ -56,12 +39,18 @@ class Phase(NamedTuple):
     threads: int
     expected: int  # the number of tasks, or an estimate of it
 
+    @property
+    def record(self) -> runtime.Phase:
+        count: Any = [self.tasks] if isinstance(self.tasks, int) else self.tasks
+        return runtime.Phase(self.task, count, self.threads)
+
 
 class Plan:
     """A planning function fills one in. It may raise, but runs nothing and sees no data."""
 
     def __init__(self, settings: Settings, arrays: Sequence[np.ndarray | None], out: np.ndarray | None) -> None:
         self.settings, self.target = settings, settings.isa
+        self.tuning = tuning()
         self.operands = [None if a is None else _operand(_FIRST_SLOT + i, a) for i, a in enumerate(arrays)]
         self.out = None if out is None else _operand(_FIRST_SLOT + len(arrays), out)
         self.writes_out = out is not None and is_addressable(out)  # else the result is copied into it
@@ -121,7 +110,7 @@ class Plan:
             self.phases.append(Phase(task, tasks, threads, expected))
 
     def describe(self, main: Bound, why: str, tile: tuple[int, ...] = (), name: str = "") -> None:
-        self.main, self.why, self.tile, self.name = main, why, tile, name or main.kernel.name
+        self.main, self.why, self.tile, self.name = main, why, tile, name or main.variant.name
 
     @property
     def threads(self) -> int:
@@ -130,16 +119,16 @@ class Plan:
     @property
     def tasks(self) -> int:
         """Of the phase that runs the main kernel; an estimate if the data decide."""
-        counts = [phase.expected for phase in self.phases if self.main and self.main.kernel in _kernels(phase.task)]
+        counts = [phase.expected for phase in self.phases if self.main and self.main.variant in _kernels(phase.task)]
         return counts[-1] if counts else 0
 
-    def kernels(self) -> list[simd.Kernel]:
+    def kernels(self) -> list[Variant]:
         """Every kernel that the call runs, the main one first."""
         return list(dict.fromkeys(_kernels([self.main, self.phases])))
 
     def assemble(self) -> None:
         """Fetch the kernels' code, and lay the phases out as the table that `runtime.launch` runs."""
-        self.program = _Assembler().program(self.phases)
+        self.program = _Assembler(self.target).program(self.phases)
         large = any(results.is_large(*result) for result in self.results)
         self.empty: Callable[..., np.ndarray] = results.empty if large else np.empty
         unusual = large or self.wrap or self.workspace_bytes > pool.WORKSPACE_BYTES or self.settings.verbose
@@ -148,9 +137,9 @@ class Plan:
         pool.hire(self.threads)
 
 
-def _kernels(item: Any) -> Iterator[simd.Kernel]:
+def _kernels(item: Any) -> Iterator[Variant]:
     if isinstance(item, Bound):
-        yield item.kernel
+        yield item.variant
     for part in item.words if isinstance(item, Bound) else item if isinstance(item, list | tuple) else ():
         yield from _kernels(part)
 
@@ -160,7 +149,8 @@ def _operand(slot: int, array: np.ndarray) -> Operand:
 
 
 class _Assembler:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.words: list[int] = []
         self.relocations: list[int] = []  # pairs: a word, and the slot whose address is added to it; see `launch`
 
@@ -173,7 +163,7 @@ class _Assembler:
                 self.words[position] = item
                 continue
             if isinstance(item, Bound):
-                item = [code_cache.address(item.kernel), *item.words]
+                item = [code_cache.address(item.variant, self.target), *item.words]
             if isinstance(item, _SEQUENCES):
                 item = Operand(_PROGRAM_SLOT, "int64", (), (), self.table(item))
             if isinstance(item, Operand):
@@ -189,7 +179,7 @@ class _Assembler:
 
     def program(self, phases: Sequence[Phase]) -> np.ndarray:
         self.words += [0] * runtime.HEADER
-        self.table([w for p in phases for w in (p.task, [p.tasks] if isinstance(p.tasks, int) else p.tasks, p.threads)])
+        self.table(words_of(runtime.Phase, [phase.record for phase in phases]))
         if 8 * len(self.words) > runtime.PROGRAM_BYTES:
             raise ValueError("the call has too many operands or post_ops for one kernel; split it")
         self.words[: runtime.HEADER] = len(self.words), len(phases), len(self.relocations) // 2

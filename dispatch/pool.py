@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from ..kernels import runtime
-from ..kernels.simd import CACHE_LINE, TIERS, Kernel
+from ..kernels.lang import Kernel
+from ..kernels.simd import CACHE_LINE, TIERS
 from . import code_cache, interrupts, isa, results, threads
 from .code_cache import immortal
 from .settings import MAX_THREADS
@@ -94,24 +95,24 @@ class _MethodDefinition(ctypes.Structure):
 
 def _builtin(kernel: Kernel) -> Callable[..., Any]:
     fastcall = 0x80
-    definition = immortal(_MethodDefinition(b"zenjit_kernel", code_cache.address(kernel), fastcall, None))
+    definition = immortal(_MethodDefinition(b"zenjit_kernel", code_cache.address(kernel.bind().variant, TIERS["generic"]), fastcall, None))
     new = _python("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p)
     return new(ctypes.addressof(definition), None, None)
 
 
 def signature(*arguments: Any) -> Any:
     """See `runtime.signature`. Like `launch`, it replaces itself with the native function when first called."""
-    globals()["signature"] = native = _builtin(runtime.signature(TIERS["generic"]))
+    globals()["signature"] = native = _builtin(runtime.signature)
     return native(*arguments)
 
 
 def meeting(*arguments: Any) -> Any:
-    globals()["meeting"] = native = _builtin(runtime.meeting(TIERS["generic"]))
+    globals()["meeting"] = native = _builtin(runtime.meeting)
     return native(*arguments)
 
 
 def launch(*arguments: Any) -> Any:
-    globals()["launch"] = native = _builtin(runtime.launch(TIERS["generic"]))
+    globals()["launch"] = native = _builtin(runtime.launch)
     return native(*arguments)
 
 
@@ -128,7 +129,7 @@ def hire(team: int) -> None:
     """Start workers until a call can have this many threads. If the system is short, calls do with fewer."""
     if state[runtime.WORKERS] + 1 >= team:
         return
-    code = code_cache.address(runtime.worker(TIERS["generic"]))
+    code = code_cache.address(runtime.worker.bind(pool=0, me=0, scratch=0).variant, TIERS["generic"])
     with _hiring:
         seats = range(int(state[runtime.WORKERS]) + 1, _affordable(team))
         if not seats:
@@ -145,7 +146,8 @@ def _start_worker(code: int, me: int, scratch: np.ndarray) -> bool:
     lock = _python("PyThread_allocate_lock", ctypes.c_void_p)()
     _python("PyThread_acquire_lock", ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(lock, 1)
     state[runtime.SEATS + runtime.SEAT * me + runtime.LOCK] = lock
-    closure = np.array([code, state.ctypes.data, me, scratch.ctypes.data], np.int64)
+    bound = runtime.worker.bind(pool=state.ctypes.data, me=me, scratch=scratch.ctypes.data)
+    closure = np.array([code, *bound.words], np.int64)
     with interrupts.deferred():
         if not threads.start(code, closure.ctypes.data, _STACK_BYTES):
             _python("PyThread_free_lock", None, ctypes.c_void_p)(lock)

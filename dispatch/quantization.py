@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple, cast
 
+from ..kernels import legacy
 from ..kernels import blocks, ranges, simd
 from ..kernels.codes import FOUR_BIT
 from ..kernels.quantization import NARROW, WIDE, RowSpec, convert_row
@@ -114,7 +115,7 @@ def _converter(plan: Plan, q: Quantized, floats: str, encoding: bool) -> Bound:
     types = tuple(o.dtype if o else None for o in (q.scale, q.zero_point, q.offset))
     half = plan.settings.f16_fma and floats == "float16" and code in ("int8", "uint8") and lookup == "run"
     half = half and q.scale.size == 1 and not q.offset and types[1] != "float32"
-    return Bound(
+    return legacy.Bound(
         convert_row(plan.target, RowSpec(encoding, floats, code, types, lookup, half)),
         codes=q.codes.rows(),
         scale=q.scale and q.scale.rows(),
@@ -155,7 +156,7 @@ class _Walk:
         pieces, threads = (self.tiles, 1) if whole_tiles else (self.tiles * self.parts, self.threads)
         share = max(_TASK_ELEMENTS, self.floats.size // (_PIECES_PER_THREAD * threads))
         batch = min(ceil_div(share, self.height * self.width), ceil_div(pieces, threads))
-        task = Bound(
+        task = legacy.Bound(
             blocks.each_piece(self.plan.target),
             floats=self.floats.rows(),
             itemsize=self.floats.itemsize,
@@ -191,8 +192,8 @@ def quantize(plan: Plan, x: Operand, q: Quantized, rule: ranges.Rule | None) -> 
         walk.phase(convert=convert)
         return convert
     compute, pitch = ranges.range_type(x.dtype), round_up(walk.chunk, NARROW)
-    measure = Bound(ranges.measure(plan.target, x.dtype, walk.block == 1), block=walk.block, pitch=pitch)
-    solve = Bound(
+    measure = legacy.Bound(ranges.measure(plan.target, x.dtype, walk.block == 1), block=walk.block, pitch=pitch)
+    solve = legacy.Bound(
         ranges.solve(plan.target, compute, rule),
         parts=walk.parts,
         pitch=pitch,
@@ -249,4 +250,4 @@ def row_decoder(plan: Plan, q: Quantized, dtype: str) -> Bound:
     q = _in_rows(plan, q)
     layout = q.layout._replace(block=tuple(max(size, 1) for size in q.layout.block))
     convert = _converter(plan, q, dtype, encoding=False)
-    return Bound(blocks.one_row(plan.target), axes=_axes(layout), columns=layout.shape[-1], convert=convert)
+    return legacy.Bound(blocks.one_row(plan.target), axes=_axes(layout), columns=layout.shape[-1], convert=convert)

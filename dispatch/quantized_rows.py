@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..kernels import legacy
 from ..kernels.scattered_rows import ScatteredSpec, scattered_row
 from .plans import Bound, Plan
 from .quantization import Quantized, is_turned, row_decoder
@@ -16,7 +17,7 @@ def row_reader(plan: Plan, q: Quantized, dtype: str) -> Bound:
     lookup = "one" if block[-1] == shape[-1] else "each" if block[-1] == 1 else "divide"
     types = tuple(o and o.dtype for o in q.ranked[1:])
     spec = ScatteredSpec(dtype, code, types, len(shape), axis, bool(q.group_index), lookup)
-    return Bound(
+    return legacy.Bound(
         scattered_row(plan.target, spec),
         axes=[word for a, n in enumerate(shape) for word in (n, block[a], *(o and o.step(a) for o in q.ranked))],
         index=q.group_index,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..kernels.simd import Kernel
+from ..kernels import legacy
+from ..kernels.lang import Kernel
 from .plans import Bound, Plan, ceil_div
 
 _TASK_NANOSECONDS = 4000  # long enough to hide the cost of taking a task
@@ -16,6 +17,6 @@ def each_row(plan: Plan, kernel: Kernel, rows: int, nanoseconds: float, **argume
     threads = plan.threads_for(rows * nanoseconds)
     each = max(1, min(_TASKS_PER_THREAD, int(rows * nanoseconds / (threads * _TASK_NANOSECONDS))))
     height = max(1, ceil_div(rows, threads * each if threads > 1 else 1))
-    task = Bound(kernel, rows=rows, height=height, **arguments)
+    task = legacy.Bound(kernel, rows=rows, height=height, **arguments)
     plan.phase(task, ceil_div(rows, height), threads)
     return task

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ..kernels.gemm import blocks
-from . import tuning
+from ..kernels.gemm import tasks
+from ..kernels.grids import Grid
 from .operands import Operand
 from .plans import Bound, Plan, ceil_div, round_up
 from .products import Product
@@ -15,19 +15,20 @@ _EXACT_TILE = (128, 256)  # of large exact products: CoMet's, which keeps both o
 
 def cut(product: Product, batch: int, rows: int, columns: int, threads: int, split: str) -> tuple[int, int]:
     """The height and width of a task. `split` may confine the cut among threads to "rows" or "columns"."""
+    tuning = product.plan.tuning
     row_unit, column_unit = product.height, product.column_unit(rows)
     # Tasks that differ in rows each fetch the weight again, so with a fetch they are taller.
-    tallest = 2 * tuning.TASK_ROWS if product.fetch else tuning.TASK_ROWS
+    tallest = 2 * tuning.mc if product.fetch else tuning.mc
     down, across = ceil_div(rows, tallest), 1
-    in_place = rows <= product.in_place_rows
+    in_place = rows <= product.apart_rows
     most_down = 1 if in_place else ceil_div(rows, row_unit)
     most_down, most_across = (
         down if split == "columns" else most_down,
         1 if split == "rows" else ceil_div(columns, column_unit),
     )
-    affordable = batch * product.nanoseconds(rows, columns) / tuning.LEAST_TASK_NANOSECONDS / threads
+    affordable = batch * product.nanoseconds(rows, columns) / tuning.least_task_nanoseconds / threads
     # Long tasks cost nothing to take, and more of them even out the end. A sweep wants its rows long.
-    share = tuning.TASKS_PER_THREAD * (4 if affordable > 1000 else 1)
+    share = tuning.tasks_per_thread * (4 if affordable > 1000 else 1)
     share = (
         1
         if threads == 1 or (in_place and not product.weight.data.is_contiguous(-1))
@@ -58,9 +59,9 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
 
     With `upper`, outputs below the diagonal need not be computed.
     """
-    batch, columns = matrices.size, product.geometry.columns
+    batch, columns, tuning = matrices.size, product.geometry.columns, plan.tuning
     rows = math.prod(a.shape[:-1]) // batch
-    nanoseconds = product.nanoseconds(rows, columns) + tuning.NANOSECONDS_PER_MATRIX
+    nanoseconds = product.nanoseconds(rows, columns) + tuning.nanoseconds_per_matrix
     threads = plan.threads_for(batch * nanoseconds)
     threshold = plan.settings.split_threshold
     split = "" if threshold is None else "columns" if columns >= threshold else "rows"
@@ -68,26 +69,21 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
     if product.input.kind == "exact" and not split and batch * rows * columns >= threads * math.prod(_EXACT_TILE):
         height, width = _EXACT_TILE
     by_columns = split == "columns" or (not split and columns >= rows)
-    short = int(tuning.LEAST_TASK_NANOSECONDS / nanoseconds)
-    together = max(1, min(short, batch // (threads * tuning.TASKS_PER_THREAD)))
-    task = Bound(
-        blocks.product_task(plan.target),
+    short = int(tuning.least_task_nanoseconds / nanoseconds)
+    together = max(1, min(short, batch // (threads * tuning.tasks_per_thread)))
+    grid = Grid(rows, columns, height, width, by_columns)
+    task = tasks.product_task.bind(
         a=a.rows(),
         matrices=matrices.rows(None),
         product=product.closure_for(rows),
         finish=finish,
-        rows=rows,
-        columns=columns,
-        height=height,
-        width=width,
-        by_columns=by_columns,
-        upper=upper * product.spec.b.columns,
+        grid=grid,
         batch=batch,
         together=together,
+        upper=product.main.b.columns if upper else 0,
     )
-    down, across = ceil_div(rows, height), ceil_div(columns, width)
-    plan.phase(task, ceil_div(batch, together) * down * across, threads)
-    parted = "matrices" if batch >= threads else "columns" if across > 1 and (by_columns or down == 1) else "rows"
+    plan.phase(task, ceil_div(batch, together) * grid.tasks, threads)
+    parted = "matrices" if batch >= threads else "columns" if grid.across > 1 and (by_columns or grid.down == 1) else "rows"
     sharing = (
         f"split by {parted} among {plan.phases[-1].threads} threads" if plan.phases[-1].threads > 1 else "on one thread"
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from ..kernels import legacy
 from ..kernels import windows as kernels
 from . import elementwise, quantization
 from .operands import Operand
@@ -67,7 +68,7 @@ def _pad(plan: Plan, x: Operand, out: Operand, before: int) -> None:
     """From [N, H, W, C] to the same with longer lines."""
     lines, (width, channels) = x.shape[0] * x.shape[1], x.shape[2:]
     height = ceil_div(_TASK_ELEMENTS, out.shape[2] * channels)
-    task = Bound(
+    task = legacy.Bound(
         kernels.pad(plan.target, x.dtype, out.dtype),
         x=x.rows(2),
         pixel_step=x.step(2),
@@ -108,8 +109,8 @@ def quantized_by_image(plan: Plan, x: Operand) -> Quantized:
     parts = max(1, min(ceil_div(threads * _TASKS_PER_THREAD, batch), size // _TASK_ELEMENTS))
     largest, scale = plan.temporary((batch, parts), "float32"), plan.temporary((batch, 1, 1, 1), "float32")
     measure, solve = (kernels.largest_magnitudes(plan.target, dtype) for dtype in (x.dtype, "float32"))
-    plan.phase(Bound(measure, x=x, out=largest, size=size, parts=parts, scaling=0), largest.size, threads)
-    plan.phase(Bound(solve, x=largest, out=scale, size=parts, parts=1, scaling=1), batch, 1)
+    plan.phase(legacy.Bound(measure, x=x, out=largest, size=size, parts=parts, scaling=0), largest.size, threads)
+    plan.phase(legacy.Bound(solve, x=largest, out=scale, size=parts, parts=1, scaling=1), batch, 1)
     layout = Layout("int8", x.shape, (1, *(max(n, 1) for n in x.shape[1:])), 3)
     q = Quantized(layout, plan.temporary(x.shape, "int8"), scale)
     quantization.quantize(plan, x, q, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..kernels import legacy
 from ..kernels import simd
 from ..kernels import winograd as kernels
 from ..kernels.simd import Target
@@ -11,7 +12,8 @@ from .convolution import Result, Source
 from .operands import Operand
 from .packs import Weight
 from .plans import Bound, Plan, ceil_div, round_up
-from .products import Input, Product
+from .methods import Input
+from .products import Product
 from .windows import Convolution
 
 TILES = (2, 4)  # outputs along a side. Each step up multiplies the rounding error and the filter's size.
@@ -56,7 +58,7 @@ def transform_filter(plan: Plan, m: int, weight: Operand, out: Operand) -> None:
     """Add the phase that fills `out`, of `filter_shape`, from a [3, 3, C, C_out] filter."""
     weight = elementwise.contiguous(plan, elementwise.converted(plan, weight, "float32"), 0)
     channels, columns = weight.shape[2:]
-    task = Bound(
+    task = legacy.Bound(
         kernels.transform_filter(plan.target, m),
         weight=weight,
         out=out,
@@ -75,7 +77,7 @@ def _cut(product: Product, conv: Convolution, m: int, threads: int) -> tuple[int
     if chunks == 1:
         blocks = min(round_up(blocks, threads), units)
     # Threads that share a block's tiles each transform them, so channels are parted only to even out the end.
-    parts = 1 if threads == 1 else min(chunks, ceil_div(2 * tuning.TASKS_PER_THREAD * threads, blocks))
+    parts = 1 if threads == 1 else min(chunks, ceil_div(2 * tuning.tuning().tasks_per_thread * threads, blocks))
     return blocks, ceil_div(chunks, parts) * CHUNK
 
 
@@ -92,17 +94,17 @@ def convolve(plan: Plan, conv: Convolution, m: int, source: Source, weight: Weig
     pitch = round_up(conv.inputs, 16) | 16  # an odd number of cache lines keeps rows off the same sets of L1
     memory = plan.temporary((threads, points * (height | 1) * (pitch + CHUNK) + CHUNK), "float32")
     images = windows.images(x, conv.down, conv.across, windows.zeros(plan, conv.inputs * x.itemsize))
-    task = Bound(
+    task = legacy.Bound(
         kernels.winograd(target, m),
         taken=[0],  # each call runs on its own copy of the program
         memory=memory,
         room=memory.strides[0],
         images=images,
-        transform=Bound(kernels.transform_input(target, m, x.dtype), images=images, channels=conv.inputs),
+        transform=legacy.Bound(kernels.transform_input(target, m, x.dtype), images=images, channels=conv.inputs),
         matrices=weight.data,
         matrix_bytes=weight.packed.matrix_bytes,
         product=product.closure,
-        keep=Bound(kernels.keep_sums(target)),
+        keep=legacy.Bound(kernels.keep_sums(target)),
         finish=result.finish(plan),
         tiles=tiles,
         columns=conv.outputs,

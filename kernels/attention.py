@@ -11,8 +11,9 @@ import math
 from typing import Any, NamedTuple
 
 from . import simd
-from .rows import Rows, row_address, row_at
-from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, routine, staged
+from .legacy import Rows, row_address, row_at
+from .legacy import Closure, Kernel, Table, generator, kernel, routine, staged, call
+from .simd import Pointer, Target, Value
 
 PEAK, TOTAL = -2, -1  # from the end of a state
 MAX_STRIP = 8  # rows whose scores exist at once
@@ -28,14 +29,12 @@ def vector_width(target: Target, compute: str) -> int:
     return 2 * target.lanes(compute)
 
 
-@staged
 def _visible(row: int, group: int, lead: int, window: int) -> list[int]:
     """The range of keys that a row may see, not yet cut to those that exist. The first query's ends at `lead`."""
     end = row // group + lead
     return [end - window, end]
 
 
-@staged
 def _weight(score: Value, peak: Value) -> Value:
     """`exp(score - peak)`, or 0 below the normal numbers. As it is at most 1, it takes a quarter fewer steps."""
     x = score - simd.where(peak == -math.inf, 0, peak)
@@ -85,11 +84,9 @@ def weighing(target: Target, spec: WeighSpec) -> Kernel:
     """
     compute, width = spec.compute, vector_width(target, spec.compute)
 
-    @staged
     def mask_of(mask: Rows, row: int) -> Any:
         return row_at(mask, row, "uint8" if spec.mask == "bool" else spec.mask) if spec.mask else None
 
-    @staged
     def masked(place: Pointer, scale: Value, mask: Pointer, key: int, low: int, high: int) -> Value:
         def given(count: Any) -> Value:
             score = simd.load(place, width) * scale.to(compute)
@@ -108,7 +105,6 @@ def weighing(target: Target, spec: WeighSpec) -> Kernel:
         simd.store(place, score)
         return score
 
-    @staged
     def put_weights(scores: Pointer, peak: Value, weights: Pointer) -> Value:
         weight = _weight(simd.load(scores, width), peak)
         simd.store(weights, weight)
@@ -193,12 +189,11 @@ def concluding(target: Target, compute: str) -> Kernel:
                 share = simd.convert(1, compute) / state[pitch + TOTAL]
                 for j in range(0, value_dim, width):
                     simd.store(state + j, simd.load(state + j, width) * share)
-        simd.call(finish, own, pitch, matrix * rows + row, min(height, rows - row), 0, value_dim)
+        call(finish, own, pitch, matrix * rows + row, min(height, rows - row), 0, value_dim)
 
     return conclude
 
 
-@staged
 def _block(index: int, rows: int, height: int) -> list[int]:
     """The matrix and first row of a block. Late rows come first: under `causal` they take longest."""
     down = (rows + height - 1) // height
@@ -226,15 +221,13 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
                 zero += simd.load(states + i * pitch + j, width, value_dim - j) * 0
         return simd.total(zero) == 0
 
-    @staged
     def whole_lanes(depth: Any) -> Any:
         return (depth + unit - 1) // unit * unit
 
-    @staged
     def multiply(
         strip: Closure, table: Table, rows: int, depth: int, b: Pointer, gap: int, columns: int, *sums: Any
     ) -> None:
-        simd.call(strip, table, 1, rows, 0, 1, depth, b, gap, columns, *sums, 0, gap, 0, 0)
+        call(strip, table, 1, rows, 0, 1, depth, b, gap, columns, *sums, b, gap, 0, 0)
 
     @routine
     def located(decode: Closure, matrix: int, spacing: int, key: int, count: int, room: Pointer) -> int:
@@ -242,7 +235,7 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         if not simd.address(decode):
             return matrix + key * spacing
         for i in range(count):
-            simd.call(decode, matrix + key + i, room + i * spacing)
+            call(decode, matrix + key + i, room + i * spacing)
         return simd.address(room)
 
     @kernel(parted=compute)
@@ -303,14 +296,14 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
         begin = max(_visible(row, group, lead, window)[0] // block * block, part)
         end = min(_visible(row + count - 1, group, lead, window)[1], min(part + span, keys))
         for careful in range(2):
-            simd.call(start, queries, scratch + queries_at, base + row, count, states)
+            call(start, queries, scratch + queries_at, base + row, count, states)
             for key in range(begin, end, block):
                 length = min(block, end - key)
                 k_block = located(decode_keys, k_matrix, k_spacing, key, length, scratch + decoded_keys_at)
                 v_block = located(decode_values, v_matrix, v_spacing, key, length, scratch + decoded_values_at)
                 if panel:
-                    simd.call(pack_keys, k_block, 0, 0, whole_lanes(dim), 0, length, scratch + keys_at, k_gap)
-                    simd.call(pack_values, v_block, 0, 0, length, 0, value_dim, scratch + values_at, v_gap)
+                    call(pack_keys, k_block, 0, 0, whole_lanes(dim), 0, length, scratch + keys_at, k_gap)
+                    call(pack_values, v_block, 0, 0, length, 0, value_dim, scratch + values_at, v_gap)
                 for i in range(0, count, strip):
                     tall, own = min(strip, count - i), states + i * pitch
                     skip = max(_visible(row + i, group, lead, window)[0] - key, 0) // aligned * aligned
@@ -321,21 +314,21 @@ def attention_task(target: Target, compute: str, a: str, panel: int) -> Kernel:
                         b = scratch + keys_at + skip * whole_lanes(dim) * a_size
                         multiply(score, queries + i, tall, whole_lanes(dim), b, k_gap, last - first, scores, stride, 0)
                     else:
-                        simd.call(score, queries + i, tall, k_block + skip * k_spacing, last - first, scores, stride)
-                    if not simd.call(weigh, scores, weights, stride, base, row + i, tall, first, last, lead, own):
+                        call(score, queries + i, tall, k_block + skip * k_spacing, last - first, scores, stride)
+                    if not call(weigh, scores, weights, stride, base, row + i, tall, first, last, lead, own):
                         continue
                     values = v_block + skip * v_spacing
                     if careful:
-                        simd.call(mix_unmasked, weights, stride, tall, values, last - first, own, scores)
+                        call(mix_unmasked, weights, stride, tall, values, last - first, own, scores)
                     elif panel:
                         b = scratch + values_at + skip * panel * size
                         multiply(mix, weight_rows, tall, last - first, b, v_gap, value_dim, own, pitch, 1)
                     else:
-                        simd.call(mix, weights, stride, tall, values, last - first, own)
+                        call(mix, weights, stride, tall, values, last - first, own)
             # A masked key has weight 0, which silences its value unless that is NaN or infinite. If so, start over.
             if not simd.address(mix_unmasked) or all_finite(states, count, pitch, value_dim):
                 break
         if parts == 1:
-            simd.call(conclude, index, scratch)
+            call(conclude, index, scratch)
 
     return task

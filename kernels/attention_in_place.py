@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import simd
-from .gemm.in_place import InPlaceSpec
-from .simd import Kernel, Pointer, Table, Target, Value, generator, kernel, staged
+from .gemm.in_place import InPlace
+from .legacy import Kernel, Table, generator, kernel, staged, call
+from .simd import Pointer, Target, Value
 
 HEIGHT = 4  # rows of the tallest tile
 RUN = 16  # keys whose values are summed in registers; their rows stay in L1 until all columns are done
@@ -37,11 +38,10 @@ def _outer(sums: Sequence[Value], rows: Sequence[Value], column: Callable[[int],
 
 
 @generator
-def scoring(target: Target, spec: InPlaceSpec) -> Kernel:
+def scoring(target: Target, spec: InPlace) -> Kernel:
     """Dot products of queries, which are padded to whole vectors, with `count` keys. `spacing` counts elements."""
     compute, lanes = spec.compute, target.lanes(spec.compute)
 
-    @staged
     def dots(
         table: Table, rows: Value, keys: Pointer, count: Value, out: Pointer, stride: Value, dim: Value, spacing: Value
     ) -> None:
@@ -83,11 +83,10 @@ def scoring(target: Target, spec: InPlaceSpec) -> Kernel:
 
 
 @generator
-def mixing(target: Target, spec: InPlaceSpec) -> Kernel:
+def mixing(target: Target, spec: InPlace) -> Kernel:
     """Add `count` values, each times a row's weight for it, to the row's state."""
     compute, lanes = spec.compute, target.lanes(spec.compute)
 
-    @staged
     def add_run(
         weights: Pointer,
         stride: Value,
@@ -147,11 +146,10 @@ def mixing(target: Target, spec: InPlaceSpec) -> Kernel:
 
 
 @generator
-def mixing_unmasked(target: Target, spec: InPlaceSpec) -> Kernel:
+def mixing_unmasked(target: Target, spec: InPlace) -> Kernel:
     """`mix` that never reads a masked key's value. It sums in the order of the fast kernels, `run` keys at a time."""
     compute, width = spec.compute, 4 * target.lanes(spec.compute)
 
-    @staged
     def added(total: Value, weight: Value, value: Pointer, count: int) -> Value:
         return simd.fma(weight, spec.weights(value, width, count).to(compute), total)
 

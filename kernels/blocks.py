@@ -6,8 +6,9 @@ The blocks form a grid. A grid row is the blocks along the last axis, and its me
 from __future__ import annotations
 
 from . import simd
-from .rows import Rows, row_address
-from .simd import Closure, Kernel, Pointer, Table, Target, generator, kernel, routine
+from .legacy import Rows, row_address
+from .legacy import Closure, Kernel, Table, generator, kernel, routine, call
+from .simd import Pointer, Target
 
 # An `Axes` table describes the leading axes: the size and the block of the outermost, the number of others, and the
 # size, the block and the number of blocks of each, innermost first.
@@ -45,7 +46,7 @@ def one_row(target: Target) -> Kernel:
 
     @kernel()
     def decode_row(row: int, out: Pointer, *, axes: Axes, columns: int, convert: Closure) -> None:
-        simd.call(convert, out, row, grid_row_of(axes, row), 0, 0, columns)
+        call(convert, out, row, grid_row_of(axes, row), 0, 0, columns)
 
     return decode_row
 
@@ -91,17 +92,17 @@ def each_piece(target: Target) -> Kernel:
             end, last = min(start + width, min((group + chunk) * block, columns)), min(first + height, members)
             found = ranges + piece * ranges_bytes if simd.address(ranges) else scratch
             if simd.address(measure):
-                simd.call(measure, scratch, 0, found)
+                call(measure, scratch, 0, found)
                 for member in range(first, last):
                     row = _member(axes, grid_row, member)
                     if row >= 0:
-                        simd.call(measure, row_address(floats, row) + start * itemsize, end - start, found)
+                        call(measure, row_address(floats, row) + start * itemsize, end - start, found)
             if simd.address(solve):
-                simd.call(solve, found, grid_row, group, min(chunk, groups - group))
+                call(solve, found, grid_row, group, min(chunk, groups - group))
             if simd.address(convert):
                 for member in range(first, last):
                     row = _member(axes, grid_row, member)
                     if row >= 0:
-                        simd.call(convert, row_address(floats, row), row, grid_row, group, start, end)
+                        call(convert, row_address(floats, row), row, grid_row, group, start, end)
 
     return task

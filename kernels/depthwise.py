@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from . import simd
-from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, staged
+from .legacy import Closure, Kernel, Table, generator, kernel, staged, call
+from .simd import Pointer, Target, Value
 from .windows import ACROSS, BEFORE, BYTES, DILATION, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, STRIDE, TAPS, ZEROS
 
 # Outputs along a line that are summed at once. Their sums, a line of five weights and an input fit 16 registers,
@@ -43,7 +44,6 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
     real, span, stride, panel = spec.real, spec.span, spec.stride, spec.panel
     lanes, words, reach = target.lanes(real), target.lanes("int64"), (PIXELS - 1) * stride + span
 
-    @staged
     def addresses(table: Table, start: int, x: int, step: int, spacing: int, limit: int, zeros: int, n: int) -> None:
         def body(i: Value, xs: Value, places: Value) -> list[Value]:
             simd.store(table + i, simd.where((xs >= 0) & (xs < limit), places, zeros))
@@ -63,7 +63,6 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
                     sums[output] = simd.fma(value, weight, sums[output])
         return sums
 
-    @staged
     def vector(
         table: Table,
         pitch: int,
@@ -158,6 +157,6 @@ def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
                         if c < end:
                             vector(row, pitch, turns, weights, c, end - c, inputs, outputs, sums + c - first, width)
                         count = min(PIXELS, across[OUT] - x)
-                        simd.call(finish, sums, width, line * across[OUT] + x, count, first, end - first)
+                        call(finish, sums, width, line * across[OUT] + x, count, first, end - first)
 
     return task

@@ -9,8 +9,9 @@ import math
 from typing import NamedTuple
 
 from . import simd
-from .rows import Rows, row_at
-from .simd import Closure, Kernel, Pointer, Target, Value, generator, kernel
+from .legacy import Rows, row_at
+from .legacy import Closure, Kernel, generator, kernel, call
+from .simd import Pointer, Target, Value
 from .sweeps import Sweep
 
 _AHEAD = 16  # ids between a row's prefetch and its use: enough misses in flight to cover the latency of memory
@@ -22,7 +23,6 @@ def table_row(target: Target, source: str, destination: str, strided: bool) -> K
     """`decode(row, out)` for a plain table. `down` and `across` count elements."""
     sweep = Sweep(source, 2 * target.lanes())
 
-    @simd.staged
     def move(row: Pointer, across: Value, out: Pointer, columns: Value) -> None:
         steps = simd.constant(range(sweep.width), "int64") * across
         if strided:
@@ -37,12 +37,10 @@ def table_row(target: Target, source: str, destination: str, strided: bool) -> K
     return decode
 
 
-@simd.staged
 def _id_at(ids: Pointer, i: Value, entries: Value) -> Value:
     return simd.clamp(ids[i].to("int64"), 0, entries - 1)
 
 
-@simd.staged
 def _prefetch(start: Pointer, nbytes: Value) -> None:
     simd.fold(0, simd.at_most(nbytes, _PREFETCH_BYTES), simd.CACHE_LINE, lambda j: simd.prefetch(start + j))
 
@@ -56,7 +54,7 @@ def lookup(target: Target, id_type: str) -> Kernel:
         index: int, scratch: Pointer, *, ids: Pointer, entries: int, decode: Closure, out: Rows, rows: int, height: int
     ) -> None:
         for i in range(index * height, min(index * height + height, rows)):
-            simd.call(decode, _id_at(ids, i, entries), row_at(out, i, "uint8"))
+            call(decode, _id_at(ids, i, entries), row_at(out, i, "uint8"))
 
     return task
 
@@ -83,12 +81,10 @@ def bags(target: Target, spec: BagSpec) -> Kernel:
     row_type, sweep = spec.table or compute, Sweep(compute, 4 * target.lanes(compute))
     width, itemsize = sweep.width, simd.itemsize(row_type)
 
-    @simd.staged
     def clear(totals: Pointer, columns: Value, members: Value) -> None:
         start = simd.splat(simd.where(members > 0, -math.inf, 0.0) if spec.mode == "max" else 0, compute, width)
         simd.fold(0, columns, width, lambda j: simd.store(totals + j, start))
 
-    @simd.staged
     def include(totals: Pointer, row: Pointer, columns: Value, weight: Pointer) -> None:
         factor = simd.splat(weight[0], spec.weights, width).to(compute) if spec.weights else None
 
@@ -103,7 +99,6 @@ def bags(target: Target, spec: BagSpec) -> Kernel:
         simd.fold(0, whole, width, step)
         simd.branch(whole < columns, lambda: step(whole, columns - whole), likely=False)
 
-    @simd.staged
     def finish(out: Pointer, totals: Pointer, columns: Value, members: Value) -> None:
         sweep.fill(out, columns, lambda read: read(totals) / (simd.at_least(members, 1) if spec.mode == "mean" else 1))
 
@@ -140,7 +135,7 @@ def bags(target: Target, spec: BagSpec) -> Kernel:
             for i in range(start, end):
                 if decoded:
                     row = simd.pointer(totals + room, row_type)
-                    simd.call(decode, _id_at(ids, i, entries), row)
+                    call(decode, _id_at(ids, i, entries), row)
                 else:
                     _prefetch(table + _id_at(ids, min(i + _AHEAD, count - 1), entries) * down, columns * itemsize)
                     row = simd.pointer(table + _id_at(ids, i, entries) * down, row_type)

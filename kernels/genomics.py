@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from . import simd
-from .rows import Rows, row_at
-from .simd import Kernel, Pointer, Target, Value, generator, kernel, staged
+from .legacy import Rows, row_at
+from .legacy import Kernel, generator, kernel, staged, call
+from .simd import Pointer, Target, Value
 
 ZEROS, ONES, BAD = range(3)  # a vector's totals: its counted 0 bits and 1 bits, and whether a code was outside 0..3
 TOTALS = 3
@@ -18,7 +19,6 @@ def count_bits(target: Target, dtype: str, packed: bool, missing: bool) -> Kerne
     """A task that writes one vector's count of 1 bits in each field; with `missing`, a row of 0 counts before it."""
     lanes = target.lanes("int8")
 
-    @staged
     def count(sums: list[Value], source: Pointer, k: int, left: int, out: Pointer, stride: int) -> list[Value]:
         if packed:
             codes = simd.load(source + k // 4, lanes // 4, (left + 3) // 4)[[i // 4 for i in range(lanes)]]
@@ -39,7 +39,6 @@ def count_bits(target: Target, dtype: str, packed: bool, missing: bool) -> Kerne
             simd.store(out + row * stride + k, values, left)
         return [sums[ZEROS] + counts[0].to("int16"), sums[ONES] + counts[1].to("int16"), bad]
 
-    @staged
     def add_up(sums: list[Value], totals: Pointer) -> None:
         for i, part in enumerate(sums):
             totals[i] += simd.total(part.to("int32"))
@@ -67,7 +66,6 @@ def finish_pairs(target: Target, missing: bool, metric: bool) -> Kernel:
         counted = (totals[ZEROS] + totals[ONES]).to("float64")
         return 1 - 2 / 3 * (totals[bit].to("float64") / simd.at_least(counted, 1))
 
-    @staged
     def pairs(
         products: Pointer, left: Pointer, right: Pointer, i: int, j: int, columns: int, mirrored: int, out: Pointer
     ) -> None:

@@ -10,9 +10,10 @@ Ids and sizes are checked before a kernel runs. They are bounded here too, since
 from __future__ import annotations
 
 from . import simd
-from .gemm.blocks import MAX_ROWS
-from .rows import Rows, row_address
-from .simd import Closure, Kernel, Pointer, Table, Target, generator, kernel, routine
+from .gemm.signatures import MAX_ROWS
+from .legacy import Rows, row_address
+from .legacy import Closure, Kernel, Table, generator, kernel, routine, call
+from .simd import Pointer, Target
 
 RUN_WORDS, TASK_WORDS = 3, 6
 SCHEDULES = ("sequential", "m_tile", "n_tile", "multilevel", "per_expert")
@@ -171,7 +172,7 @@ def listed_task(target: Target) -> Kernel:
     @kernel()
     def task(index: int, scratch: Pointer, *, tasks: Table, pieces: Table, spacing: int) -> None:
         entry = tasks + 1 + TASK_WORDS * index
-        simd.call(simd.pointer(pieces[entry[0] * spacing], "int64"), entry, scratch)
+        call(simd.pointer(pieces[entry[0] * spacing], "int64"), entry, scratch)
 
     return task
 
@@ -196,7 +197,7 @@ def shifted(target: Target) -> Kernel:
     ) -> None:
         skip = max(first - column, 0)
         if skip < columns:
-            simd.call(then, block + skip * itemsize, stride, row, rows, column + skip - shift, columns - skip)
+            call(then, block + skip * itemsize, stride, row, rows, column + skip - shift, columns - skip)
 
     return finish
 
@@ -246,12 +247,12 @@ def piece(target: Target) -> Kernel:
             for i in range(rows):
                 table[i] = row_address(a, a_cursor[0] + (tokens[row + i] if simd.address(tokens) else row + i))
             row += expert * span + out_cursor[0]
-            simd.call(multiply, table, rows, matrix, column, columns, finish, row, rest)
+            call(multiply, table, rows, matrix, column, columns, 0, finish, row, 0, 0, rest)
             if simd.address(second):
                 for word in range(_FIRST):
                     window[word] = second[word]
                 window[_FIRST] = first = column + second[_SHIFT]
                 early = first % panel  # a product starts on a panel
-                simd.call(multiply, table, rows, matrix, first - early, columns + early, window, row, rest)
+                call(multiply, table, rows, matrix, first - early, columns + early, 0, window, row, 0, 0, rest)
 
     return compute

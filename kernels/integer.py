@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from . import simd
 from .codes import LIMITS
-from .rows import Rows, row_at
+from .legacy import Rows, row_at
 from .runtime import SCRATCH_BYTES
-from .simd import Kernel, Pointer, Target, Value, generator, kernel
+from .legacy import Kernel, generator, kernel, call
+from .simd import Pointer, Target, Value
 from .softmax import store_shares
 from .sweeps import Read, Sweep
 
@@ -47,14 +48,12 @@ def integer_layer_norm(target: Target, spec: LayerNormSpec) -> Kernel:
     summing = Sweep("int32", 4 * lanes) if simd.itemsize(x_type) == 1 else Sweep("int64", 2 * lanes)
     narrow, wide = Sweep("float32", 4 * lanes), Sweep("float64", lanes)  # four registers fill one with bytes
 
-    @simd.staged
     def fits_float32(bias: Pointer, size: Value, numbers: Pointer) -> Value:
         """A term can be far outside the codes and still count, but only if the bias or zero point brings it back."""
         largest = narrow.largest(size, lambda read: abs(read(bias))) if spec.bias else 0.0
         scale = abs(numbers[1])
         return (largest / scale + abs(numbers[2]) < FLOAT32_REACH) & (scale > 2.0**-100) & (scale < 2.0**100)
 
-    @simd.staged
     def one_row(arrays: list[Pointer], size: Value, numbers: Pointer, eps: Value, fits: Value) -> None:
         x, weight, bias, out = arrays
         x_scale, inverse, zero_point = numbers[0], 1 / numbers[1], numbers[2]
@@ -111,7 +110,6 @@ def integer_softmax(target: Target, x_type: str, out_type: str) -> Kernel:
     comparing, sweep = Sweep("int32", 4 * lanes), Sweep("float32", 2 * lanes)
     tables_at = SCRATCH_BYTES // 4 - nbytes * _TABLE  # past what `store_shares` keeps
 
-    @simd.staged
     def tabulate(tables: Pointer, scale: Value) -> None:
         def entries(j: Value) -> None:
             distance = (simd.constant(range(lanes), "int32") + j).to("float32")
@@ -120,7 +118,6 @@ def integer_softmax(target: Target, x_type: str, out_type: str) -> Kernel:
 
         simd.fold(0, _TABLE, lanes, entries)
 
-    @simd.staged
     def one_row(x: Pointer, out: Pointer, size: Value, scratch: Pointer, scale: Value) -> None:
         flip = -(scale < 0).to("int32")  # under a negative scale the lowest code is the best
         best = comparing.largest(size, lambda read: read(x) ^ flip, -(2**31))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from . import simd
-from .simd import Kernel, Pointer, Target, Value, generator, kernel, staged
+from .legacy import Kernel, generator, kernel, staged, call
+from .simd import Pointer, Target, Value
 
 _SUMS = 12  # independent ones; more than any pipe's latency times its width
 _STREAMS = 4  # one alone does not keep a core's memory requests busy
@@ -32,14 +33,12 @@ def register_loop(target: Target, dtype: str) -> Kernel:
     step, sums_type, _ = _step(target, dtype)
     lanes = target.lanes(sums_type)
 
-    @staged
     def start(scratch: Pointer) -> list[Value]:
         for i in range(_SUMS + 1):
             simd.store(scratch.view(sums_type) + i * lanes, simd.splat(i, sums_type, lanes))
         simd.fence()  # so that the compiler cannot know the values
         return [simd.load(scratch.view(sums_type) + i * lanes, lanes) for i in range(_SUMS + 1)]
 
-    @staged
     def turn(values: list[Value]) -> list[Value]:
         factor, sums = values[0], []
         for value in values[1:]:
@@ -47,7 +46,6 @@ def register_loop(target: Target, dtype: str) -> Kernel:
             sums.append(step(value, factor, factor))
         return [factor, *sums]
 
-    @staged
     def keep(values: list[Value], scratch: Pointer) -> None:
         for i, value in enumerate(values):
             simd.store(scratch.view(sums_type) + i * lanes, value)
@@ -66,7 +64,6 @@ def register_loop(target: Target, dtype: str) -> Kernel:
 def read_loop(target: Target) -> Kernel:
     lanes = simd.CACHE_LINE
 
-    @staged
     def read(seen: Value, place: Pointer, spacing: int) -> Value:
         for stream in range(_STREAMS):
             simd.prefetch(place + stream * spacing + 1024, 2)

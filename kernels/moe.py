@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from . import runtime, simd
 from .post_ops import sigmoid
-from .rows import Rows, row_address, row_at
-from .simd import Closure, Kernel, Pointer, Table, Target, generator, kernel
+from .legacy import Rows, row_address, row_at
+from .legacy import Closure, Kernel, Table, generator, kernel, call
+from .simd import Pointer, Target
 
 _OAI_LIMIT, _OAI_SLOPE = 7.0, 1.702
 _SUM_COLUMNS = 2048  # so that a token's sums stay in L1
@@ -16,7 +17,6 @@ def swiglu_oai(target: Target, compute: str, bias_type: str) -> Kernel:
     """The epilogue for columns that alternate gate and up: each pair becomes one column of `out`."""
     width, biased, added_type = 2 * target.lanes(compute), bool(bias_type), bias_type or compute
 
-    @simd.staged
     def gate(out: Pointer, sums: Pointer, bias: Pointer, count: int) -> None:
         pairs = simd.load(sums, width, count)
         pairs = pairs + simd.load_as(compute, bias, width, count) if biased else pairs
@@ -71,7 +71,7 @@ def weighted_sum(target: Target, compute: str) -> Kernel:
                             value = simd.load(values + places[slot] * columns + start + j, lanes, width - j)
                             total = simd.fma(simd.splat(share, compute, lanes), value, total)
                     simd.store(block + j, total)
-                simd.call(finish, block, 0, first + row, 1, start, width)
+                call(finish, block, 0, first + row, 1, start, width)
 
     return task
 
@@ -85,7 +85,7 @@ def chunk_rows(target: Target) -> Kernel:
         index: int, scratch: Pointer, *, x: Rows, cursor: Table, columns: int, height: int, finish: Closure
     ) -> None:
         for row in range(index * height, min(index * height + height, cursor[1])):
-            simd.call(finish, row_address(x, cursor[0] + row), 0, row, 1, 0, columns)
+            call(finish, row_address(x, cursor[0] + row), 0, row, 1, 0, columns)
 
     return task
 

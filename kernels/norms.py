@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import simd
-from .rows import Rows, row_at
-from .simd import Kernel, Pointer, Target, Value, generator, kernel
+from .legacy import Rows, row_at
+from .legacy import Kernel, generator, kernel, call
+from .simd import Pointer, Target, Value
 from .sweeps import Read, Sweep
 
 _PIVOTS = 4  # each is the last one's mean; a constant row needs the most, three after rescaling
@@ -50,7 +51,6 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
     narrow = all(simd.is_float(dtype) and dtype != "float64" for dtype in (x_type, residual_type))
     adding = Sweep.over(target, "float32" if narrow else "float64", 2, x_type, residual_type)
 
-    @simd.staged
     def accumulate(x: Pointer, residual: Pointer, size: Value) -> Pointer:
         """The row to normalize."""
         if adds_first:
@@ -60,20 +60,17 @@ def row_norm(target: Target, spec: NormSpec) -> Kernel:
     def shifted(x: Value, prescale: Value | None, pivot: Value | None) -> Value:
         return x if prescale is None or pivot is None else simd.fma(x, prescale, -pivot) if centered else x * prescale
 
-    @simd.staged
     def sums(row: Pointer, size: Value, prescale: Value | None, pivot: Value | None) -> list[Value]:
         """The sum, which is 0 unless the norm is centered, and the sum of squares."""
         found = summing.sums(size, lambda read: shifted(read(row), prescale, pivot), *((1, 2) if centered else (2,)))
         return found if centered else [simd.constant(0, "float64"), *found]
 
-    @simd.staged
     def prescale_for(row: Pointer, size: Value, eps: Value) -> Value:
         """The power of two that brings the largest magnitude near 1."""
         peak = summing.largest(size, lambda read: abs(read(row)))
         peak = simd.clamp(simd.at_least(simd.sqrt(eps), peak), smallest, 1 / smallest)
         return ((2 * 1023 - (simd.bits(peak) >> 52)) << 52).view("float64")
 
-    @simd.staged
     def scale(
         out: Pointer, size: Value, arrays: list[Pointer], upcoming: list[Pointer], found: list[Value], streaming: Value
     ) -> None:
@@ -174,7 +171,6 @@ def channel_parameters(target: Target, spec: ChannelSpec) -> Kernel:
     """A task that fills `out[3, repeats, channels]` with the means, `weight / sqrt(var + eps)`, and the biases."""
     sweep = Sweep.over(target, spec.compute, 1)
 
-    @simd.staged
     def write(out: Pointer, channels: Value, plane: Value, arrays: list[Pointer], eps: Value) -> None:
         mean, var, weight, bias = arrays
         sweep.fill(out, channels, lambda read: read(mean))

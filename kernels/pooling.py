@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from . import simd
 from .codes import LIMITS
-from .simd import Kernel, Pointer, Table, Target, Value, generator, kernel, routine, staged
+from .legacy import Kernel, Table, generator, kernel, routine, staged, call
+from .simd import Pointer, Target, Value
 from .windows import ACROSS, AFTER, BEFORE, BYTES, DILATION, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, STRIDE, TAPS
 
 REGISTERS = 4  # of channels at a time: enough to hide the latency of a sum
@@ -41,15 +42,12 @@ def pool(target: Target, spec: PoolSpec) -> Kernel:
         "mean": (0.0, lambda a, b: a + b),
     }[spec.kind]
 
-    @staged
     def start() -> Value:
         return simd.splat(initial, compute, lanes)
 
-    @staged
     def merge(a: Value, b: Value) -> Value:
         return combine(a, b)
 
-    @staged
     def result(value: Any, count: int, divisor: int, zero: Pointer) -> Value:
         if simd.is_float(spec.out):
             return value / divisor if spec.kind == "mean" else value

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from . import simd
 from .codes import FOUR_BIT, INTEGER_CODES, LIMITS, load_codes, storage_type, store_codes
-from .rows import Rows, row_at
-from .simd import Kernel, Pointer, Target, Value, generator, kernel
-from .simd.saturation import saturated_bytes, truncated
+from .legacy import Rows, row_at
+from .legacy import Kernel, generator, kernel, call
+from .simd import Pointer, Target, Value
+from .simd import saturated_bytes, truncated
 
 WIDE = 32  # elements in a step: the commonest group, and one AVX2 register of byte codes
 NARROW = 8  # for what is left of a block: one word of four-bit codes
@@ -120,7 +121,7 @@ def convert_row(target: Target, spec: RowSpec) -> Kernel:
     compute = "float64" if spec.floats == "float64" and not spec.encoding else "float32"
     in_runs = spec.lookup == "run"
     in_bytes = spec.code in INTEGER_CODES and simd.itemsize(spec.code) == 1
-    estimating = spec.encoding and in_runs and in_bytes and target.emits("avx2")
+    estimating = spec.encoding and in_runs and in_bytes and target.native.truncates
 
     def fetch(parameter: Any, index: Pointer, block: Value, column: Value, lanes: int, count: Any) -> Value | None:
         if parameter is None or in_runs:
@@ -163,11 +164,9 @@ def convert_row(target: Target, spec: RowSpec) -> Kernel:
 
         sweep(start, end, step)
 
-    @simd.staged
     def locate(tables: list[Rows], grid_row: int) -> list[Pointer | None]:
         return [row_at(t, grid_row, dtype) if dtype else None for t, dtype in zip(tables, spec.parameters, strict=True)]
 
-    @simd.staged
     def stretch(arrays: Any, parameters: Any, group: Value, start: Value, end: Value) -> None:
         if in_runs:
             parameters = [p and p[group].to(compute) for p in parameters]

@@ -14,8 +14,9 @@ import ml_dtypes
 from . import simd
 from .codes import LIMITS
 from .quantization import NARROW, sweep
-from .rows import Rows, row_at
-from .simd import Kernel, Pointer, Target, Value, generator, kernel
+from .legacy import Rows, row_at
+from .legacy import Kernel, generator, kernel, call
+from .simd import Pointer, Target, Value
 
 _MAX_ZERO_POINT = 2.0**22  # beyond it, float32 cannot place x / scale within a quarter of a code
 _SOLVED = 4  # blocks at a time: one AVX2 register of float64
@@ -52,12 +53,10 @@ def measure(target: Target, source: str, each: bool) -> Kernel:
     def finite(values: Value) -> Value:
         return values - values + values  # an infinity becomes NaN
 
-    @simd.staged
     def clear(lows: Pointer, highs: Pointer) -> None:
         for destination, bound in zip((lows, highs), nothing(NARROW), strict=True):
             simd.store(destination, bound)
 
-    @simd.staged
     def widen_each(x: Pointer, count: Value, lows: Pointer, highs: Pointer) -> None:
         def step(j: Value, width: int, left: Any) -> None:
             values = finite(simd.load_as(compute, x + j, width, left, math.nan))
@@ -66,7 +65,6 @@ def measure(target: Target, source: str, each: bool) -> Kernel:
 
         sweep(simd.constant(0, "int64"), count, step)
 
-    @simd.staged
     def bounds(x: Pointer, start: Value, end: Value) -> list[Value]:
         """The least and the greatest finite value. Only a block that proves to hold an infinity pays to screen them."""
 
@@ -147,7 +145,6 @@ def _parameters(low: Value, high: Value, rule: Rule) -> list[Value]:
 def solve(target: Target, compute: str, rule: Rule) -> Kernel:
     """Store the parameters of `count` blocks from `group` on, whose ranges were measured in `parts` sets."""
 
-    @simd.staged
     def finish(low: Value, high: Value, tables: list[Rows], grid_row: int, group: int, count: int) -> None:
         found = _parameters(low.to("float64"), high.to("float64"), rule)
         for values, table, dtype in zip(found, tables, (rule.scale, "int32"), strict=False):

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from . import simd
-from .rows import Rows, row_at
-from .simd import Kernel, Pointer, Target, Value, generator, kernel
+from .legacy import Rows, row_at
+from .legacy import Kernel, generator, kernel, call
+from .simd import Pointer, Target, Value
 
 
 class RopeSpec(NamedTuple):
@@ -24,7 +25,6 @@ def rope(target: Target, spec: RopeSpec) -> Kernel:
     x_type, cos_type, sin_type, out_type, compute = spec[:5]
     lanes = target.lanes(compute)
 
-    @simd.staged
     def turn(x: Pointer, cos: Pointer, sin: Pointer, out: Pointer, j: Value, pairs: Value) -> None:
         count = pairs - j
         c, s = (simd.load_as(compute, row + j, lanes, count) for row in (cos, sin))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from . import simd
-from .rows import Rows, row_at
-from .simd import Kernel, Pointer, Target, Value, generator, kernel, routine, staged
+from .legacy import Rows, row_at
+from .legacy import Kernel, generator, kernel, routine, staged, call
+from .simd import Pointer, Target, Value
 
 _RUN = 16  # vectors of powers that are added in the compute type; a longer sum goes on in float64
 
@@ -21,17 +22,14 @@ def top_experts(target: Target, source: str, compute: str, heap: bool) -> Kernel
     word, highest = f"int{bits}", 2 ** (bits - 1) - 1
     lowest = -highest - 1
 
-    @staged
     def start() -> list[Value]:
         return [simd.splat(lowest, word, lanes), simd.zeros(word, lanes)]
 
-    @staged
     def key_of(x: Value) -> Value:
         """An integer in the floats' order."""
         x = x.to(compute) + 0.0  # the two zeros tie
         return simd.where(x != x, highest, simd.bits(x) ^ ((simd.bits(x) >> (bits - 1)) & highest))
 
-    @staged
     def better(best: list[Value], logits: Pointer, j: int, count: int, last: list[Value]) -> list[Value]:
         """Each lane's best (key, index) among those that rank after `last`."""
         key = key_of(simd.load(logits + j, lanes, count))
@@ -40,12 +38,10 @@ def top_experts(target: Target, source: str, compute: str, heap: bool) -> Kernel
         wins = left & (key > best[0]) & simd.first_lanes(count, lanes)
         return [simd.where(wins, key, best[0]), simd.where(wins, index, best[1])]
 
-    @staged
     def winner(best: list[Value]) -> list[Value]:
         key = simd.largest(best[0])
         return [key, simd.smallest(simd.where(best[0] == key, best[1], highest))]
 
-    @staged
     def before_all() -> list[Value]:
         return [simd.constant(highest, word), simd.constant(-1, word)]
 
@@ -59,11 +55,9 @@ def top_experts(target: Target, source: str, compute: str, heap: bool) -> Kernel
             last = winner(best)
             chosen[slot] = last[1]
 
-    @staged
     def key_at(x: Pointer, expert: Value) -> Value:
         return key_of(simd.splat(x[expert], source, lanes))[0]
 
-    @staged
     def ranks_after(x: Pointer, a: Value, b: Value) -> Value:
         first, second = key_at(x, a), key_at(x, b)
         return (first < second) | ((first == second) & (a > b))
@@ -81,7 +75,6 @@ def top_experts(target: Target, source: str, compute: str, heap: bool) -> Kernel
             place = child
         chosen[place] = expert
 
-    @staged
     def any_above(x: Pointer, count: int, key: Value) -> Value:
         return simd.any_lane((key_of(simd.load(x, lanes, count)) > key) & simd.first_lanes(count, lanes))
 
@@ -105,7 +98,6 @@ def top_experts(target: Target, source: str, compute: str, heap: bool) -> Kernel
 
     choose = by_heap if heap else by_passes
 
-    @staged
     def powers(logits: Pointer, ids: Pointer, j: int, count: int, chosen: Any) -> Value:
         """exp(logit - largest), from place j of the chosen logits or of all. Lanes from `count` on are zero."""
         if chosen:

@@ -7,7 +7,8 @@ without a view, and costs a fraction of Numba's own dispatch.
 from __future__ import annotations
 
 from . import simd
-from .simd import Closure, Kernel, Pointer, Table, Target, generator, kernel, routine
+from .lang import Bytes, Closure, List, Record, Table, Task, kernel, list_at, routine
+from .simd import Pointer
 
 # Words of a PyArrayObject and of its descriptor; both layouts are part of NumPy's stable ABI.
 _HEAD = object.__basicsize__ // 8
@@ -33,38 +34,56 @@ _SPINS_PER_YIELD = 256  # about 5 us; yielding lets a thread that shares the cor
 _SPINS_BEFORE_SLEEP = 200 * _SPINS_PER_YIELD  # about 1 ms, which bridges the Python between a model's layers
 
 
-@simd.staged
+class Builtin(Closure):
+    """A CPython function of the `METH_FASTCALL` kind."""
+
+    def __call__(self, arguments: Table, count: int) -> int:
+        raise NotImplementedError
+
+
+class ModeSwap(Closure):
+    def __call__(self, mode: int) -> int:
+        raise NotImplementedError
+
+
+class Thread(Closure):
+    def __call__(self) -> None: ...
+
+
+class Phase(Record):
+    """Tasks that may run side by side."""
+
+    task: Task
+    count: Table  # an earlier phase may compute it
+    threads: int
+
+
 def _data(array: int) -> Pointer:
     return simd.pointer(simd.pointer(array, "int64")[_DATA], "int64")
 
 
-@generator
-def signature(target: Target) -> Kernel:
+@kernel(Builtin)
+def signature(arguments: Table, count: int, /) -> int:
     """`signature(pool, *arrays)`: bytes that hold each array's type and layout, or 0 if one is no plain ndarray."""
-
-    @kernel()
-    def describe(arguments: Table, count: int) -> int:
-        pool, key, size = _data(arguments[0]), simd.local("int64", _KEY_WORDS), 0
-        for i in range(1, count):
-            key[size] = -1
-            if arguments[i] != pool[NONE]:
-                array = simd.pointer(arguments[i], "int64")
-                if array[_OB_TYPE] != pool[NDARRAY]:
-                    return simd.call_c(pool[NEW_INT], 0)
-                ndim = simd.pointer(array + _NDIM, "int32")[0]
-                if size + 2 * ndim + 2 + count >= _KEY_WORDS:
-                    return simd.call_c(pool[NEW_INT], 0)
-                key[size] = ndim + (simd.pointer(array + _FLAGS, "int32")[0] & _WRITEABLE)
-                for axis in range(ndim):
-                    key[size + 1] = simd.pointer(array[_SHAPE], "int64")[axis]
-                    key[size + 2] = simd.pointer(array[_STRIDES], "int64")[axis]
-                    size += 2
-                size += 1
-                key[size] = simd.pointer(array[_DESCR], "int64")[_DESCR_KIND_AND_NUMBER]
+    pool, key, size = _data(arguments[0]), simd.local("int64", _KEY_WORDS), 0
+    for i in range(1, count):
+        key[size] = -1
+        if arguments[i] != pool[NONE]:
+            array = simd.pointer(arguments[i], "int64")
+            if array[_OB_TYPE] != pool[NDARRAY]:
+                return simd.call_c(pool[NEW_INT], 0)
+            ndim = simd.pointer(array + _NDIM, "int32")[0]
+            if size + 2 * ndim + 2 + count >= _KEY_WORDS:
+                return simd.call_c(pool[NEW_INT], 0)
+            key[size] = ndim + (simd.pointer(array + _FLAGS, "int32")[0] & _WRITEABLE)
+            for axis in range(ndim):
+                key[size + 1] = simd.pointer(array[_SHAPE], "int64")[axis]
+                key[size + 2] = simd.pointer(array[_STRIDES], "int64")[axis]
+                size += 2
             size += 1
-        return simd.call_c(pool[NEW_BYTES], key, 8 * size)
-
-    return describe
+            key[size] = simd.pointer(array[_DESCR], "int64")[_DESCR_KIND_AND_NUMBER]
+        size += 1
+    return simd.call_c(pool[NEW_BYTES], key, 8 * size)
 
 
 @routine
@@ -77,26 +96,21 @@ def _reach(array: Table, sign: int) -> int:
     return end
 
 
-@generator
-def meeting(target: Target) -> Kernel:
+@kernel(Builtin)
+def meeting(arguments: Table, count: int, /) -> int:
     """`meeting(pool, out, *arrays)`: a bit for each array that is `out` itself, or -1 if another may overlap it."""
-
-    @kernel()
-    def compare(arguments: Table, count: int) -> int:
-        pool, out, same = _data(arguments[0]), simd.pointer(arguments[1], "int64"), 0
-        for i in range(2, count):
-            array = simd.pointer(arguments[i], "int64")
-            if arguments[i] == pool[NONE]:
-                continue
-            if array[_OB_TYPE] != pool[NDARRAY] or out[_OB_TYPE] != pool[NDARRAY]:
-                same = -1
-            elif arguments[i] == arguments[1] and i < 32:
-                same |= 1 << (i - 2)
-            elif _reach(array, -1) < _reach(out, 1) and _reach(out, -1) < _reach(array, 1):
-                same = -1
-        return simd.call_c(pool[NEW_INT], same)
-
-    return compare
+    pool, out, same = _data(arguments[0]), simd.pointer(arguments[1], "int64"), 0
+    for i in range(2, count):
+        array = simd.pointer(arguments[i], "int64")
+        if arguments[i] == pool[NONE]:
+            continue
+        if array[_OB_TYPE] != pool[NDARRAY] or out[_OB_TYPE] != pool[NDARRAY]:
+            same = -1
+        elif arguments[i] == arguments[1] and i < 32:
+            same |= 1 << (i - 2)
+        elif _reach(array, -1) < _reach(out, 1) and _reach(out, -1) < _reach(array, 1):
+            same = -1
+    return simd.call_c(pool[NEW_INT], same)
 
 
 @routine
@@ -107,7 +121,7 @@ def _work(pool: Table, me: int, scratch: Pointer) -> None:
         seat = pool + SEATS + SEAT * ((me + turn) % max(pool[TEAM], 1))
         left = simd.atomic_add(seat + LEFT, -1) if simd.atomic_load(seat + LEFT) > 0 else 0
         if left > 0:  # the job cannot end before this task does, so its words are safe to read
-            simd.call(simd.pointer(pool[JOB], "int64"), seat[END] - left, scratch)
+            Task(simd.pointer(pool[JOB], "int64"))(seat[END] - left, scratch)
             done += 1
         else:
             turn += 1
@@ -124,13 +138,13 @@ def _spin(pool: Table, spins: int) -> int:
 
 
 @routine
-def run_phase(pool: Table, task: Closure, tasks: int, threads: int, scratch: Pointer) -> None:
+def _run_phase(pool: Table, task: Task, tasks: int, threads: int, scratch: Pointer) -> None:
     team = min(threads, min(tasks, pool[WORKERS] + 1))
     if team <= 1 or simd.atomic_swap(pool + BUSY, 1):  # a second caller works alone rather than wait
         for index in range(tasks):
-            simd.call(task, index, scratch)
+            task(index, scratch)
         return
-    pool[JOB], pool[TEAM], pool[DONE] = simd.address(task), team, 0
+    pool[JOB], pool[TEAM], pool[DONE] = simd.address(task.entry), team, 0
     for member in range(team):
         seat = pool + SEATS + SEAT * member
         seat[END] = tasks * (member + 1) // team
@@ -144,67 +158,54 @@ def run_phase(pool: Table, task: Closure, tasks: int, threads: int, scratch: Poi
     simd.atomic_swap(pool + BUSY, 0)
 
 
-@generator
-def launch(target: Target) -> Kernel:
+@routine
+def run_phases(pool: Table, phases: List[Phase], count: int, scratch: Pointer) -> None:
+    for i in range(count):
+        phase = phases[i]
+        _run_phase(pool, phase.task, phase.count[0], phase.threads, scratch)
+
+
+@kernel(Builtin)
+def launch(arguments: Table, count: int, /) -> int:
     """`launch(pool, program, arena, workspace, *arrays)`: run the program's phases on the arrays, without the GIL."""
-
-    @kernel()
-    def run(arguments: Table, count: int) -> int:
-        pool, source, program = _data(arguments[0]), _data(arguments[1]), _data(arguments[2])
-        for i in range(source[WORDS]):
-            program[i] = source[i]
-        relocations = source + source[WORDS]
-        for i in range(program[RELOCATIONS]):
-            word, slot = relocations[2 * i], relocations[2 * i + 1]
-            if slot >= 0:  # an offset into that argument becomes an address
-                program[word] += simd.address(_data(arguments[slot]))
-            else:  # the number of an axis of argument `-slot` becomes its length
-                program[word] = simd.pointer(simd.pointer(arguments[-slot], "int64")[_SHAPE], "int64")[program[word]]
-        state = simd.call_c(pool[RELEASE_GIL])
-        mode = simd.swap_float_mode()  # every task has the default, whichever thread takes it
-        for i in range(program[PHASES]):
-            phase = program + HEADER + 3 * i
-            tasks = simd.pointer(phase[1], "int64")[0]
-            run_phase(
-                pool, simd.pointer(phase[0], "int64"), tasks, phase[2], simd.pointer(program, "uint8") + PROGRAM_BYTES
-            )
-        simd.swap_float_mode(mode)
-        simd.call_c(pool[TAKE_GIL], state)
-        return simd.call_c(pool[NEW_INT], 0)
-
-    return run
+    pool, source, program = _data(arguments[0]), _data(arguments[1]), _data(arguments[2])
+    for i in range(source[WORDS]):
+        program[i] = source[i]
+    relocations = source + source[WORDS]
+    for i in range(program[RELOCATIONS]):
+        word, slot = relocations[2 * i], relocations[2 * i + 1]
+        if slot >= 0:  # an offset into that argument becomes an address
+            program[word] += simd.address(_data(arguments[slot]))
+        else:  # the number of an axis of argument `-slot` becomes its length
+            program[word] = simd.pointer(simd.pointer(arguments[-slot], "int64")[_SHAPE], "int64")[program[word]]
+    state = simd.call_c(pool[RELEASE_GIL])
+    mode = simd.swap_float_mode()  # every task has the default, whichever thread takes it
+    run_phases(pool, list_at(program + HEADER, Phase), program[PHASES], program.view("uint8") + PROGRAM_BYTES)
+    simd.swap_float_mode(mode)
+    simd.call_c(pool[TAKE_GIL], state)
+    return simd.call_c(pool[NEW_INT], 0)
 
 
-@generator
-def float_mode(target: Target) -> Kernel:
+@kernel(ModeSwap)
+def float_mode(mode: int, /) -> int:
     """`simd.swap_float_mode` for Python. A negative mode stands for the default."""
-
-    @kernel()
-    def swap(mode: int) -> int:
-        return simd.swap_float_mode() if mode < 0 else simd.swap_float_mode(mode)
-
-    return swap
+    return simd.swap_float_mode() if mode < 0 else simd.swap_float_mode(mode)
 
 
-@generator
-def worker(target: Target) -> Kernel:
+@kernel(Thread)
+def worker(pool: Table, me: int, scratch: Bytes) -> None:
     """The life of a pool thread."""
-
-    @kernel()
-    def serve(*, pool: Table, me: int, scratch: Pointer) -> None:
-        seat, spins = pool + SEATS + SEAT * me, 0
-        simd.swap_float_mode()  # a thread inherits its maker's
-        while pool[NDARRAY]:
-            if simd.atomic_load(seat + LEFT) > 0:
-                _work(pool, me, scratch)
-                spins = 0
-            elif spins < _SPINS_BEFORE_SLEEP:
-                spins = _spin(pool, spins)
-            else:
-                simd.atomic_swap(seat + ASLEEP, 1)
-                # Whoever clears ASLEEP decides: if a caller did, its wake-up must be taken.
-                if simd.atomic_load(seat + LEFT) <= 0 or not simd.atomic_swap(seat + ASLEEP, 0):
-                    simd.call_c(pool[SLEEP], seat[LOCK], 1)
-                spins = 0
-
-    return serve
+    seat, spins = pool + SEATS + SEAT * me, 0
+    simd.swap_float_mode()  # a thread inherits its maker's
+    while pool[NDARRAY]:
+        if simd.atomic_load(seat + LEFT) > 0:
+            _work(pool, me, scratch)
+            spins = 0
+        elif spins < _SPINS_BEFORE_SLEEP:
+            spins = _spin(pool, spins)
+        else:
+            simd.atomic_swap(seat + ASLEEP, 1)
+            # Whoever clears ASLEEP decides: if a caller did, its wake-up must be taken.
+            if simd.atomic_load(seat + LEFT) <= 0 or not simd.atomic_swap(seat + ASLEEP, 0):
+                simd.call_c(pool[SLEEP], seat[LOCK], 1)
+            spins = 0

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from . import simd
 from .codes import FOUR_BIT, from_top_nibble, storage_type
 from .quantization import decode
-from .simd import Kernel, Pointer, Table, Target, Value, generator, kernel, staged
+from .legacy import Kernel, Table, generator, kernel, staged, call
+from .simd import Pointer, Target, Value
 
 # The words that describe an axis. STEPS are in elements: of the codes, the scale, the zero point and the offset.
 SIZE, BLOCK, STEPS, WORDS = 0, 1, 2, 6
@@ -34,7 +35,6 @@ def scattered_row(target: Target, spec: ScatteredSpec) -> Kernel:
             return simd.gather(index, at, count).to("int64")
         return None if spec.lookup == "one" else at if spec.lookup == "each" else at // block
 
-    @staged
     def decode_row(row: Value, out: Pointer, axes: Table, index: Pointer, codes: Pointer, *given: Pointer) -> None:
         parameters = {n: p for n, p in enumerate(given, STEPS + 1) if spec.parameters[n - STEPS - 1]}
         places = {}

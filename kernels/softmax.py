@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import simd
-from .rows import Rows, row_at
+from .legacy import Rows, row_at
 from .runtime import SCRATCH_BYTES
-from .simd import Kernel, Pointer, Target, Value, generator, kernel
+from .legacy import Kernel, generator, kernel, call
+from .simd import Pointer, Target, Value
 from .sweeps import Formula, Read, Sweep
 
 
@@ -60,7 +61,6 @@ def row_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
     comparing = Sweep.over(target, spec.compute, 4, x_type)
     sweep = Sweep(spec.compute, 4 * target.lanes(spec.compute))
 
-    @simd.staged
     def one_row(x: Pointer, out: Pointer, size: Value, kept: Pointer) -> None:
         peak = comparing.largest(size, lambda read: read(x))
         if spec.log:
@@ -89,7 +89,6 @@ def column_softmax(target: Target, spec: SoftmaxSpec) -> Kernel:
     """A task for `height` of the `rows` strips of columns in a stack of `size` x `columns` matrices."""
     x_type, out_type, width = spec.x, spec.out, strip_width(target, spec.compute)
 
-    @simd.staged
     def one_strip(
         x: Pointer, down: Value, out: Pointer, out_down: Value, size: Value, count: Value, kept: Pointer
     ) -> None:

@@ -73,7 +73,7 @@ class Sweep(NamedTuple):
             simd.store(out, first)
 
         itemsize = simd.itemsize(out.dtype)
-        if simd.current_target().vector_bytes == simd.CACHE_LINE <= self.width * itemsize:
+        if simd.target().vector_bytes == simd.CACHE_LINE <= self.width * itemsize:
             simd.branch(back >= _ALIGNING_VECTORS * self.width, from_a_line, lambda: middle(0), likely=None)
         else:
             middle(0)

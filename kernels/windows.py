@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from . import simd
-from .gemm.blocks import PRODUCT_SCRATCH
-from .rows import Rows, row_at
+from .gemm.signatures import PRODUCT_SCRATCH
+from .legacy import Rows, row_at
 from .runtime import SCRATCH_BYTES
-from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, routine, staged
+from .legacy import Closure, Kernel, Table, generator, kernel, routine, staged, call
+from .simd import Pointer, Target, Value
 
 # An images table: the first pixel's address, the bytes from one image to the next, the address of a pixel of zeros
 # that stands for padding, and then the words of each of the two axes.
@@ -42,7 +43,7 @@ def shifted(target: Target) -> Kernel:
     def group_finish(
         block: Pointer, stride: int, row: int, rows: int, column: int, columns: int, *, finish: Closure, first: int
     ) -> None:
-        simd.call(finish, block, stride, row, rows, first + column, columns)
+        call(finish, block, stride, row, rows, first + column, columns)
 
     return group_finish
 
@@ -108,7 +109,7 @@ def over_taps(target: Target) -> Kernel:
             _fill(table + done * taps, images, start * group_bytes, line, x, run)
             done += run
         if simd.address(prepare):
-            simd.call(prepare, table, count)
+            call(prepare, table, count)
         own = simd.local("int64", 3)  # a copy of the closure, since other tasks are at other groups
         own[0], own[1] = shift[0], shift[1]
         for group in range(start, min(start + together, groups)):
@@ -119,15 +120,18 @@ def over_taps(target: Target) -> Kernel:
                     simd.prefetch(simd.pointer(table[i] + ahead + j, "uint8"), 2)
             own[2] = group * columns
             finish, matrix = simd.address(own) if group else shift[1], matrices + group * matrix_bytes
-            simd.call(
+            call(
                 product,
                 table,
                 count,
                 matrix,
                 column,
                 min(width, columns - column),
+                0,
                 finish,
                 first,
+                0,
+                0,
                 scratch + TABLE_BYTES,
             )
 
@@ -181,12 +185,10 @@ def largest_magnitudes(target: Target, source: str) -> Kernel:
     """
     lanes = 4 * target.lanes()
 
-    @staged
     def larger(top: Value, values: Pointer, count: int) -> Value:
         """As integers, NaN and infinity order above every number."""
         return simd.at_least(top, simd.bits(abs(simd.load_as("float32", values, lanes, count))))
 
-    @staged
     def result(top: Value, scaling: int) -> Value:
         largest = simd.largest(top).view("float32")
         scale = simd.where(largest == 0, 1, simd.at_least(largest / 127, _SMALLEST_NORMAL)) + (largest - largest)

@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from . import simd
-from .simd import Closure, Kernel, Pointer, Table, Target, Value, generator, kernel, staged
+from .legacy import Closure, Kernel, Table, generator, kernel, staged, call
+from .simd import Pointer, Target, Value
 from .windows import ACROSS, BEFORE, BYTES, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, TABLE_BYTES, ZEROS
 
 CHUNK = 64  # output channels whose matrices lie together, so that a task reads the filter front to back
@@ -69,7 +70,6 @@ def transform_filter(target: Target, m: int) -> Kernel:
     """A task that takes one input channel of [3, 3, C, C_out] to [chunks, points, C, `width`], in float64."""
     lanes, side = target.lanes("float64"), m + 2
 
-    @staged
     def transform(source: Pointer, tap: int, count: int, out: Pointer, point: int) -> None:
         _both_ways(
             m,
@@ -95,7 +95,6 @@ def transform_input(target: Target, m: int, source: str) -> Kernel:
     """Take the tile whose first output is at (image, top, left) to a row of channels at each point, `point` apart."""
     lanes, side = target.lanes(), m + 2
 
-    @staged
     def transform(pixels: Table, channel: int, out: Pointer, point: int) -> None:
         _both_ways(
             m,
@@ -153,7 +152,6 @@ def winograd(target: Target, m: int) -> Kernel:
     lanes, side = target.lanes(), m + 2
     points, tile_floats, row_bytes = side * side, m * m * CHUNK, 4 * CHUNK
 
-    @staged
     def interpolate(sums: Pointer, point: int, out: Pointer) -> None:
         _both_ways(
             m,
@@ -200,7 +198,7 @@ def winograd(target: Target, m: int) -> Kernel:
             count = min((job // parts + 1) * units // blocks * unit, tiles) - first
             for t in range(first, first + count if first != ready else first):
                 top, left = t % per_image // across * m, t % across * m
-                simd.call(transform, t // per_image, top, left, inputs + (t - first) * pitch, rows * pitch)
+                call(transform, t // per_image, top, left, inputs + (t - first) * pitch, rows * pitch)
             ready = first
             for column in range(start, min(start + width, columns), CHUNK):
                 wide = min(CHUNK, columns - column)
@@ -208,8 +206,8 @@ def winograd(target: Target, m: int) -> Kernel:
                     for i in range(count):
                         table[i] = simd.address(inputs + (point * rows + i) * pitch)
                     matrix = matrices + (column // CHUNK * points + point) * matrix_bytes
-                    simd.call(
-                        product, table, count, matrix, 0, wide, keep, first_row + point * rows, scratch + TABLE_BYTES
+                    call(
+                        product, table, count, matrix, 0, wide, 0, keep, first_row + point * rows, 0, 0, scratch + TABLE_BYTES
                     )
                 for t in range(first, first + count):
                     for j in range(0, wide, lanes):
@@ -217,7 +215,7 @@ def winograd(target: Target, m: int) -> Kernel:
                     top, left = t % per_image // across * m, t % across * m
                     for i in range(min(m, lines - top)):
                         pixel = (t // per_image * lines + top + i) * length + left
-                        simd.call(finish, block + i * m * CHUNK, CHUNK, pixel, min(m, length - left), column, wide)
+                        call(finish, block + i * m * CHUNK, CHUNK, pixel, min(m, length - left), column, wide)
             job = simd.atomic_add(taken, 1)
 
     return task

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from ._notebook import cards
 from .dispatch import code_cache, isa, settings, tracing
 from .dispatch.plans import Plan
+from .kernels import lang
 from .kernels.simd import TIERS
 
 
@@ -30,7 +31,7 @@ class Explanation:
 
     @cached_property
     def _listings(self) -> list[str]:
-        return [code_cache.compiling(kernel.assembly) for kernel in self._plan.kernels()]
+        return [code_cache.compiling(partial(lang.assembly, kernel, self._plan.target)) for kernel in self._plan.kernels()]
 
     @property
     def asm(self) -> str:
@@ -38,7 +39,7 @@ class Explanation:
 
     @cached_property
     def llvm_ir(self) -> str:
-        return "\n".join(code_cache.compiling(kernel.llvm_ir) for kernel in self._plan.kernels())
+        return "\n".join(code_cache.compiling(partial(lang.llvm_ir, kernel, self._plan.target)) for kernel in self._plan.kernels())
 
     @property
     def inner_loop(self) -> str:
@@ -49,7 +50,7 @@ class Explanation:
         loops = [(start, end) for start, end in jumps if start < end]
         innermost = [(s, e) for s, e in loops if not any(s <= a and b <= e and (a, b) != (s, e) for a, b in loops)]
         bodies = ("\n".join(lines[start : end + 1]) for start, end in innermost)
-        return max(bodies, key=lambda body: len(re.findall(r"\b(v?fm|v?pmadd|vp?dp|v?mulp|v?addp)", body)), default="")
+        return max(bodies, key=lambda body: len(re.findall(rf"\b({self._plan.target.native.products})", body)), default="")
 
     def _fields(self) -> dict[str, Any]:
         tile = {"tile": " x ".join(map(str, self.tile))} if self.tile else {}

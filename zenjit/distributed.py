@@ -15,7 +15,7 @@ from ._arrays import as_array
 from ._cluster.sharded import Shard, ShardedWeight, joined, submit
 from ._quantized import QuantizedArray
 from ._weights.packed import PackedWeight, prepack
-from .dispatch.packs import layout_for
+from .dispatch.packs import format_for
 from .dispatch.plans import ceil_div, round_up
 from .dispatch.tuning import narrow_columns
 from .kernels.simd import TIERS
@@ -24,7 +24,7 @@ __all__ = ["ShardedWeight", "shard"]
 __dir__ = __all__.copy  # leaves out what is only imported
 
 # Rows in the widest panel of any tier, so that no part but the last ends in a partial one.
-_PANEL = max(layout_for(tier, "float32")[0].columns for tier in TIERS.values())
+_PANEL = max(format_for(tier, "float32")[0].columns for tier in TIERS.values())
 _NARROW = max(map(narrow_columns, TIERS.values()))
 
 

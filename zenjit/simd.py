@@ -16,7 +16,7 @@ from ._custom import njit as _njit
 from ._custom import tape as _tape
 from .dispatch import isa as _isa
 from .kernels import simd as _simd
-from .kernels.simd import foreign as _foreign
+from .kernels.lang import foreign as _foreign
 
 __all__ = [
     "abs",
@@ -56,13 +56,13 @@ def _public(step: _Function | None) -> _typing.Callable[[_Function], _Function]:
                 parameters = ", ".join(function.__code__.co_varnames[:count])
                 raise TypeError(f"simd.{name} takes ({parameters}), got {len(arguments)} argument(s)")
             if _tape.recording.tape is None:
-                _simd.values.builder()  # raises outside compiled code
+                _simd.targets.builder()  # raises outside compiled code
                 return function(*arguments)
             if step is None:
                 raise TypeError(f"simd.{name} is for @njit loops; a custom step treats each element on its own")
             return _tape.recording.tape.record(step, *arguments)
 
-        return _simd.staged(either)
+        return _foreign.staged(either)
 
     return decorate
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from .. import simd
 from ..blocks import Axes, grid_row_of
-from ..simd import Closure, Kernel, Pointer, Target, generator, kernel
-from .blocks import SPARE
+from ..legacy import Closure, Kernel, generator, kernel, call
+from ..simd import Pointer, Target
+from .signatures import SPARE
 
 # A piece is decoded in spare scratch, within L1; a thread's stack may be too small.
 # Its sides are (stored rows, elements of each).
@@ -47,7 +48,7 @@ def dequantize_block(target: Target, dtype: str, turned: bool, panel_columns: in
                 tall, wide, start = min(height, rows - i), min(width, length - j), left + j
                 for r in range(tall):
                     row = (matrix - first) * stored_rows + top + i + r
-                    simd.call(
+                    call(
                         convert,
                         piece + r * width - start,
                         row,
@@ -60,6 +61,6 @@ def dequantize_block(target: Target, dtype: str, turned: bool, panel_columns: in
                 place = (
                     panels + across // panel_columns * stride + (down * panel_columns + across % panel_columns) * size
                 )
-                simd.call(pack, piece, 0, 0, deep, 0, count, place, stride)
+                call(pack, piece, 0, 0, deep, 0, count, place, stride)
 
     return fetch

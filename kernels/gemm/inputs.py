@@ -6,125 +6,103 @@ of 0; `sum`, of the codes less their zero; and `start`, the int32 that cancels t
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import simd
-from ..rows import Rows, row_at
-from ..simd import Kernel, Pointer, Target, Value, generator, kernel, staged
+from ..addresses import Addresses, Rows
+from ..lang import Bytes, Record, Task, kernel, nth_span, spans
+from ..quant.symmetric import int8_scale, larger_magnitudes
+from ..simd import Pointer, Value
 
-_SMALLEST_NORMAL = 2.0**-126
 
-
-class InputSpec(NamedTuple):
-    source: str  # floats are quantized; integers are taken as they are
+class Coding(NamedTuple):
     code: str  # float32 gives the quantized values themselves, for weights that have no integer step
     fields: tuple[str, ...]
     weight_zero: int = 0
-    scale: str = ""  # the types of given parameters
-    zero: str = ""
 
+    def __str__(self) -> str:
+        return "+".join((self.code, *self.fields)) + (f" for zero {self.weight_zero}" if self.weight_zero else "")
 
-@generator
-def code_rows(target: Target, spec: InputSpec) -> Kernel:
-    """A task that codes `height` rows of `length` elements, padded with zeros to `depth`. A `group` shares a scale."""
-    lanes = max(2 * target.lanes(), 32 // simd.itemsize(spec.code))  # fills a register with codes, up to one short run
-    dynamic, source_type, code_type = simd.is_float(spec.source), spec.source, spec.code
-    field_bytes = 4 * len(spec.fields)
-
-    @staged
-    def magnitudes(top: Value, source: Pointer, count: int) -> Value:
-        """As integers, NaN and infinity order above every number."""
-        return simd.at_least(top, simd.bits(abs(simd.load_as("float32", source, lanes, count))))
-
-    @staged
-    def parameters(top: Value, scales: Rows, zeros: Rows, row: int) -> list[Value]:
-        if dynamic:
-            largest = simd.largest(top).view("float32")
-            scale = simd.where(largest == 0, 1, simd.at_least(largest / 127, _SMALLEST_NORMAL)) + (largest - largest)
-            return [scale, simd.constant(0, "float32")]
-        return [
-            row_at(table, row, dtype)[0].to("float32") if dtype else simd.constant(default, "float32")
-            for table, dtype, default in ((scales, spec.scale, 1), (zeros, spec.zero, 0))
-        ]
-
-    @staged
-    def put_codes(total: Value, source: Pointer, count: int, scale: Value, out: Pointer, room: int) -> Value:
-        if dynamic:
-            whole = simd.rint(simd.load_as("float32", source, lanes, count) / scale)
-            if code_type == "float32":
-                simd.store(out, whole * scale, room)
-                return total
-            codes = simd.at_most(simd.at_least(-127.0, whole), 127).to("int32")  # NaN too becomes a code
-        else:
-            codes = simd.load_as("int32", source, lanes, count)
-        simd.store(out, codes, room)
-        return total + codes
-
-    @staged
-    def put_fields(out: Pointer, total: Value, count: int, scale: Value, zero: Value) -> None:
+    def put_fields(self, out: Pointer, codes: Value, count: int, scale: Value, zero: Value) -> None:
         # Padding holds code 0 on both sides, so it adds nothing to any sum.
-        codes = simd.total(total)
-        fields: dict[str, Any] = {
-            "scale": scale,
-            "zero": zero,
-            "sum": simd.fma(zero, -count, codes),
-            "start": (codes * -spec.weight_zero).view("float32"),
-        }
-        for n, name in enumerate(spec.fields):
+        total = simd.total(codes)
+        start = (total * -self.weight_zero).view("float32")
+        fields = {"scale": scale, "zero": zero, "sum": simd.fma(zero, -count, total), "start": start}
+        for n, name in enumerate(self.fields):
             out.view("float32")[n] = fields[name]
 
-    @kernel()
-    def task(
-        index: int,
-        scratch: Pointer,
-        *,
-        x: Rows,
-        scales: Rows,
-        zeros: Rows,
-        out: Pointer,
-        out_stride: int,
-        rows: int,
-        height: int,
-        length: int,
-        depth: int,
-        group: int,
-        run: int,
-    ) -> None:
-        for row in range(index * height, min(index * height + height, rows)):
-            source, place = row_at(x, row, source_type), out + row * out_stride
-            for first in range(0, depth, group):
-                end, top = min(first + group, depth), simd.zeros("int32", lanes)
-                valid = min(end, length)
-                for k in range(first, valid if dynamic else first, lanes):
-                    top = magnitudes(top, source + k, valid - k)
-                scale, zero = parameters(top, scales, zeros, row)
-                for start in range(first, end, run):
-                    stop, total = min(start + run, end), simd.zeros("int32", lanes)
-                    codes = simd.pointer(place + field_bytes, code_type)
-                    for k in range(start, stop, lanes):
-                        total = put_codes(total, source + k, min(stop, length) - k, scale, codes + k - start, stop - k)
-                    put_fields(place, total, max(min(stop, length) - start, 0), scale, zero)
-                    place = simd.pointer(codes + stop - start, "uint8")
 
-    return task
+class Runs(Record):
+    """A row of `length` elements, padded with zeros to `depth`. A `group` shares a scale."""
+
+    length: int
+    depth: int
+    group: int
+    run: int
 
 
-@generator
-def reorder_rows(target: Target, word: str) -> Kernel:
-    """A task that writes `x[row, order]` for `height` rows, with zero where `order` is negative."""
-    lanes = target.lanes()
+def _given(parameters: Rows | None, row: int, default: int) -> Value:
+    return simd.convert(default if parameters is None else parameters[row][0], "float32")
 
-    @staged
-    def picked(source: Pointer, order: Value) -> Value:
-        return simd.where(order < 0, 0, simd.gather(source, simd.at_least(order, 0)))
 
-    @kernel(order="int32", out=word)
-    def task(
-        index: int, scratch: Pointer, *, x: Rows, order: Pointer, out: Pointer, rows: int, height: int, depth: int
-    ) -> None:
-        for row in range(index * height, min(index * height + height, rows)):
-            source = row_at(x, row, word)
-            for k in range(0, depth, lanes):
-                simd.store(out + row * depth + k, picked(source, simd.load(order + k, lanes, depth - k)), depth - k)
+@kernel(Task)
+def code_rows(
+    index: int,
+    scratch: Bytes,
+    /,
+    x: Rows,
+    scales: Rows | None,
+    zeros: Rows | None,
+    out: Bytes,
+    out_stride: int,
+    rows: int,
+    height: int,
+    shape: Runs,
+    *,
+    coding: Coding,
+) -> None:
+    """Code `height` rows. Floats are quantized; integers are taken as they are."""
+    lanes = max(2 * simd.lanes(), 32 // simd.itemsize(coding.code))  # fills a register with codes, up to one short run
+    dynamic, own = simd.is_float(x.dtype), nth_span(index, height, rows)
+    for row in range(own.start, own.stop):
+        source, place = x[row], out + row * out_stride
+        for group in spans(0, shape.depth, shape.group):
+            scale, zero = _given(scales, row, 1), _given(zeros, row, 0)
+            if dynamic:
+                top, end = simd.zeros("int32", lanes), min(group.stop, shape.length)
+                for k in range(group.start, end, lanes):
+                    top = larger_magnitudes(top, source + k, end - k)
+                scale = int8_scale(top)
+            for run in spans(group.start, group.stop, shape.run):
+                total, count = simd.zeros("int32", lanes), min(run.stop, shape.length) - run.start
+                codes = (place + 4 * len(coding.fields)).view(coding.code)
+                for k in range(0, run.size, lanes):
+                    found = _coded(simd.load(source + run.start + k, lanes, count - k), scale, coding.code)
+                    simd.store(codes + k, found, run.size - k)
+                    if coding.fields:
+                        total += found
+                coding.put_fields(place, total, max(count, 0), scale, zero)
+                place = (codes + run.size).view("uint8")
 
-    return task
+
+def _coded(x: Value, scale: Value, code: str) -> Value:
+    if not simd.is_float(x.dtype):
+        return x.to("int32")
+    whole = simd.rint(x.to("float32") / scale)
+    if code == "float32":
+        return whole * scale
+    return simd.at_most(simd.at_least(-127.0, whole), 127).to("int32")  # NaN too becomes a code
+
+
+@kernel(Task)
+def reorder_rows(
+    index: int, scratch: Bytes, /, x: Addresses, order: Pointer, out: Bytes, rows: int, height: int, depth: int, *, word: str
+) -> None:
+    """Write `x[row, order]` for `height` rows, with zero where `order` is negative."""
+    lanes, own = simd.lanes(), nth_span(index, height, rows)
+    for row in range(own.start, own.stop):
+        source = x[row].view(word)
+        for k in range(0, depth, lanes):
+            picks = simd.load(order + k, lanes, depth - k)
+            picked = simd.where(picks < 0, 0, simd.gather(source, simd.at_least(picks, 0)))
+            simd.store(out.view(word) + row * depth + k, picked, depth - k)

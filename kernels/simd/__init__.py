@@ -1,9 +1,10 @@
-"""The vector vocabulary that kernels are written in: the only place that knows LLVM IR or an instruction's name."""
+"""The vector vocabulary that kernels are written in: the only place that knows an instruction or a CPU's features."""
 
 from .arithmetic import (
     at_least,
     at_most,
     bits,
+    ceil_div,
     clamp,
     convert,
     copysign,
@@ -11,34 +12,34 @@ from .arithmetic import (
     maximum,
     minimum,
     rint,
+    round_up,
     splat,
     sqrt,
     where,
     zeros,
 )
-from .control import Variable, branch, fold, loop
+from .control import branch, fold, local, loop
 from .conversion import decode_minifloat
-from .dot import byte_of, dot_bfloat16, dot_bytes, dot_small_bytes, dot_words, halves, pinned
 from .dtypes import ELEMENTS, FLOAT8, FLOATS, INTEGERS, is_float, itemsize
 from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, log1p, tanh
-from .lanewise import (
-    any_lane,
-    first_lanes,
-    interleave,
-    join,
-    largest,
-    lookup,
-    reduce,
-    smallest,
-    split,
-    total,
-    totals,
-    transpose,
-)
-from .lowering import Closure, Kernel, Table, generator, kernel, routine
+from .generic import halves
+from .lanewise import any_lane, first_lanes, interleave, join, largest, reduce, smallest, split, total, totals, transpose
 from .memory import CACHE_LINE, address, advance, gather, load, load_as, pointer, prefetch, store, stream
-from .staging import local, staged
-from .system import atomic_add, atomic_load, atomic_swap, call, call_c, fence, pause, swap_float_mode
-from .target import TIERS, Target
+from .special import (
+    byte_of,
+    dot_bfloat16,
+    dot_bytes,
+    dot_small_bytes,
+    dot_words,
+    fence,
+    lookup,
+    pause,
+    pinned,
+    saturated_bytes,
+    swap_float_mode,
+    truncated,
+)
+from .system import atomic_add, atomic_load, atomic_swap, call_c
+from .targets import Target, lanes, target
+from .tiers import TIERS
 from .values import Pointer, Value, constant, shuffle
-from .values import target as current_target

@@ -4,101 +4,84 @@ from __future__ import annotations
 
 from typing import Any
 
-from . import values
 from .dtypes import integer_like, itemsize
-from .staging import staged
-from .values import Value, arithmetic, as_value, builder, constant, generic, target, unify
+from .targets import builder, target
+from .values import Pointer, Value, arithmetic, as_value, constant, generic, unify
 
 
-@staged
 def splat(value: Any, dtype: str, lanes: int) -> Value:
     """A vector with this number or scalar in every lane."""
     return as_value(value, dtype, lanes)
 
 
-@staged
 def zeros(dtype: str, lanes: int) -> Value:
     return constant(0, dtype, lanes)
 
 
-@staged
 def convert(value: Any, dtype: str) -> Value:
     """Floats round to nearest even. Float to integer truncates, and the caller keeps the value in range."""
     return as_value(value, dtype)
 
 
-@staged
 def where(condition: Any, a: Any, b: Any) -> Any:
     """`a` where the condition holds, else `b`."""
     if isinstance(condition, bool):
         return a if condition else b
     if not isinstance(condition, Value) or condition.dtype != "bool":
         raise TypeError("where takes a comparison first")
-    if isinstance(a, values.Pointer):
-        return values.Pointer(builder().select(condition.ir, a.ir, b.ir), a.dtype)
-    if condition.lanes and not isinstance(a, Value) and not isinstance(b, Value):
-        a = constant(a, "float32")
-    a, b = (as_value(v, v.dtype, condition.lanes) for v in unify(a, b))
-    return a.like(builder().select(condition.ir, a.ir, b.ir))
+    if isinstance(a, Pointer):
+        return a.like(builder().select(condition.ir, a.ir, b.ir))
+    return condition.choose(a, b)
 
 
-@staged
 def fma(a: Any, b: Any, c: Any) -> Value:
     """a * b + c, rounded once where the CPU can."""
     return arithmetic(generic("fmuladd"), *unify(a, b, c))
 
 
-@staged
 def sqrt(value: Any) -> Value:
     return arithmetic(generic("sqrt"), *unify(value))
 
 
-@staged
 def at_least(value: Any, bound: Any) -> Value:
     """The larger, in one instruction: NaN in `value` stays, and NaN in `bound` is ignored."""
     value, bound = unify(value, bound)
     return where(bound > value, bound, value)
 
 
-@staged
 def at_most(value: Any, bound: Any) -> Value:
     """The smaller, with NaN treated as in `at_least`."""
     value, bound = unify(value, bound)
     return where(bound < value, bound, value)
 
 
-@staged
 def clamp(value: Any, low: Any, high: Any) -> Value:
     return at_most(at_least(value, low), high)
 
 
-@staged
 def maximum(a: Any, b: Any) -> Value:
     """The larger; NaN if either is."""
     a, b = unify(a, b)
     return where(b != b, b, at_least(a, b))
 
 
-@staged
 def minimum(a: Any, b: Any) -> Value:
     """The smaller; NaN if either is."""
     a, b = unify(a, b)
     return where(b != b, b, at_most(a, b))
 
 
-@staged
 def copysign(magnitude: Any, sign: Any) -> Value:
     return arithmetic(generic("copysign"), *unify(magnitude, sign))
 
 
-@staged
 def rint(value: Value) -> Value:
     """Round to a whole number, ties to even."""
-    if target().emits("avx2"):
+    if target().native.rounds:
         return arithmetic(generic("roundeven"), value)
     if itemsize(value.dtype) < 4:
         return rint(value.to("float32")).to(value.dtype)
-    # Baseline x86 would call the C library. From this magnitude on, a float has no fraction.
+    # LLVM would call the C library. From this magnitude on, a float has no fraction.
     whole = 2.0 ** (23 if value.dtype == "float32" else 52)
     return where(abs(value) < whole, copysign(abs(value) + whole - whole, value), value)
 
@@ -106,3 +89,12 @@ def rint(value: Value) -> Value:
 def bits(value: Value) -> Value:
     """A float's bits as a signed integer."""
     return value.view(integer_like(value.dtype))
+
+
+def ceil_div(size: Any, unit: Any) -> Any:
+    """For plain integers too."""
+    return (size + (unit - 1)) // unit
+
+
+def round_up(size: Any, unit: Any) -> Any:
+    return ceil_div(size, unit) * unit

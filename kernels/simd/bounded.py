@@ -7,7 +7,8 @@ from llvmlite import ir
 from .arithmetic import clamp
 from .control import branch
 from .lanewise import first_lanes
-from .values import I32, Pointer, Value, instruction, suffix
+from .targets import instruction, suffix
+from .values import I32, Pointer, Value
 
 
 def _fits(size: Value, index: Value, lanes: int) -> Value:

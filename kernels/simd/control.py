@@ -1,66 +1,90 @@
-"""Run-time branches and loops inside a staged function.
-
-Numba's own `if` and `for` serve elsewhere. These are for code that is generated in several variants, such as one tile
-loop for each height, where typing every variant would take most of the compile time.
-"""
+"""Run-time branches and loops inside staged functions. Kernels and routines use Python's own `if` and `for`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numba.core import cgutils
+from llvmlite import ir
 
-from .staging import from_numba, to_numba
-from .values import Value, as_value, builder
+from .arithmetic import where
+from .dtypes import llvm_type
+from .targets import builder
+from .values import ADDRESS, Pointer, Value, as_value
+
+
+def on_stack(kind: ir.Type) -> Any:
+    """Room for an LLVM value, which lasts until the kernel or routine in hand returns."""
+    with builder().goto_entry_block():
+        return builder().alloca(kind)
+
+
+def local(dtype: str, count: int) -> Pointer:
+    """Room for a few elements on the stack."""
+    slot = on_stack(ir.ArrayType(llvm_type(dtype), count))
+    slot.align = 64
+    return Pointer(builder().bitcast(slot, ADDRESS), dtype)
+
+
+def _merged(*arms: tuple[Any, Any]) -> Any:
+    """One result from each (result, block)."""
+    first = arms[0][0]
+    if first is None:
+        return None
+    if isinstance(first, list | tuple):
+        return [_merged(*((result[i], block) for result, block in arms)) for i in range(len(first))]
+    merged = builder().phi(first.ir.type)
+    for result, block in arms:
+        merged.add_incoming(result.ir, block)
+    return first.like(merged)
 
 
 def branch(
-    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] | None = None, *, likely: bool | None = True
+    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None, *, likely: bool | None = True
 ) -> Any:
-    """A run-time `if` inside a staged function. Both arms return alike: None, a value, or nested lists of them."""
+    """A run-time `if`. Both arms return alike: None, a value, a pointer, or nested lists of them."""
     if isinstance(condition, bool):
-        return then() if condition else otherwise() if otherwise else None
+        return then() if condition else otherwise()
     arms = []
     with builder().if_else(condition.ir, likely=likely) as blocks:
-        for block, arm in zip(blocks, (then, otherwise or (lambda: None)), strict=True):
+        for block, arm in zip(blocks, (then, otherwise), strict=True):
             with block:
-                arms.append((*to_numba(arm()), builder().block))
-    merged = builder().phi(arms[0][1].type)
-    for _, value, block in arms:
-        merged.add_incoming(value, block)
-    return from_numba(arms[0][0], merged)
+                arms.append((arm(), builder().block))
+    return _merged(*arms)
+
+
+def precedes(index: Any, stop: Any, step: Any) -> Any:
+    """Whether `range(..., stop, step)` goes on at this index. A step of 0 gives no turn."""
+    return where(step > 0, index < stop, (index > stop) & (step < 0))
+
+
+def fold(start: Any, stop: Any, step: Any, body: Callable[..., Any], carried: Sequence[Value] = ()) -> list[Value]:
+    """`for i in range(start, stop, step): carried = body(i, *carried)`."""
+    slots = [on_stack(value.ir.type) for value in carried]
+
+    def put(values: Sequence[Value]) -> None:
+        for value, slot in zip(values, slots, strict=True):
+            builder().store(value.ir, slot)
+
+    def get() -> list[Value]:
+        return [value.like(builder().load(slot)) for value, slot in zip(carried, slots, strict=True)]
+
+    put(carried)
+    for index in loop(start, stop, step):
+        put(body(index, *get()) or ())
+    return get()
 
 
 def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
-    """`range` at run time, for a positive step. Python runs the body once, to emit it; see `Variable`."""
-    bounds = [as_value(bound, "int64").ir for bound in (start, stop, step)]
-    with cgutils.for_range_slice(builder(), *bounds) as (index, _):
-        yield Value(index, "int64")
-
-
-def fold(start: Any, stop: Any, step: int, body: Callable[..., Any], carried: Sequence[Value] = ()) -> list[Value]:
-    """`for i in loop(start, stop, step): carried = body(i, *carried)`, for a loop whose body is an argument."""
-    state = [Variable(value) for value in carried]
-    for index in loop(start, stop, step):
-        following = body(index, *(variable.value for variable in state)) or ()
-        for variable, value in zip(state, following, strict=True):
-            variable.value = value
-    return [variable.value for variable in state]
-
-
-class Variable:
-    """A value, pointer or tile that changes from one turn of a `loop` to the next. It ends up in registers."""
-
-    def __init__(self, value: Any) -> None:
-        self._kind, first = to_numba(value)
-        self._slot = cgutils.alloca_once(builder(), first.type)
-        self.value = value
-
-    @property
-    def value(self) -> Any:
-        return from_numba(self._kind, builder().load(self._slot))
-
-    @value.setter
-    def value(self, value: Any) -> None:
-        builder().store(to_numba(value)[1], self._slot)
+    """`range` at run time. Python runs the body once, to emit it, so it cannot change a variable; see `fold`."""
+    start, before = as_value(start, "int64"), builder().block
+    test, body, end = (builder().append_basic_block(name) for name in ("test", "body", "end"))
+    builder().branch(test)
+    builder().position_at_end(test)
+    index = _merged((start, before))
+    builder().cbranch(precedes(index, stop, step).ir, body, end)
+    builder().position_at_end(body)
+    yield index
+    index.ir.add_incoming((index + step).ir, builder().block)
+    builder().branch(test)
+    builder().position_at_end(end)

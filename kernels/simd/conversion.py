@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import ml_dtypes
 import numpy as np
-from llvmlite import ir
 
-from .arithmetic import at_most, where
-from .dtypes import MINIFLOATS, integer_like, is_float, is_signed, itemsize, llvm_type
-from .values import Value, as_half, builder, constant, target
+from .dtypes import MINIFLOATS, half_type, integer_like, is_float, is_signed, itemsize, llvm_type
+from .targets import builder, target
+
+Value = Any  # `values.Value`, whose method `to` this is
 
 
 def converted(value: Value, dtype: str) -> Value:
@@ -37,7 +38,7 @@ def converted(value: Value, dtype: str) -> Value:
         name = "sitofp" if is_signed(source) else "uitofp"
     else:
         name = ("sext" if is_signed(source) else "zext") if grows else "trunc"
-    return Value(getattr(builder(), name)(value.ir, llvm_type(dtype, value.lanes)), dtype, value.lanes)
+    return value.retyped(getattr(builder(), name)(value.ir, llvm_type(dtype, value.lanes)), dtype)
 
 
 def _rounds_once(dtype: str) -> bool:
@@ -55,14 +56,15 @@ def _rounded_to_odd(value: Value) -> Value:
 
 
 def _widened(value: Value) -> Value:
-    if value.dtype == "float16" and target().emits("f16c"):
-        return Value(builder().fpext(as_half(value), llvm_type("float32", value.lanes)), "float32", value.lanes)
-    if value.dtype == "float8_e5m2" and target().emits("f16c"):
+    if value.dtype == "float16" and target().native.converts_float16:
+        half = builder().bitcast(value.ir, half_type(value.lanes))
+        return value.retyped(builder().fpext(half, llvm_type("float32", value.lanes)), "float32")
+    if value.dtype == "float8_e5m2" and target().native.converts_float16:
         return _widened((value.view("uint8").to("uint16") << 8).view("float16"))
-    if value.dtype == "float8_e4m3fn" and target().emits("f16c"):
+    if value.dtype == "float8_e4m3fn" and target().native.converts_float16:
         # Under an empty top bit of float16's exponent, the same bits mean a 256th of the value, subnormals too.
         half = (value.view("int8").to("int16") << 7) & ~0x4000
-        return _widened(where(half & 0x3F80 == 0x3F80, -1, half).view("float16")) * 256
+        return _widened((half & 0x3F80 == 0x3F80).choose(-1, half).view("float16")) * 256
     code = value.view(integer_like(value.dtype, signed=False)).to("int32")
     if value.dtype == "bfloat16":
         return (code << 16).view("float32")
@@ -76,14 +78,11 @@ def decode_minifloat(code: Value, dtype: str) -> Value:
     magnitude = code & (2**width - 1)
     normal = ((magnitude << (23 - form.mantissa)) + ((127 - form.bias) << 23)).view("float32")
     subnormal = magnitude.to("float32") * 2.0 ** (1 - form.bias - form.mantissa)
-    result = where(magnitude < 2**form.mantissa, subnormal, normal)
+    result = (magnitude < 2**form.mantissa).choose(subnormal, normal)
     if form.nan is not None:
-        special = (
-            where(magnitude == form.overflow, constant(math.inf, "float32"), math.nan)
-            if form.has_infinity
-            else math.nan
-        )
-        result = where(magnitude >= form.overflow, special, result)
+        result = (magnitude >= form.overflow).choose(math.nan, result)
+    if form.has_infinity:
+        result = (magnitude == form.overflow).choose(math.inf, result)
     return (result.view("int32") | ((code >> width) << 31)).view("float32")
 
 
@@ -92,19 +91,19 @@ def _shifted_to_even(word: Value, shift: int) -> Value:
 
 
 def _narrowed(value: Value, dtype: str) -> Value:
-    if dtype == "float16" and target().emits("f16c"):
-        half = ir.VectorType(ir.HalfType(), value.lanes) if value.lanes else ir.HalfType()
-        code = builder().bitcast(builder().fptrunc(value.ir, half), llvm_type(dtype, value.lanes))
-        return Value(code, dtype, value.lanes)
+    if dtype == "float16" and target().native.converts_float16:
+        half = builder().fptrunc(value.ir, half_type(value.lanes))
+        return value.retyped(builder().bitcast(half, llvm_type(dtype, value.lanes)), dtype)
     word = value.view("uint32")
     if dtype == "bfloat16":  # not vcvtneps2bf16, which flushes subnormals
-        return where(value != value, 0x7FC0, _shifted_to_even(word, 16)).to("uint16").view(dtype)
+        return (value != value).choose(0x7FC0, _shifted_to_even(word, 16)).to("uint16").view(dtype)
     form = MINIFLOATS[dtype]
     magnitude = abs(value)
     normal = _shifted_to_even(magnitude.view("int32") - ((127 - form.bias) << 23), 23 - form.mantissa)
     # Adding a float whose last place is the subnormal step leaves the rounded code in the low bits.
     carrier = 24 - form.bias - form.mantissa
     subnormal = (magnitude + 2.0**carrier).view("int32") - ((127 + carrier) << 23)
-    code = where(magnitude < 2.0 ** (1 - form.bias), subnormal, at_most(normal, form.overflow))
-    code = where(value != value, form.nan or 0, code) | ((word >> 31) << (form.exponent + form.mantissa)).view("int32")
+    normal = (normal > form.overflow).choose(form.overflow, normal)
+    code = (magnitude < 2.0 ** (1 - form.bias)).choose(subnormal, normal)
+    code = (value != value).choose(form.nan or 0, code) | ((word >> 31) << (form.exponent + form.mantissa)).view("int32")
     return code.to(integer_like(dtype)).view(dtype)

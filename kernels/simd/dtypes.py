@@ -74,3 +74,8 @@ def llvm_type(dtype: str, lanes: int = 0) -> ir.Type:
     bits = 1 if dtype == "bool" else 8 * itemsize(dtype)
     element = {"float32": ir.FloatType(), "float64": ir.DoubleType()}.get(dtype) or ir.IntType(bits)
     return ir.VectorType(element, lanes) if lanes else element
+
+
+def half_type(lanes: int) -> ir.Type:
+    """float16 as LLVM's own type, for CPUs that have instructions for it."""
+    return ir.VectorType(ir.HalfType(), lanes) if lanes else ir.HalfType()

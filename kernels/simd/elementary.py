@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .arithmetic import at_most, bits, clamp, copysign, fma, where
-from .staging import staged
 from .values import Value
 
 
@@ -76,14 +75,12 @@ def _two_to(n: Value, like: Value) -> Value:
     return ((n + precision.bias) << precision.mantissa).view(like.dtype)
 
 
-@staged
 def exp(x: Value) -> Value:
     limit = (_precision(x).bias + _precision(x).mantissa + 2) * math.log(2)
     n, e = _reduced(clamp(x, -limit, limit))
     return (e + 1) * _two_to(n >> 1, x) * _two_to(n - (n >> 1), x)  # in two steps, to reach subnormals and infinity
 
 
-@staged
 def exp_normal(x: Value) -> Value:
     """A cheaper `exp`: 0 where the result would be subnormal, and infinite within a factor 1.5 of overflow."""
     bias = _precision(x).bias
@@ -91,7 +88,6 @@ def exp_normal(x: Value) -> Value:
     return (e + 1) * _two_to(n, x)
 
 
-@staged
 def expm1(x: Value) -> Value:
     """exp(x) - 1, for x whose exp is finite."""
     bias = _precision(x).bias
@@ -99,13 +95,11 @@ def expm1(x: Value) -> Value:
     return fma(e, _two_to(n, x), _two_to(n, x) - 1)
 
 
-@staged
 def tanh(x: Value) -> Value:
     e = expm1(at_most(abs(x), 20.0) * 2)  # tanh(20) is 1 in float64
     return copysign(e / (e + 2), x)
 
 
-@staged
 def log(x: Value) -> Value:
     precision = _precision(x)
     subnormal = x < 2.0 ** (1 - precision.bias)
@@ -121,7 +115,6 @@ def log(x: Value) -> Value:
     return where(x > 0, where(x < math.inf, result, x), where(x == 0, -math.inf, x * math.nan))
 
 
-@staged
 def log1p(x: Value) -> Value:
     """log(1 + x), for a finite x above -1."""
     rounded = 1 + x
@@ -148,7 +141,6 @@ def _erfc_series(precision: _Precision) -> list[float]:
     return _fit(scaled, -1, end, precision.erfc_terms)
 
 
-@staged
 def erfc_of_magnitude(x: Value) -> Value:
     """1 - erf(|x|), accurate far into the tail."""
     x = at_most(abs(x), _precision(x).erfc_end)
@@ -156,7 +148,6 @@ def erfc_of_magnitude(x: Value) -> Value:
     return exp_normal(-x * x) * inverse * _polynomial((x - _ERFC_CENTRE) * inverse, _erfc_series(_precision(x)))
 
 
-@staged
 def erf(x: Value) -> Value:
     terms = range(_precision(x).erf_terms)
     taylor = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in terms]

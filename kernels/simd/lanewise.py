@@ -1,4 +1,4 @@
-"""Operations across lanes: joining, splitting, reducing, transposing and looking up."""
+"""Operations across lanes: joining, splitting, reducing and transposing."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .arithmetic import at_least, at_most, where
-from .dtypes import is_float, itemsize, llvm_type
-from .staging import staged
-from .values import Value, as_value, constant, instruction, shuffle, target
+from .arithmetic import at_least, at_most
+from .dtypes import itemsize, llvm_type
+from .targets import instruction
+from .values import Value, as_value, constant, shuffle
 
 
 def join(parts: Sequence[Value]) -> Value:
@@ -30,7 +30,6 @@ def interleave(parts: Sequence[Value]) -> Value:
     return join(parts)[[part * lanes + lane for lane in range(lanes) for part in range(len(parts))]]
 
 
-@staged
 def first_lanes(count: Any, lanes: int) -> Value:
     """A mask of the lanes before `count`."""
     return constant(range(lanes), "int32") < as_value(at_most(count, lanes), "int32", lanes)
@@ -43,29 +42,24 @@ def reduce(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return value[0]
 
 
-@staged
 def total(value: Value) -> Value:
     return reduce(value, operator.add)
 
 
-@staged
 def largest(value: Value) -> Value:
     """The largest lane of a vector without NaN."""
     return reduce(value, at_least)
 
 
-@staged
 def smallest(value: Value) -> Value:
     """The smallest lane of a vector without NaN."""
     return reduce(value, at_most)
 
 
-@staged
 def any_lane(mask: Value) -> Value:
     return Value(instruction(f"llvm.vector.reduce.or.v{mask.lanes}i1", llvm_type("bool"), mask.ir), "bool")
 
 
-@staged
 def totals(rows: Sequence[Value]) -> Value:
     """The sum of each of a power of two of vectors, as one vector. Far cheaper than a `total` of each."""
     joined = join(rows)
@@ -76,7 +70,6 @@ def totals(rows: Sequence[Value]) -> Value:
     return joined
 
 
-@staged
 def transpose(rows: Sequence[Value]) -> list[Value]:
     """Transpose a square tile, in the order that x86 does cheaply: within 128-bit blocks first, then across them."""
     rows, size = list(rows), len(rows)
@@ -106,21 +99,3 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     return rows
 
 
-def lookup(table: Sequence[float], dtype: str, index: Value) -> Value:
-    """`table[index]` for a constant table of 16 entries. `index` is as wide as `dtype`, and if a byte, below 16.
-
-    Of a wider index, only the low four bits count.
-    """
-    tier, lanes = target(), target().lanes(dtype)
-    if itemsize(dtype) == 1 and tier.emits("avx2") and index.lanes % lanes == 0:
-        name = "llvm.x86.avx512.pshuf.b.512" if tier.emits("avx512bw") else "llvm.x86.avx2.pshuf.b"
-        lanes = 64 if tier.emits("avx512bw") else 32
-        entries = constant(list(table) * (lanes // 16), dtype)
-        return join([entries.like(instruction(name, entries.ir.type, entries.ir, i.ir)) for i in split(index, lanes)])
-    if dtype == "float32" and tier.emits("avx512f") and index.lanes % lanes == 0:
-        entries, name = constant(table, dtype), "llvm.x86.avx512.permvar.sf.512"
-        return join([entries.like(instruction(name, entries.ir.type, entries.ir, i.ir)) for i in split(index, lanes)])
-    choices = [constant(entry if is_float(dtype) else int(entry), dtype, index.lanes) for entry in table]
-    for bit in (1, 2, 4, 8):
-        choices = [where(index & bit != 0, b, a) for a, b in zip(choices[::2], choices[1::2], strict=True)]
-    return choices[0]

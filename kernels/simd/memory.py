@@ -7,16 +7,15 @@ from typing import Any
 from llvmlite import ir
 
 from .arithmetic import at_least, where
-from .control import branch, loop
+from .control import branch, local, loop
 from .dtypes import itemsize, llvm_type
 from .lanewise import first_lanes, split
-from .staging import local, staged
-from .values import ADDRESS, I32, I64, Pointer, Value, as_value, builder, constant, instruction, suffix, target
+from .targets import builder, instruction, suffix, target
+from .values import ADDRESS, I32, I64, Pointer, Value, as_value, constant
 
 CACHE_LINE = 64
 
 
-@staged
 def pointer(where: Any, dtype: str) -> Pointer:
     """A pointer to this type, from another pointer or from an integer address."""
     if isinstance(where, Pointer):
@@ -24,19 +23,13 @@ def pointer(where: Any, dtype: str) -> Pointer:
     return Pointer(builder().inttoptr(as_value(where, "int64").ir, ADDRESS), dtype)
 
 
-@staged
 def address(source: Pointer) -> Value:
     return Value(builder().ptrtoint(source.ir, I64), "int64")
 
 
-@staged
 def advance(source: Pointer, nbytes: Any) -> Pointer:
     """The pointer moved by bytes rather than elements."""
     return (source.view("uint8") + nbytes).view(source.dtype)
-
-
-def _has_masks(dtype: str) -> bool:
-    return target().emits("avx512bw") or (target().emits("avx2") and itemsize(dtype) >= 4)
 
 
 def _copy(source: Pointer, destination: Pointer, count: Any) -> None:
@@ -45,13 +38,12 @@ def _copy(source: Pointer, destination: Pointer, count: Any) -> None:
         (destination + i).write(source[i])
 
 
-@staged
 def load(source: Pointer, lanes: int, count: Any = None) -> Value:
     """A vector of the pointer's type. Lanes from `count` on are zero."""
 
     def tail() -> Value:
         zero = constant(0, "uint8", lanes * itemsize(source.dtype)).view(source.dtype)
-        if _has_masks(source.dtype):
+        if target().native.masks_loads(source.dtype):
             name = f"llvm.masked.load.{suffix(zero.ir.type)}.p0"
             return zero.like(instruction(name, zero.ir.type, source.ir, I32(1), first_lanes(count, lanes).ir, zero.ir))
         buffer = local(source.dtype, lanes)
@@ -62,7 +54,6 @@ def load(source: Pointer, lanes: int, count: Any = None) -> Value:
     return source.read(lanes) if count is None else branch(count >= lanes, lambda: source.read(lanes), tail)
 
 
-@staged
 def load_as(dtype: str, source: Pointer, lanes: int, count: Any = None, fill: Any = None) -> Value:
     """`load`, converted. Lanes from `count` on hold `fill`, by default zero."""
     if fill is None or count is None:
@@ -75,7 +66,7 @@ def load_as(dtype: str, source: Pointer, lanes: int, count: Any = None, fill: An
 
 
 def _store_by_halves(destination: Pointer, value: Value, count: Any) -> None:
-    """One store for each bit of `count`. AVX2's masked store takes some forty micro-ops on AMD."""
+    """One store for each bit of `count`."""
     count = as_value(count, "int64")
     while value.lanes > 1:
         low, high = split(value, value.lanes // 2)
@@ -85,7 +76,6 @@ def _store_by_halves(destination: Pointer, value: Value, count: Any) -> None:
         destination, value = destination + (count & low.lanes), where(wanted, high, low)
 
 
-@staged
 def store(destination: Pointer, value: Value, count: Any = None) -> None:
     """Store a vector, converted to the pointer's type."""
     value = value.to(destination.dtype)
@@ -94,7 +84,7 @@ def store(destination: Pointer, value: Value, count: Any = None) -> None:
         destination.write(value)
 
     def tail() -> None:
-        if target().emits("avx512bw"):
+        if target().native.masks_stores:
             name, mask = f"llvm.masked.store.{suffix(value.ir.type)}.p0", first_lanes(count, value.lanes)
             instruction(name, ir.VoidType(), value.ir, destination.ir, I32(1), mask.ir)
         else:
@@ -103,7 +93,6 @@ def store(destination: Pointer, value: Value, count: Any = None) -> None:
     branch(count is None or count >= value.lanes, whole, tail)
 
 
-@staged
 def stream(destination: Pointer, value: Value) -> None:
     """Store past the caches, to an address aligned to the vector's size or a cache line. Follow with `fence`."""
     value = value.to(destination.dtype)
@@ -112,7 +101,6 @@ def stream(destination: Pointer, value: Value) -> None:
     write.set_metadata("nontemporal", builder().module.add_metadata([I32(1)]))
 
 
-@staged
 def gather(source: Pointer, index: Value, count: Any = None) -> Value:
     """`source[index]` for a vector of indices. Lanes from `count` on repeat the first."""
     if count is not None:
@@ -123,7 +111,6 @@ def gather(source: Pointer, index: Value, count: Any = None) -> Value:
     return Value(result, source.dtype, index.lanes)
 
 
-@staged
 def prefetch(source: Pointer, level: int = 1) -> None:
     """Ask for a cache line in L1, or with level 2 in L2. Any address is safe."""
     instruction("llvm.prefetch.p0", ir.VoidType(), source.ir, I32(0), I32(4 - level), I32(1))

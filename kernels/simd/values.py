@@ -1,69 +1,20 @@
-"""Vectors, scalars and pointers as a staged function sees them: each operation emits its LLVM instruction."""
+"""Vectors, scalars and pointers while a kernel compiles: each operation emits its LLVM instruction."""
 
 from __future__ import annotations
 
 import ctypes
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from .dtypes import is_float, is_signed, itemsize, llvm_type
-from .target import TIERS, Target
+from .conversion import converted
+from .dtypes import half_type, is_float, is_signed, itemsize, llvm_type
+from .targets import builder, instruction, suffix, target
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 ADDRESS = ir.IntType(8).as_pointer()
-
-
-class _Emitting(threading.local):
-    builder: Any = None
-    target: Target | None = None
-
-
-_now = _Emitting()
-default_target = TIERS["generic"]  # for users' own @njit functions; dispatch sets it to the best available
-
-
-def builder() -> Any:
-    if _now.builder is None:
-        raise TypeError("simd functions work only in compiled code: inside @numba.njit or @post.custom")
-    return _now.builder
-
-
-def target() -> Target:
-    """The tier that code is being generated for."""
-    return _now.target or default_target
-
-
-def in_users_code() -> bool:
-    return _now.target is None
-
-
-@contextmanager
-def emitting(into: Any, tier: Target | None = None) -> Iterator[None]:
-    before = _now.builder, _now.target
-    _now.builder, _now.target = into, tier or _now.target
-    try:
-        yield
-    finally:
-        _now.builder, _now.target = before
-
-
-def instruction(name: str, result: ir.Type, *arguments: Any) -> Any:
-    """Call an LLVM intrinsic."""
-    module = builder().module
-    function = module.globals.get(name) or ir.Function(
-        module, ir.FunctionType(result, [argument.type for argument in arguments]), name
-    )
-    return builder().call(function, arguments)
-
-
-def suffix(kind: ir.Type) -> str:
-    """How an overloaded intrinsic's name spells a type."""
-    return f"v{kind.count}{kind.element.intrinsic_name}" if isinstance(kind, ir.VectorType) else kind.intrinsic_name
 
 
 def _operator(floats: str | None, signed: str | None, unsigned: str | None = None, *, swap: bool = False) -> Any:
@@ -103,10 +54,18 @@ class Value:
     def like(self, value: Any) -> Value:
         return Value(value, self.dtype, self.lanes)
 
+    def retyped(self, value: Any, dtype: str) -> Value:
+        return Value(value, dtype, self.lanes)
+
+    def choose(self, a: Any, b: Any) -> Value:
+        """For a comparison: `a` where it holds, else `b`."""
+        if self.lanes and not isinstance(a, Value) and not isinstance(b, Value):
+            a = constant(a, "float32")
+        a, b = (as_value(v, v.dtype, self.lanes) for v in unify(a, b))
+        return a.like(builder().select(self.ir, a.ir, b.ir))
+
     def to(self, dtype: str) -> Value:
         """The same numbers in another type."""
-        from .conversion import converted
-
         return self if dtype == self.dtype else converted(self, dtype)
 
     def view(self, dtype: str) -> Value:
@@ -124,9 +83,6 @@ class Value:
     __sub__, __rsub__ = _operator("fsub", "sub"), _operator("fsub", "sub", swap=True)
     __mul__, __rmul__ = _operator("fmul", "mul"), _operator("fmul", "mul", swap=True)
     __truediv__, __rtruediv__ = _operator("fdiv", None), _operator("fdiv", None, swap=True)
-    # These two truncate, so they agree with Python's only on sizes and indices.
-    __floordiv__, __rfloordiv__ = _operator(None, "sdiv", "udiv"), _operator(None, "sdiv", "udiv", swap=True)
-    __mod__, __rmod__ = _operator(None, "srem", "urem"), _operator(None, "srem", "urem", swap=True)
     __lshift__, __rlshift__ = _operator(None, "shl"), _operator(None, "shl", swap=True)
     __rshift__, __rrshift__ = _operator(None, "ashr", "lshr"), _operator(None, "ashr", "lshr", swap=True)
     __and__ = __rand__ = _operator(None, "and_")
@@ -134,6 +90,33 @@ class Value:
     __xor__ = __rxor__ = _operator(None, "xor")
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
     __eq__, __ne__ = _comparison("=="), _comparison("!=")
+
+    def __divmod__(self, other: Any) -> tuple[Value, Value]:
+        """As in Python, the quotient rounds down. As in NumPy, a divisor of 0 gives 0 for both."""
+        a, b = unify(self, other)
+        if is_float(a.dtype):
+            raise TypeError(f"// and % do not apply to {a.dtype} values")
+        if isinstance(other, int) and other > 0 and other & (other - 1) == 0:
+            return a >> (other.bit_length() - 1), a & (other - 1)
+        # The instruction traps on 0, and on the least integer over -1.
+        traps = (b == 0) | (b == -1) if is_signed(a.dtype) else b == 0
+        divide = builder().sdiv if is_signed(a.dtype) else builder().udiv
+        quotient = traps.choose(a * b, arithmetic(divide, a, traps.choose(1, b)))
+        rest = traps.choose(0, a - quotient * b)
+        rounded_up = (rest != 0) & ((rest ^ b) < 0)
+        return rounded_up.choose(quotient - 1, quotient), rounded_up.choose(rest + b, rest)
+
+    def __floordiv__(self, other: Any) -> Value:
+        return divmod(self, other)[0]
+
+    def __mod__(self, other: Any) -> Value:
+        return divmod(self, other)[1]
+
+    def __rfloordiv__(self, other: Any) -> Value:
+        return unify(other, self)[0] // self
+
+    def __rmod__(self, other: Any) -> Value:
+        return unify(other, self)[0] % self
 
     def __neg__(self) -> Value:
         return arithmetic(builder().fneg, self) if is_float(self.dtype) else 0 - self
@@ -159,6 +142,8 @@ class Value:
         return (self * self) ** (exponent // 2) * self if exponent % 2 else (self * self) ** (exponent // 2)
 
     def __bool__(self) -> bool:
+        if not self.lanes:
+            raise TypeError("this number is known only at run time; branch on it in a kernel or a @routine")
         raise TypeError("a vector has no single truth value; choose with simd.where, and combine with & and |")
 
 
@@ -167,6 +152,9 @@ class Pointer:
 
     def __init__(self, value: Any, dtype: str) -> None:
         self.ir, self.dtype = value, dtype
+
+    def like(self, value: Any) -> Pointer:
+        return Pointer(value, self.dtype)
 
     def __add__(self, count: Any) -> Pointer:
         offset = as_value(count, "int64") * itemsize(self.dtype)
@@ -259,13 +247,10 @@ def arithmetic(emit: Callable[..., Any], *operands: Value) -> Value:
     first = operands[0]
     if not is_float(first.dtype) or itemsize(first.dtype) >= 4:
         return first.like(emit(*(v.ir for v in operands)))
-    if first.dtype == "float16" and target().emits("avx512fp16"):
-        return first.like(builder().bitcast(emit(*map(as_half, operands)), first.ir.type))
+    if first.dtype == "float16" and target().native.computes_float16:
+        halves = (builder().bitcast(v.ir, half_type(v.lanes)) for v in operands)
+        return first.like(builder().bitcast(emit(*halves), first.ir.type))
     return arithmetic(emit, *(v.to("float32") for v in operands)).to(first.dtype)
-
-
-def as_half(value: Value) -> Any:
-    return builder().bitcast(value.ir, ir.VectorType(ir.HalfType(), value.lanes) if value.lanes else ir.HalfType())
 
 
 def shuffle(a: Value, b: Value, picks: Sequence[int]) -> Value:

@@ -8,8 +8,9 @@ from numba.core import errors
 from numba.core.types.misc import Omitted
 
 from ..kernels import simd
-from ..kernels.simd import Pointer, Value, bounded, foreign, values
-from ..kernels.simd.staging import Array
+from ..kernels.lang import foreign
+from ..kernels.lang.kinds import Array
+from ..kernels.simd import Pointer, Value, bounded, targets, values
 
 
 def _described(value: Any) -> str:
@@ -21,7 +22,7 @@ def _described(value: Any) -> str:
 def lanes(dtype: str) -> int:
     if dtype not in foreign.FLOATS:
         raise TypeError(f"a vector holds float32 or float64, got {dtype}")
-    return values.default_target.lanes(dtype)
+    return targets.default.lanes(dtype)
 
 
 def lanes_of_type(kind: Any) -> int:

@@ -18,8 +18,9 @@ from .._notebook import ipython
 from .._ops.elementwise import apply
 from ..dispatch import code_cache
 from ..kernels.post_ops import Step
-from ..kernels.simd import TIERS, Value, foreign, local, staging
-from ..kernels.simd.values import emitting
+from ..kernels.lang import foreign, staging
+from ..kernels.simd import TIERS, Value, local
+from ..kernels.simd.targets import emitting
 from .tape import Entry, Result, Tape, Vector, recording, replay
 
 _LIBRARIES = ("zenjit", "numpy", "numba", "llvmlite")  # a mistake is never on one of their lines
@@ -62,7 +63,7 @@ class Custom(PostOp):
 
 def _rehearsed(function: Callable[[Value], Any], dtype: str) -> str:
     with emitting(None, TIERS["generic"]):
-        return str(staging.rehearse(function, [staging.VectorType(dtype, 4)])[1])
+        return str(staging.rehearse(function, [staging.VectorType(dtype, 4)]).module)
 
 
 def _recorded(function: Callable[..., Any]) -> tuple[Entry, ...]:

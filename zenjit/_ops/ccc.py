@@ -14,7 +14,10 @@ from ..dispatch.elementwise import Chain
 from ..dispatch.operands import Operand
 from ..dispatch.packs import Weight
 from ..dispatch.plans import Bound, Plan, ceil_div
-from ..dispatch.products import Input, Product
+from ..dispatch.inputs import prepare
+from ..dispatch.methods import Input
+from ..dispatch.products import Product
+from ..kernels import legacy
 from ..kernels import genomics as kernels
 from ..kernels.post_ops import Step
 from ..kernels.simd import INTEGERS
@@ -25,7 +28,7 @@ _LEAST_CHUNK = 1024  # fields; each chunk costs a pass over the products
 
 def _counts(plan: Plan, codes: Operand, totals: Operand, fields: int, packed: bool, missing: bool) -> Operand:
     counts = plan.temporary((codes.shape[0] * (1 + missing), fields), "uint4")
-    task = Bound(
+    task = legacy.Bound(
         kernels.count_bits(plan.target, codes.dtype, packed, missing),
         codes=elementwise.contiguous(plan, codes).rows(),
         out=counts,
@@ -51,7 +54,7 @@ def _plan_chunk(
     b = _counts(plan, right, right_totals, fields, packed, missing) if right else a
     product = Product(plan, Input("uint4", "exact"), Weight(b.view((b.shape[0], 1, fields))), "int32")
     finish = elementwise.epilogue(plan, "int32", "int32", products, Chain((Step("add", 1),), (products,)))
-    splitting.multiply(plan, product, product.prepare(a), product.weight.matrices, finish, upper=right is None)
+    splitting.multiply(plan, product, prepare(product, a), product.weight.matrices, finish, upper=right is None)
     plan.shown = [(a.shape, a.dtype), (b.shape, b.dtype)]
     plan.dims = {"batch": 1, "m": a.shape[0], "n": b.shape[0], "k": fields}
     plan.flops = products.size * fields * (2 if right else 1)
@@ -61,7 +64,7 @@ def _plan_finish(
     plan: Plan, missing: bool, metric: bool, mirrored: bool, products: Operand, left: Operand, right: Operand
 ) -> None:
     out = plan.result((left.shape[0], right.shape[0], 2, 2), "float64" if metric else "int32", 0)
-    task = Bound(
+    task = legacy.Bound(
         kernels.finish_pairs(plan.target, missing, metric),
         products=products,
         left=left,

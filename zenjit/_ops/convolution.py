@@ -22,7 +22,7 @@ from ..dispatch.elementwise import Chain
 from ..dispatch.operands import Operand
 from ..dispatch.packs import Geometry, Weight
 from ..dispatch.plans import Plan
-from ..dispatch.products import rounded
+from ..dispatch.methods import rounded
 from ..dispatch.quantization import Layout
 from ..dispatch.windows import Convolution
 from ..kernels.post_ops import Step

@@ -19,7 +19,9 @@ from ..dispatch.elementwise import Chain
 from ..dispatch.groups import Load, Work
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.products import Input, Product
+from ..dispatch.inputs import prepare
+from ..dispatch.methods import Input
+from ..dispatch.products import Product
 from ..dispatch.quantization import Layout
 from .grouped import SCHEDULES, checked_bias
 
@@ -125,7 +127,7 @@ def _plan_layer(
         "bfloat16" if x.dtype == "bfloat16" else compute, kind, chosen_precision(plan.settings, precision)
     )
     second = Product(plan, handed_on, down.weight("linear"), compute)
-    work = Work(second, second.prepare(hidden), finish, out_cursor=chunks.cursor)
+    work = Work(second, prepare(second, hidden), finish, out_cursor=chunks.cursor)
     if places:
         values = plan.temporary((slots, width), compute)
         keep = groups.epilogue(plan, compute, compute, values, down_bias, Chain())

@@ -17,6 +17,7 @@ from ..dispatch.operands import Operand
 from ..dispatch.plans import Bound, Plan, ceil_div
 from ..dispatch.quantization import Layout
 from ..dispatch.windows import Axis
+from ..kernels import legacy
 from ..kernels import pooling
 from ..kernels.codes import FOUR_BIT
 from ..kernels.simd import is_float
@@ -60,7 +61,7 @@ def _plan(plan: Plan, kind: str, axes: tuple[Axis, ...], counting: bool, x: Oper
     lines = x.shape[0] * down.out
     threads = plan.threads_for(out.size * down.taps * across.taps * _NANOSECONDS_PER_TAP)
     height = windows.lines_per_task(lines, threads)
-    task = Bound(
+    task = legacy.Bound(
         pooling.pool(plan.target, pooling.PoolSpec(kind, x.dtype, compute, dtype)),
         images=windows.images(x, down, across),
         out=out,

@@ -16,7 +16,7 @@ from ..dispatch import settings, winograd
 from ..dispatch.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
 from ..dispatch.operands import Operand
 from ..dispatch.plans import Plan
-from ..dispatch.products import rounded
+from ..dispatch.methods import rounded
 from .packed import PackedWeight
 from .packs import LEAST_GROUP, Matrices, Needs, Pack
 

@@ -16,8 +16,8 @@ from .._notebook import cards
 from .._ops.elementwise import cast
 from .._quantized import QuantizedArray
 from ..dispatch import code_cache, settings, tracing
-from ..dispatch.packs import Geometry, layout_for
-from ..dispatch.products import ROUNDED
+from ..dispatch.packs import Geometry, format_for
+from ..dispatch.methods import ROUNDED
 from ..dispatch.quantization import Layout
 from ..kernels.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS, Target
@@ -97,7 +97,7 @@ class PackedWeight:
         )
 
     def _key(self, target: Target, needs: Needs) -> Hashable:
-        return layout_for(target, needs.dtype or self._dtype.name, needs.unsigned_input), needs.sums
+        return format_for(target, needs.dtype or self._dtype.name, needs.unsigned_input), needs.sums
 
     def _derived(self, key: Hashable, build: Callable[[], Any]) -> Any:
         """The form with this key, made on first use. It has `nbytes`."""

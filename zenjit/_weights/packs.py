@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +13,7 @@ from ..dispatch import packs, pool, tracing
 from ..dispatch.operands import Operand
 from ..dispatch.packs import Geometry
 from ..dispatch.plans import Plan, ceil_div
-from ..dispatch.products import has_integer_step
-from ..kernels.gemm.layout import NIBBLES, PARAMETERS
+from ..kernels.formats import PARAMETERS
 from ..kernels.simd import Target
 
 LEAST_GROUP = 4  # elements along K to a scale; with fewer, a pack would be larger than the floats
@@ -44,7 +44,7 @@ def _plan_pack(plan: Plan, into: Geometry, raised: int, codes: Operand, out: Ope
 
 def _plan_take(plan: Plan, packed: Geometry, compute: str, data: Operand, ids: Operand) -> None:
     out = plan.result((ids.size, packed.depth), compute, 0)
-    task = packs.taker(plan, data, packed, ids, out)
+    task = packs.taker(data, packed, ids, out)
     plan.phase(task, ids.size, plan.threads_for(out.size))
     plan.describe(task, "each row is one lane of a packed panel")
 
@@ -76,18 +76,18 @@ class Pack:
 
     def __init__(self, source: Matrices, target: Target, needs: Needs = Needs()) -> None:  # noqa: B008 - immutable
         codes, self.dtype = source.codes, needs.dtype or source.codes.dtype.name
-        layout, self.raised = packs.layout_for(target, self.dtype, needs.unsigned_input)
+        layout, self.raised = packs.format_for(target, self.dtype, needs.unsigned_input)
         parameters = {"scales": source.scale, "offsets": source.offset}
         if source.zero_point is not None and source.zero_point.size:
             zeros = source.zero_point.astype(np.float32) + self.raised
             # The usual constant ones become part of the kernel, and take no room.
             if zeros.min() == zeros.max() and zeros.item(0) in (0, 8, 128):
-                layout = layout._replace(zero=int(zeros.item(0)))
+                layout = replace(layout, zero=int(zeros.item(0)))
             else:
-                layout, parameters["zeros"] = layout._replace(zero=0), zeros.astype(_narrowest(zeros))
-        layout = layout._replace(**{name: p.dtype.name for name, p in parameters.items() if p is not None})  # type: ignore[arg-type]
-        if needs.sums and has_integer_step(layout):
-            layout = layout._replace(sums="float32")
+                layout, parameters["zeros"] = replace(layout, zero=0), zeros.astype(_narrowest(zeros))
+        layout = replace(layout, **{name: p.dtype.name for name, p in parameters.items() if p is not None})  # type: ignore[arg-type]
+        if needs.sums and layout.partner:
+            layout = replace(layout, sums="float32")
         groups = 1 if source.scale is None else source.scale.shape[-1]
         largest = (
             source.group if source.group_index is None else int(np.bincount(source.group_index, minlength=1).max())
@@ -116,7 +116,7 @@ class Pack:
     def _view(self, dtype: Any, offset: int, segments: int, inner: tuple[int, ...] = ()) -> np.ndarray:
         """[..., panels, columns of a panel, taps, segments, *inner] over the pack, with `inner` rows to a segment."""
         packed, size = self.geometry, np.dtype(dtype).itemsize
-        shape = (int(np.prod(packed.stack)), packed.panels, packed.layout.columns, packed.taps, segments, *inner)
+        shape = (int(np.prod(packed.stack)), packed.panels, packed.format.columns, packed.taps, segments, *inner)
         strides = (
             packed.matrix_bytes,
             packed.taps * packed.tap_bytes,
@@ -124,22 +124,22 @@ class Pack:
             packed.tap_bytes,
             packed.bytes_for(packed.segment),
         )
-        return np.ndarray(shape, dtype, self.data, offset, strides + (packed.layout.row_bytes,) * len(inner))
+        return np.ndarray(shape, dtype, self.data, offset, strides + (packed.format.row_bytes,) * len(inner))
 
     def _parameter(self, name: str) -> np.ndarray:
-        layout = self.geometry.layout
+        layout = self.geometry.format
         return self._view(getattr(layout, name), layout.parameter_offset(name), self.geometry.segments)
 
     def _write(self, name: str, values: np.ndarray) -> None:
         packed, place = self.geometry, self._parameter(name)
         values = np.broadcast_to(values, (*packed.stack, packed.columns, packed.taps, packed.segments))
-        padding = [(0, 0)] * len(packed.stack) + [(0, -packed.columns % packed.layout.columns), (0, 0), (0, 0)]
+        padding = [(0, 0)] * len(packed.stack) + [(0, -packed.columns % packed.format.columns), (0, 0), (0, 0)]
         place[...] = np.pad(values, padding, "edge").reshape(place.shape)
 
     def _by_column(self, view: np.ndarray) -> np.ndarray:
         """[..., N, taps, rest] from a `_view`."""
         packed = self.geometry
-        return view.reshape(*packed.stack, packed.panels * packed.layout.columns, packed.taps, -1)[
+        return view.reshape(*packed.stack, packed.panels * packed.format.columns, packed.taps, -1)[
             ..., : packed.columns, :, :
         ]
 
@@ -150,26 +150,24 @@ class Pack:
         return stored.take(np.argsort(self.order)[self.order.size - self.geometry.length :], -1)
 
     def codes(self) -> np.ndarray:
-        packed, layout = self.geometry, self.geometry.layout
+        packed, layout = self.geometry, self.geometry.format
         if not packed.nbytes:
             return np.empty((*packed.stack, packed.columns, packed.taps, packed.length), self.dtype)
         whole, rest = divmod(packed.depth, packed.segment)
         parts = [(0, whole, packed.segment), (whole * packed.bytes_for(packed.segment), 1, rest)]
         views = (
-            self._view(layout.lane, at + layout.parameter_offset(), n, (k // layout.unit,))
+            self._view(layout.lane, at + layout.header_bytes, n, (k // layout.unit,))
             for at, n, k in parts
             if n * k
         )
         lanes = np.ascontiguousarray(np.concatenate([self._by_column(view) for view in views], -1))
-        if layout.code in NIBBLES:
-            lanes = np.stack([lanes & 0x0F0F0F0F, (lanes >> 4) & 0x0F0F0F0F], -1).reshape(*lanes.shape[:-1], -1)
-        codes = lanes.view(f"u{np.dtype(self.dtype).itemsize}")
+        codes = layout.elements(lanes)
         codes ^= abs(self.raised)  # raising by half the range flips the top bit
         return self.in_order(codes).view(self.dtype)
 
     def parameters(self) -> list[np.ndarray | None]:
         """Scales, zero points and offsets as [..., N, taps, groups]."""
-        packed, layout = self.geometry, self.geometry.layout
+        packed, layout = self.geometry, self.geometry.format
         firsts = slice(None, None, ceil_div(packed.group, packed.segment))
         scale, zeros, offset = (
             self._by_column(self._parameter(n))[..., firsts] if getattr(layout, n) else None for n in PARAMETERS[:3]

@@ -15,7 +15,9 @@ from ..dispatch import quantization, settings
 from ..dispatch.operands import Operand
 from ..dispatch.packs import Weight
 from ..dispatch.plans import Plan
-from ..dispatch.products import Input, Product, has_integer_step
+from ..dispatch.inputs import prepare
+from ..dispatch.methods import Input
+from ..dispatch.products import Product
 from ..dispatch.quantization import Layout, Quantized
 from ..kernels.codes import SMALL_INTEGERS
 from ..kernels.simd import FLOATS
@@ -154,12 +156,12 @@ class Side:
 def has_static_codes(x: Quantized, weight: Side) -> bool:
     """Whether a quantized input's codes can go to the integer step as they are: it needs one scale to a row."""
     packed = weight.pack.packed if weight.pack else None
-    if not (packed and weight.quantized and has_integer_step(packed.layout) and x.layout.code in ("int8", "uint8")):
+    if not (packed and weight.quantized and packed.format.partner and x.layout.code in ("int8", "uint8")):
         return False
     per_row = x.scale.shape[-1] == 1 and all(
         b == 1 or b >= n for b, n in zip(x.layout.block, x.layout.shape, strict=True)
     )
-    return per_row and not x.offset and not x.group_index and (x.zero_point is None or bool(packed.layout.sums))
+    return per_row and not x.offset and not x.group_index and (x.zero_point is None or bool(packed.format.sums))
 
 
 def quantizes_input(quantize_input: Any, x: Side, weight: Side) -> bool:
@@ -186,11 +188,11 @@ def float_product(
             p and replace(p, shape=p.shape[:-1], strides=p.strides[:-1]).broadcast_to(x.shape[:-1], x.name)
             for p in x.codes[2:4]
         )
-        return product, product.prepare(x.codes.codes, scale, zero)
+        return product, prepare(product, x.codes.codes, scale, zero)
     rows = quantization.dequantized(plan, x.codes, compute) if x.codes else x.plain
     assert rows
     product = Product(plan, Input(rows.dtype, "dynamic" if dynamic else "float", precision), weight.weight(op), compute)
-    return product, product.prepare(rows)
+    return product, prepare(product, rows)
 
 
 def _exact_sums(a: Side, b: Side, result: str) -> str:
@@ -230,4 +232,4 @@ def any_product(
         return float_product(plan, x, weight, op, compute, precision, quantize_input)
     left = Input(x.dtype, "exact", chosen_precision(plan.settings, precision))
     product = Product(plan, left, weight.weight(op), _exact_sums(x, weight, out.dtype))
-    return product, product.prepare(x.plain)
+    return product, prepare(product, x.plain)

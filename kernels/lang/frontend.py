@@ -7,9 +7,9 @@ for NumPy, lists and strings, whose loading would take longer than compiling a w
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
-from types import FunctionType
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from llvmlite import ir
 from numba.core import compiler, cpu, typed_passes, untyped_passes
@@ -18,28 +18,26 @@ from numba.core.compiler_machinery import PassManager
 from numba.core.typing import context as typing_context
 from numba.core.typing import templates
 
-from .arithmetic import at_least, at_most
-from .counting import LOWERINGS
-from .target import Target
-from .values import emitting, target
+from ..simd.targets import Target, builder, emitting, target
+from .folding import FoldConstants
+from .kinds import at_run_time, from_numba, to_numba
+from .loops import mark_unrolled
+from .staging import StagedCall, is_rehearsing
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Context(cpu.CPUContext):
     def load_additional_registries(self) -> None:
-        from numba.cpython import builtins, iterators, numbers, rangeobj, tupleobj  # noqa: F401 - they register themselves
+        from numba.cpython import builtins, numbers, tupleobj  # noqa: F401 - they register themselves
 
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
-        own = isinstance(function, str) and LOWERINGS.get((function, signature.args))
-        if own:
-            return lambda builder, arguments: own(self, builder, signature, arguments)
+        if isinstance(function, StagedCall):
+            return lambda into, arguments, where=None: function.lower(into, signature, arguments)
         return super().get_function(function, signature, _firstcall)
 
-    def get_constant_generic(self, builder: Any, kind: Any, value: Any) -> Any:
-        # A string is only ever a compile-time argument of a staged function.
-        return self.get_dummy_value() if isinstance(value, str) else super().get_constant_generic(builder, kind, value)
-
     def post_lowering(self, module: ir.Module, library: Any) -> None:
-        """Kernels allocate nothing, so they do not link Numba's runtime."""
+        mark_unrolled(module)  # and unlike Numba, link no runtime: kernels allocate nothing
 
 
 class _TypingContext(typing_context.BaseContext):
@@ -64,6 +62,7 @@ class _Pipeline(compiler.CompilerBase):
             untyped_passes.TranslateByteCode,
             untyped_passes.FixupArgs,
             untyped_passes.IRProcessing,
+            FoldConstants,
             untyped_passes.ReconstructSSA,
             typed_passes.NopythonTypeInference,
             typed_passes.PreLowerStripPhis,
@@ -98,15 +97,33 @@ class Library:
 
 
 @functools.cache
-def lowered(function: Callable[..., Any], kinds: tuple[Any, ...], tier: Target) -> Any:
+def _lowered(function: Callable[..., Any], kinds: tuple[Any, ...], tier: Target) -> Any:
     """Numba's result for the function with these argument types; its `library` is a `Library`."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
     flags.nrt = False
     flags.error_model = "numpy"  # no checks for division by zero, so no exceptions
-    # Numba's own min and max are functions that it would compile apart.
-    names = function.__globals__ | {"min": at_most, "max": at_least}
-    function = FunctionType(function.__code__, names, closure=function.__closure__)
     with global_compiler_lock, emitting(None, tier):
         contexts = context().typing_context, context()
         return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, Library(), _Pipeline)
+
+
+def routine(function: _Function) -> _Function:
+    """A function with run-time loops and branches. Numba compiles it once for each set of types, to be inlined.
+
+    Its keyword-only parameters are constants. Numbers given to the others are known only at run time.
+    """
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def invoke(*arguments: Any, **keywords: Any) -> Any:
+        given = signature.bind(*arguments, **keywords)
+        given.apply_defaults()
+        kinds, values = zip(*map(to_numba, [*map(at_run_time, given.args), *given.kwargs.values()]), strict=True)
+        result = _lowered(function, kinds, target())
+        if not is_rehearsing():
+            context().active_code_library.add_linking_library(result.library)
+        _, value = context().call_internal_no_propagate(builder(), result.fndesc, result.signature, values)
+        return from_numba(result.signature.return_type, value)
+
+    return cast(_Function, invoke)

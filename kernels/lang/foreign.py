@@ -12,18 +12,19 @@ from numba.core.imputils import lower_constant
 from numba.core.typeconv.rules import default_type_manager
 from numba.extending import box, lower_cast, models, overload_method, register_model
 
-from . import values
-from .dtypes import llvm_type
-from .staging import Array, UserVectorType, from_numba, to_numba
-from .target import Target
-from .values import ADDRESS, Pointer, Value, as_value, builder, emitting
+from ..simd import targets
+from ..simd.dtypes import llvm_type
+from ..simd.targets import Target, builder, emitting
+from ..simd.values import ADDRESS, Pointer, Value, as_value
+from .kinds import Array, UserVectorType, from_numba, to_numba
+from .staging import register
 
 FLOATS = ("float32", "float64")
 
 
 def compile_for(tier: Target) -> None:
     """Give users' functions this tier's vectors. A variable that starts as a number may then become one."""
-    values.default_target = tier
+    targets.default = tier
     for dtype in FLOATS:
         for number in (types.float32, types.float64, types.int64):
             default_type_manager.set_safe_convert(number, UserVectorType(dtype, tier.lanes(dtype)))
@@ -70,10 +71,16 @@ def _as_array(kind: UserVectorType, value: Any, c: Any) -> Any:
     return array
 
 
+def staged(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let any @njit function call this staged one."""
+    register(function, [(types.VarArg(types.Any),)])
+    return function
+
+
 def elements(array: Array) -> tuple[Pointer, Value]:
     """Where a contiguous array's elements start, and their number."""
-    start = builder().bitcast(array.fields.data, ADDRESS)
-    return Pointer(start, array.kind.dtype.name), Value(array.fields.nitems, "int64")
+    start = builder().bitcast(array.field("data"), ADDRESS)
+    return Pointer(start, array.kind.dtype.name), Value(array.field("nitems"), "int64")
 
 
 def as_written(function: Callable[[Value], Value], x: Value) -> Value:

@@ -1,0 +1,135 @@
+"""A `Format` owns a packed weight's bytes: how they are written, where they lie, and how they become operands.
+
+A pack is a series of panels of `columns` outputs. A row of a panel has one lane for each column, and a lane holds
+`unit` consecutive elements along K. A quantized panel comes in segments, each led by a header of parameters.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .. import simd
+from ..lang import Record
+from ..simd import Pointer, Value
+
+PARAMETERS = ("scales", "zeros", "offsets", "sums")  # in a header's order
+
+
+class Scaling(Record):
+    """A header's parameters for each column of a panel; None for those that the format lacks."""
+
+    scale: Value | None = None
+    zero: Value | None = None
+    offset: Value | None = None
+    sum: Value | None = None
+
+
+@dataclass(frozen=True)
+class Format:
+    """One element to a lane. Subclasses put several there, as dot steps want them."""
+
+    code: str  # the stored element
+    columns: int  # NR
+    zero: int = 0  # the stored code of 0, where no `zeros` say otherwise
+    factor: float = 1  # of every code
+    # The type of each kind of parameter, if the headers have it. A weight is (code - zero) * scale + offset.
+    scales: str = ""
+    zeros: str = ""
+    offsets: str = ""
+    sums: str = ""  # of the segment's codes, for inputs that have a zero point
+
+    unit: ClassVar[int] = 1
+    steps: ClassVar[int] = 1  # dot steps that a row feeds
+    partner: ClassVar[str] = ""  # the integer type that a dot step multiplies the codes by, if there is one
+    decoding_cost: ClassVar[int] = 0  # of a vector of floats, in FMAs
+
+    def __str__(self) -> str:
+        extras = [f"{name} {getattr(self, name)}" for name in ("zero", *PARAMETERS) if getattr(self, name)]
+        return ", ".join([f"{self.code} {self.unit}x{self.columns}", *extras])
+
+    @property
+    def bits(self) -> int:
+        """Of a stored element."""
+        return 8 * simd.itemsize(self.code)
+
+    @property
+    def lane(self) -> str:
+        """The integer type as wide as a lane."""
+        return f"int{self.unit * self.bits}"
+
+    @property
+    def row_bytes(self) -> int:
+        return self.columns * self.unit * self.bits // 8
+
+    @property
+    def header_bytes(self) -> int:
+        return self.parameter_offset(None)
+
+    def parameter_offset(self, name: str | None) -> int:
+        before = PARAMETERS[: PARAMETERS.index(name)] if name else PARAMETERS
+        return self.columns * sum(simd.itemsize(getattr(self, p)) for p in before if getattr(self, p))
+
+    def bytes_for(self, depth: Any, segment: Any) -> Any:
+        """Of a panel's first `depth` elements, which are whole rows, with the headers that lead them."""
+        headers = simd.ceil_div(depth, segment) * self.header_bytes if self.header_bytes else 0
+        return headers + depth // self.unit * self.row_bytes
+
+    def alignment(self, group: int) -> int:
+        """What a group of this many elements along K is padded to a multiple of."""
+        return self.unit
+
+    @property
+    def widened(self) -> Format:
+        """The format that feeds an integer step with no decoding."""
+        return self
+
+    def scaling(self, header: Pointer, dtype: str) -> Scaling:
+        def read(name: str) -> Value | None:
+            stored = getattr(self, name)
+            start = header + self.parameter_offset(name)
+            return simd.load_as(dtype, start.view(stored), self.columns) if stored else None
+
+        scale, *others = map(read, PARAMETERS)
+        if self.factor != 1:
+            scale = simd.splat(self.factor, dtype, self.columns) if scale is None else scale * self.factor
+        return Scaling(scale, *others)
+
+    def encode(self, elements: Value, raised: int) -> Value:
+        """Lanes from their elements, lane after lane. Integers are `raised` to fit the stored type."""
+        stored = elements if simd.is_float(self.code) else elements.to("int32" if self.bits > 8 else "int8") + raised
+        return stored.to(self.code).view(self.lane)
+
+    def elements(self, lanes: np.ndarray) -> np.ndarray:
+        """NumPy's inverse of `encode`, along the last axis: the stored elements' bits, each in whole bytes."""
+        return lanes.view(f"u{simd.itemsize(self.code)}")
+
+    def load(self, row: Pointer) -> Value:
+        """A row, as `codes` and `values` take it."""
+        return simd.load(row.view(self.code if self.unit == 1 else self.lane), self.columns)
+
+    def codes(self, row: Value, step: Any) -> Value:
+        """One of a row's operands for a dot step, 32 bits to a column."""
+        return row
+
+    def element(self, row: Value, k: Any) -> Value:
+        """The stored number at one of a row's places along K, in each column."""
+        return row
+
+    def values(self, row: Value, k: Any, dtype: str, scaling: Scaling) -> Value:
+        """The weights at one of a row's places along K, as floats."""
+        element = self.element(row, k)
+        # Without the pin, LLVM decodes the whole row first, and spills it.
+        value = (simd.pinned(element) if self.unit > 1 else element).to(dtype)
+        if scaling.scale is not None and scaling.zero is None and self.zero in (8, 128):
+            value = simd.fma(value, scaling.scale, scaling.scale * -self.zero)  # a step fewer, and exact by a power of 2
+            return scaled(value, Scaling(offset=scaling.offset))
+        return scaled(value - self.zero if self.zero else value, scaling)
+
+
+def scaled(value: Value, scaling: Scaling) -> Value:
+    value = value if scaling.zero is None else value - scaling.zero
+    value = value if scaling.scale is None else value * scaling.scale
+    return value if scaling.offset is None else value + scaling.offset

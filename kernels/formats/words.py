@@ -1,0 +1,39 @@
+"""Formats of 8- and 16-bit elements, as many to a lane as a dot step takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import simd
+from ..simd import Pointer, Value
+from .format import Format
+
+
+class Bfloat16Pairs(Format):
+    unit = 2
+
+    def element(self, row: Value, k: Any) -> Value:
+        return simd.where(k == 0, *simd.halves(row))
+
+
+class BytePairs(Format):
+    """For CPUs with no dot step on bytes: a pair is widened to int16 as it is loaded."""
+
+    unit, partner = 2, "int16"
+
+    def load(self, row: Pointer) -> Value:
+        return simd.load_as("int16", row.view(self.code), 2 * self.columns).view("int32")
+
+    def element(self, row: Value, k: Any) -> Value:
+        return (row << (16 - 16 * k)) >> 16
+
+
+class ByteQuads(Format):
+    unit, partner, decoding_cost = 4, "int8", 3
+
+    @property
+    def largest_code(self) -> int:
+        return 128 if self.code == "int8" else 255
+
+    def element(self, row: Value, k: Any) -> Value:
+        return (row << (24 - 8 * k)) >> 24 if self.code == "int8" else simd.byte_of(row, k)

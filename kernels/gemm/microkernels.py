@@ -1,0 +1,191 @@
+"""A `Microkernel` owns a tile's shapes, the forms of its operands, its step and its cost. `tile.py` has the loops."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from .. import simd
+from ..formats import Format, Scaling
+from ..simd import Pointer, Target, Value
+
+
+class Shape(NamedTuple):
+    rows: int  # MR
+    panels: int  # of NR columns
+
+
+@dataclass(frozen=True)
+class Microkernel:
+    """Floats, by FMA: an element of A, broadcast, times a row of B that is decoded to floats."""
+
+    a: str
+    b: Format
+    sums: str  # the type of the block that the tile adds to
+    shapes: tuple[Shape, ...]  # shortest first
+    unroll: int = 1  # rows of B in one turn of the inner loop
+    single_turn: bool = False  # a run is one turn
+    # Integer rows of A come in runs, each led by these 32-bit fields; see `inputs.py`.
+    fields: tuple[str, ...] = ()
+
+    by_runs: ClassVar[bool] = False  # whether sums leave the registers after each run, to be scaled
+    integer: ClassVar[bool] = False
+    depth_factor: ClassVar[int] = 1  # narrower elements of A make a deeper block of the same bytes
+
+    def __str__(self) -> str:
+        tiles = " ".join(f"{rows}x{panels * self.b.columns}" for rows, panels in self.shapes)
+        turn = f"{'one turn of' if self.single_turn else 'unroll'} {self.unroll}"
+        return f"{type(self).__name__} {'+'.join((self.a, *self.fields))} x ({self.b}) -> {self.sums}, {tiles}, {turn}"
+
+    @property
+    def height(self) -> int:
+        """MR of the tallest tile."""
+        return self.shapes[-1].rows
+
+    def shape_for(self, rows: int) -> Shape:
+        return next((shape for shape in self.shapes if rows <= shape.rows), self.shapes[-1])
+
+    @property
+    def turn_depth(self) -> int:
+        """Elements along K in one turn of the inner loop."""
+        return self.unroll * self.b.unit
+
+    @property
+    def a_bytes(self) -> int:
+        """Of a row of A, for each row of B."""
+        return self.b.unit * simd.itemsize(self.a)
+
+    @property
+    def real(self) -> str:
+        return "float64" if self.a == "float64" else "float32"
+
+    def fmas(self, target: Target, rows: int, stored: Format) -> float:
+        """The cost of one element of a weight that is stored in this format."""
+        return (rows + stored.decoding_cost) / target.lanes(self.real)
+
+    @property
+    def steps(self) -> int:
+        """Dot steps for each row of B."""
+        return self.b.unit
+
+    def zeros(self) -> Value:
+        return simd.zeros(self.real, self.b.columns)
+
+    def scaling(self, header: Pointer) -> Scaling:
+        """What `right` needs of a segment's header."""
+        return self.b.scaling(header, self.real)
+
+    def left(self, row: Pointer, step: Any) -> Value:
+        return simd.splat(row.view(self.a)[step], self.real, self.b.columns)
+
+    def right(self, row: Value, step: Any, scaling: Scaling) -> Value:
+        return self.b.values(row, step, self.real, scaling)
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.fma(a, b, sums)
+
+    def start(self, fields: Pointer) -> Value:
+        """With `by_runs`: what a row's sums of a run start from."""
+        return self.zeros()
+
+    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
+        """With `by_runs`: the result so far, plus a run's sums with the parameters of both sides applied."""
+        raise NotImplementedError
+
+
+class ScaledSums(Microkernel):
+    """Floats, where scales multiply each segment's sums. That saves a step on every weight."""
+
+    by_runs = True
+
+    def scaling(self, header: Pointer) -> Scaling:
+        return super().scaling(header).replace(scale=None)
+
+    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
+        return simd.fma(sums, header.scale, result)
+
+
+class _DotStep(Microkernel):
+    """Both sides stay narrow: a step takes 32 bits of each."""
+
+    def fmas(self, target: Target, rows: int, stored: Format) -> float:
+        return rows / target.lanes() / 2
+
+    @property
+    def steps(self) -> int:
+        return self.b.steps
+
+    def scaling(self, header: Pointer) -> Scaling:
+        return Scaling()
+
+    def left(self, row: Pointer, step: Any) -> Value:
+        return simd.splat(row.view("int32")[step], "int32", self.b.columns)
+
+    def right(self, row: Value, step: Any, scaling: Scaling) -> Value:
+        return self.b.codes(row, step)
+
+
+class Bfloat16Dot(_DotStep):
+    depth_factor = 2
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.dot_bfloat16(sums, a, b)
+
+
+class WordDot(_DotStep):
+    """int16 by int16, summed in int32."""
+
+    by_runs, integer, depth_factor = True, True, 4
+
+    def zeros(self) -> Value:
+        return simd.zeros("int32", self.b.columns)
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.dot_words(sums, a, b)
+
+    def _field(self, fields: Pointer, name: str) -> Value:
+        return fields.view("float32")[self.fields.index(name)]
+
+    def start(self, fields: Pointer) -> Value:
+        """What cancels the weights' zero."""
+        start = self._field(fields, "start").view("int32") if "start" in self.fields else 0
+        return simd.splat(start, "int32", self.b.columns)
+
+    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
+        total = sums.to(self.sums)
+        if header.sum is not None:
+            total = simd.fma(header.sum, -self._field(fields, "zero"), total)
+        if header.zero is not None:
+            total = simd.fma(header.zero, -self._field(fields, "sum"), total)
+        if header.offset is not None:
+            result = simd.fma(header.offset, self._field(fields, "sum") * self._field(fields, "scale"), result)
+        if header.scale is None or "scale" not in self.fields:
+            return result + total
+        return simd.fma(total, header.scale * self._field(fields, "scale"), result)
+
+
+class ByteDot(WordDot):
+    """Unsigned by signed bytes, summed in int32."""
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.dot_bytes(sums, *self._unsigned_first(a, b))
+
+    def _unsigned_first(self, a: Value, b: Value) -> tuple[Value, Value]:
+        return (a, b) if self.a == "uint8" else (b, a)
+
+
+class ShortByteDot(ByteDot):
+    """Bytes summed in int16 within a run. Without a dot step on bytes that is twice as fast, and small codes allow it."""
+
+    def zeros(self) -> Value:
+        return simd.zeros("int16", 2 * self.b.columns)
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.dot_small_bytes(sums, *self._unsigned_first(a, b))
+
+    def start(self, fields: Pointer) -> Value:
+        return self.zeros()
+
+    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
+        widened = simd.dot_words(super().start(fields), sums, simd.splat(1, "int16", sums.lanes))
+        return super().add_run(result, widened, fields, header)

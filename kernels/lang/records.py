@@ -1,0 +1,57 @@
+"""Records: named groups of run-time values, with methods."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+
+from ..simd import Pointer
+
+_T = TypeVar("_T")
+
+# Annotations of fields and parameters. `int`, `float` and `bool` are numbers known at run time. A plain `Pointer` has
+# the element type of what it is given, and so does a `Value`. Any other type is a constant of the compiled code.
+Bytes: TypeAlias = Annotated[Pointer, "uint8"]
+Table: TypeAlias = Annotated[Pointer, "int64"]
+Constant: TypeAlias = Annotated[_T, "constant"]  # for a number
+
+NUMBERS = {int: "int64", float: "float64", bool: "bool"}
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Record:
+    """Subclasses annotate their fields. A record costs nothing: it is its fields, in registers or in words.
+
+    A planner builds one from numbers and operands, and a kernel from its own values.
+    """
+
+    fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.fields = (*cls.fields, *cls.__annotations__)
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        given = dict(zip(self.fields, values, strict=False), **named)
+        count = len(values) + len(named)
+        if count != len(given) or given.keys() != set(self.fields):
+            defaults = {name: getattr(self, name) for name in self.fields if hasattr(self, name)}
+            if count != len(given) or (defaults | given).keys() != set(self.fields):
+                raise TypeError(f"{type(self).__name__} has the fields {self.fields}, got {count} for {tuple(given)}")
+        self.__dict__.update(given)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise TypeError(f"a {type(self).__name__} cannot change; replace({name}=...) makes another")
+
+    def replace(self, **changes: Any) -> Self:
+        return type(self)(**self.__dict__ | changes)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self.fields)})"
+
+
+@functools.cache
+def annotations_of(owner: Any) -> dict[str, Any]:
+    """Of a record class or a function."""
+    return typing.get_type_hints(owner, include_extras=True)

@@ -1,0 +1,1 @@
+"""Quantizing, dequantizing, and operators from codes to codes."""
