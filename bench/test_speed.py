@@ -10,7 +10,7 @@ from bench.results import Result
 @cache
 def limit(name):
     """GOPS of a dtype, or GB/s of "memory"."""
-    from zenjit.dispatch import limits
+    from zenjit.dispatch.planners import limits
 
     timing.pause()
     return limits.read_bandwidth() if name == "memory" else limits.peak_gflops(name)

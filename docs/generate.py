@@ -17,8 +17,9 @@ import numpy as np
 import zenjit as zj
 import zenjit.distributed
 import zenjit.onnx
-from zenjit.dispatch import isa, tracing
-from zenjit.dispatch.plans import Plan
+from zenjit.dispatch.machine import isa
+from zenjit.dispatch.program.plans import Plan
+from zenjit.dispatch.runtime import tracing
 from zenjit.kernels.simd import TIERS, Kernel, Target
 
 FLOATS = ("float32", "bfloat16", "float16", "float64")

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from . import simd
-from .legacy import Rows, row_at
-from .legacy import Kernel, generator, kernel, staged, call
+from .legacy import Kernel, Rows, generator, kernel, row_at
 from .simd import Pointer, Target, Value
 
 ZEROS, ONES, BAD = range(3)  # a vector's totals: its counted 0 bits and 1 bits, and whether a code was outside 0..3

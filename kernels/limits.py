@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from . import simd
-from .legacy import Kernel, generator, kernel, staged, call
+from .legacy import Kernel, generator, kernel
 from .simd import Pointer, Target, Value
 
 _SUMS = 12  # independent ones; more than any pipe's latency times its width

@@ -3,8 +3,6 @@
 from . import formats, genomics, integer, post, simd, testing
 from ._arrays import asarray, bfloat16, to_torch
 from ._files.storage import load, save
-from ._inspection import cpu_info, explain
-from ._notebook import progress as _progress
 from ._ops.attention import attention
 from ._ops.convolution import conv2d
 from ._ops.elementwise import apply, cast
@@ -17,12 +15,14 @@ from ._ops.products import linear, matmul
 from ._ops.quantization import dequantize, quant_params, quantize
 from ._ops.transformer import rope, softmax
 from ._options import available_isas, can_use_f16_fma_kernel, get_options, options, set_options
-from ._profiler import recording as _recording
-from ._profiler.recording import profile
 from ._quantized import QuantizedArray
+from ._tools.inspection import cpu_info, explain
+from ._tools.notebook import progress as _progress
+from ._tools.profiler import recording as _recording
+from ._tools.profiler.recording import profile
 from ._weights.cache import weight_cache
 from ._weights.packed import PackedWeight, prepack
-from .dispatch import tracing as _tracing
+from .dispatch.runtime import tracing as _tracing
 
 __all__ = [
     "PackedWeight",

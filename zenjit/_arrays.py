@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from ._dlpack import from_dlpack
-from .dispatch.operands import is_addressable, name_of
+from .dispatch.program.operands import is_addressable, name_of
 
 bfloat16 = ml_dtypes.bfloat16
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from ._arrays import as_array, as_destination, note_write
 from ._keys import current_value, token
-from .dispatch import code_cache, pool, settings, tracing
-from .dispatch.plans import Plan
+from .dispatch.machine import settings
+from .dispatch.program.plans import Plan
+from .dispatch.runtime import code_cache, pool, tracing
 
 _MAX_PLANS = 2048  # of a few KiB each: many models' worth of shapes
 _MAX_OVERLAP_WORK = 1000  # telling exactly whether two views overlap can take exponential time

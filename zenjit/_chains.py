@@ -11,12 +11,12 @@ import numpy as np
 from . import _checks
 from ._arrays import as_array
 from ._quantized import QuantizedArray
-from .dispatch.elementwise import Chain
-from .dispatch.operands import Operand
-from .dispatch.plans import Plan
-from .kernels.codes import FOUR_BIT, INTEGER_CODES
+from .dispatch.planners.elementwise import Chain
+from .dispatch.program.operands import Operand
+from .dispatch.program.plans import Plan
 from .kernels.post_ops import ACTIVATIONS, Step
-from .kernels.quantization import encode
+from .kernels.quant.codes import FOUR_BIT, INTEGER_CODES
+from .kernels.quant.quantization import encode
 from .kernels.simd import Value
 
 Steps = tuple[Step, ...]

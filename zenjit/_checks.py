@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ._arrays import dtype_name
-from .dispatch.operands import Operand
-from .dispatch.plans import Plan
-from .dispatch.settings import flag as flag
-from .dispatch.settings import integer as integer
+from .dispatch.machine.settings import flag as flag
+from .dispatch.machine.settings import integer as integer
+from .dispatch.program.operands import Operand
+from .dispatch.program.plans import Plan
 from .kernels.simd import FLOAT8, FLOATS, INTEGERS, is_float
 
 

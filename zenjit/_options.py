@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractContextManager
 from typing import Any
 
-from .dispatch import isa, settings
+from .dispatch.machine import isa, settings
 
 
 def options(**changes: Any) -> AbstractContextManager[None]:

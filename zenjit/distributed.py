@@ -15,10 +15,9 @@ from ._arrays import as_array
 from ._cluster.sharded import Shard, ShardedWeight, joined, submit
 from ._quantized import QuantizedArray
 from ._weights.packed import PackedWeight, prepack
-from .dispatch.packs import format_for
-from .dispatch.plans import ceil_div, round_up
-from .dispatch.tuning import narrow_columns
-from .kernels.simd import TIERS
+from .dispatch.machine.tuning import narrow_columns
+from .dispatch.planners.gemm.packs import format_for
+from .kernels.simd import TIERS, ceil_div, round_up
 
 __all__ = ["ShardedWeight", "shard"]
 __dir__ = __all__.copy  # leaves out what is only imported

@@ -15,7 +15,7 @@ from . import _checks
 from ._arrays import as_array
 from ._quantized import QuantizedArray, granularity
 from ._quantized.nibbles import pack_nibbles, unpack_nibbles
-from .dispatch.plans import ceil_div
+from .kernels.simd import ceil_div
 
 __all__ = ["from_awq", "from_compressed_tensors", "from_gguf", "from_gptq", "from_matmul_nbits", "from_mxfp4"]
 __dir__ = __all__.copy  # leaves out what is only imported

@@ -13,11 +13,11 @@ from . import _checks, _lookalikes
 from ._call import Operator, call
 from ._keys import remembered
 from ._quantized import QuantizedArray, granularity
-from .dispatch import integer as _integer
-from .dispatch.operands import Operand, broadcast_shapes
-from .dispatch.plans import Plan
-from .kernels.codes import INTEGER_CODES, LIMITS
-from .kernels.integer import FLOAT32_REACH
+from .dispatch.planners import integer as _integer
+from .dispatch.program.operands import Operand, broadcast_shapes
+from .dispatch.program.plans import Plan
+from .kernels.quant.codes import INTEGER_CODES, LIMITS
+from .kernels.quant.integer import FLOAT32_REACH
 
 __all__ = ["add", "layer_norm", "softmax"]
 __dir__ = __all__.copy  # leaves out what is only imported

@@ -10,9 +10,9 @@ from . import _checks
 from ._arrays import as_array, dtype_name
 from ._chains import PostOp, Quantizing, with_operand
 from ._custom.step import custom
-from .dispatch.operands import broadcast_shapes
-from .kernels.codes import LIMITS
+from .dispatch.program.operands import broadcast_shapes
 from .kernels.post_ops import Step
+from .kernels.quant.codes import LIMITS
 
 __all__ = ["add", "clip", "custom", "elu", "leaky_relu", "mul", "quantize"]
 __dir__ = __all__.copy  # leaves out what is only imported

@@ -14,7 +14,7 @@ import numpy as _np
 
 from ._custom import njit as _njit
 from ._custom import tape as _tape
-from .dispatch import isa as _isa
+from .dispatch.machine import isa as _isa
 from .kernels import simd as _simd
 from .kernels.lang import foreign as _foreign
 

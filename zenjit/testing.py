@@ -12,8 +12,8 @@ import numpy as np
 from . import _checks
 from ._arrays import as_array, dtype_name
 from ._options import get_options
-from ._profiler.traffic import bytes_moved
-from .dispatch import tracing
+from ._tools.profiler.traffic import bytes_moved
+from .dispatch.runtime import tracing
 from .kernels.simd import FLOATS
 
 __all__ = ["assert_close", "benchmark", "tolerance"]

@@ -124,7 +124,9 @@ class Format:
         # Without the pin, LLVM decodes the whole row first, and spills it.
         value = (simd.pinned(element) if self.unit > 1 else element).to(dtype)
         if scaling.scale is not None and scaling.zero is None and self.zero in (8, 128):
-            value = simd.fma(value, scaling.scale, scaling.scale * -self.zero)  # a step fewer, and exact by a power of 2
+            value = simd.fma(
+                value, scaling.scale, scaling.scale * -self.zero
+            )  # a step fewer, and exact by a power of 2
             return scaled(value, Scaling(offset=scaling.offset))
         return scaled(value - self.zero if self.zero else value, scaling)
 

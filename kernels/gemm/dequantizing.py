@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .. import simd
-from ..blocks import Axes, grid_row_of
-from ..legacy import Closure, Kernel, generator, kernel, call
+from ..legacy import Closure, Kernel, call, generator, kernel
+from ..quant.blocks import Axes, grid_row_of
 from ..simd import Pointer, Target
 from .signatures import SPARE
 

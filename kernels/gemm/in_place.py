@@ -67,13 +67,25 @@ def _totals(sums: Registers) -> Registers:
 
 @routine
 def _dot_tiles(
-    types: InPlace, table: Table, rows: int, b: Pointer, spacing: int, columns: int, depth: int, block: Pointer, *, shape: Any
+    types: InPlace,
+    table: Table,
+    rows: int,
+    b: Pointer,
+    spacing: int,
+    columns: int,
+    depth: int,
+    block: Pointer,
+    *,
+    shape: Any,
 ) -> None:
     height, width = shape
     line = max(simd.CACHE_LINE // simd.itemsize(types.b), types.step)
     for j in range(0, columns, width):
         for i in range(0, rows, height):
-            left, right = _listed(table + i, types.a, rows - i, height), _starts(b + j * spacing, spacing, columns - j, width)
+            left, right = (
+                _listed(table + i, types.a, rows - i, height),
+                _starts(b + j * spacing, spacing, columns - j, width),
+            )
             for start in range(0, max(depth, 1), _RUN):
                 sums = registers(simd.zeros(types.compute, simd.lanes(types.compute)), height, width)
                 k, end = start, min(start + _RUN, depth)
@@ -93,7 +105,17 @@ def _dot_tiles(
 
 @kernel(Product)
 def dots(
-    table: Table, rows: int, matrix: Bytes, columns: Span, out: Output, scratch: Bytes, /, depth: int, spacing: int, *, types: InPlace
+    table: Table,
+    rows: int,
+    matrix: Bytes,
+    columns: Span,
+    out: Output,
+    scratch: Bytes,
+    /,
+    depth: int,
+    spacing: int,
+    *,
+    types: InPlace,
 ) -> None:
     """For a weight that is contiguous along K: each output is a dot product of two rows."""
     block = scratch.view(types.compute)
@@ -125,7 +147,17 @@ def _combined(weights: list[Value], a: Pointer) -> Value:
 
 @routine
 def _sweep(
-    types: InPlace, table: Table, rows: int, b: Pointer, spacing: int, width: int, k: Span, sums: Pointer, pitch: int, *, deep: int
+    types: InPlace,
+    table: Table,
+    rows: int,
+    b: Pointer,
+    spacing: int,
+    width: int,
+    k: Span,
+    sums: Pointer,
+    pitch: int,
+    *,
+    deep: int,
 ) -> None:
     """Add rows of the weight to the sums, `deep` at a time."""
     lanes = 2 * simd.lanes(types.compute)
@@ -139,7 +171,17 @@ def _sweep(
 
 @kernel(Product)
 def sweeps(
-    table: Table, rows: int, matrix: Bytes, columns: Span, out: Output, scratch: Bytes, /, depth: int, spacing: int, *, types: InPlace
+    table: Table,
+    rows: int,
+    matrix: Bytes,
+    columns: Span,
+    out: Output,
+    scratch: Bytes,
+    /,
+    depth: int,
+    spacing: int,
+    *,
+    types: InPlace,
 ) -> None:
     """For a weight that is contiguous along N: its rows, each times one element of A, add up in a row of sums."""
     lanes, block = 2 * simd.lanes(types.compute), scratch.view(types.compute)

@@ -96,7 +96,17 @@ def _coded(x: Value, scale: Value, code: str) -> Value:
 
 @kernel(Task)
 def reorder_rows(
-    index: int, scratch: Bytes, /, x: Addresses, order: Pointer, out: Bytes, rows: int, height: int, depth: int, *, word: str
+    index: int,
+    scratch: Bytes,
+    /,
+    x: Addresses,
+    order: Pointer,
+    out: Bytes,
+    rows: int,
+    height: int,
+    depth: int,
+    *,
+    word: str,
 ) -> None:
     """Write `x[row, order]` for `height` rows, with zero where `order` is negative."""
     lanes, own = simd.lanes(), nth_span(index, height, rows)

@@ -175,7 +175,7 @@ class ByteDot(WordDot):
 
 
 class ShortByteDot(ByteDot):
-    """Bytes summed in int16 within a run. Without a dot step on bytes that is twice as fast, and small codes allow it."""
+    """Bytes summed in int16 within a run. With no dot step on bytes that is twice as fast; small codes allow it."""
 
     def zeros(self) -> Value:
         return simd.zeros("int16", 2 * self.b.columns)

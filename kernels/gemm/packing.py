@@ -67,7 +67,16 @@ def _put_rows(how: Conversion, rows: list[Value], panel: Pointer, lane: int, k: 
 
 @kernel(Fetch)
 def pack_rows(
-    matrix: Bytes, part: Part, panels: Bytes, stride: int, spare: Bytes, /, plain: Plain, segment: int, *, how: Conversion
+    matrix: Bytes,
+    part: Part,
+    panels: Bytes,
+    stride: int,
+    spare: Bytes,
+    /,
+    plain: Plain,
+    segment: int,
+    *,
+    how: Conversion,
 ) -> None:
     """From a matrix that is contiguous along K."""
     side, nr = simd.lanes(how.word), how.format.columns
@@ -87,7 +96,16 @@ def _woven(how: Conversion, source: Pointer, spacing: int, left: int, columns: i
 
 @kernel(Fetch)
 def pack_columns(
-    matrix: Bytes, part: Part, panels: Bytes, stride: int, spare: Bytes, /, plain: Plain, segment: int, *, how: Conversion
+    matrix: Bytes,
+    part: Part,
+    panels: Bytes,
+    stride: int,
+    spare: Bytes,
+    /,
+    plain: Plain,
+    segment: int,
+    *,
+    how: Conversion,
 ) -> None:
     """From a matrix that is contiguous along N."""
     source = matrix.view(how.source) + part.tap * plain.tap_stride + part.k * plain.spacing + part.column
@@ -119,7 +137,16 @@ def _widen_row(source: Format, wide: Format, row: Value, scaling: Scaling, out: 
 
 @kernel(Fetch)
 def unpack(
-    matrix: Bytes, part: Part, panels: Bytes, stride: int, spare: Bytes, /, packed: Packed, *, source: Format, wide: Format
+    matrix: Bytes,
+    part: Part,
+    panels: Bytes,
+    stride: int,
+    spare: Bytes,
+    /,
+    packed: Packed,
+    *,
+    source: Format,
+    wide: Format,
 ) -> None:
     """Decode packed panels once for all the rows that will use them: to floats, or to bytes that keep the headers."""
     start = matrix + part.tap * packed.tap_bytes + source.bytes_for(part.k, packed.segment)
@@ -161,7 +188,16 @@ def pack_all(
 
 @kernel(Task)
 def take_columns(
-    index: int, scratch: Bytes, /, matrix: Bytes, packed: Packed, ids: Table, out: Pointer, depth: int, *, source: Format
+    index: int,
+    scratch: Bytes,
+    /,
+    matrix: Bytes,
+    packed: Packed,
+    ids: Table,
+    out: Pointer,
+    depth: int,
+    *,
+    source: Format,
 ) -> None:
     """Decode the column `ids[index]` of a packed matrix."""
     compute = "float64" if out.dtype == "float64" or source.code == "float64" else "float32"

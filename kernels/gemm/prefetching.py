@@ -56,4 +56,6 @@ class Prefetcher(Record):
         gap = following[1] - following[0]
         if gap == 0 or following[self.mr - 1] - following[0] != (self.mr - 1) * gap:  # the rows lie unevenly
             return block
-        return Prefetch(simd.pointer(following[0] + a.offset, "uint8"), upcoming.rows_to_a_panel * gap, gap, self.a_pace)
+        return Prefetch(
+            simd.pointer(following[0] + a.offset, "uint8"), upcoming.rows_to_a_panel * gap, gap, self.a_pace
+        )

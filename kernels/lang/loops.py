@@ -1,4 +1,4 @@
-"""What a `for` runs over. Numba's own `range` divides to find its length, which costs a short loop more than its body."""
+"""What a `for` runs over. Numba's own `range` divides to find its length, which is too dear for a short loop."""
 
 from __future__ import annotations
 

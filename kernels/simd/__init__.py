@@ -23,7 +23,19 @@ from .conversion import decode_minifloat
 from .dtypes import ELEMENTS, FLOAT8, FLOATS, INTEGERS, is_float, itemsize
 from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, log1p, tanh
 from .generic import halves
-from .lanewise import any_lane, first_lanes, interleave, join, largest, reduce, smallest, split, total, totals, transpose
+from .lanewise import (
+    any_lane,
+    first_lanes,
+    interleave,
+    join,
+    largest,
+    reduce,
+    smallest,
+    split,
+    total,
+    totals,
+    transpose,
+)
 from .memory import CACHE_LINE, address, advance, gather, load, load_as, pointer, prefetch, store, stream
 from .special import (
     byte_of,

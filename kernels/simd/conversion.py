@@ -105,5 +105,7 @@ def _narrowed(value: Value, dtype: str) -> Value:
     subnormal = (magnitude + 2.0**carrier).view("int32") - ((127 + carrier) << 23)
     normal = (normal > form.overflow).choose(form.overflow, normal)
     code = (magnitude < 2.0 ** (1 - form.bias)).choose(subnormal, normal)
-    code = (value != value).choose(form.nan or 0, code) | ((word >> 31) << (form.exponent + form.mantissa)).view("int32")
+    code = (value != value).choose(form.nan or 0, code) | ((word >> 31) << (form.exponent + form.mantissa)).view(
+        "int32"
+    )
     return code.to(integer_like(dtype)).view(dtype)

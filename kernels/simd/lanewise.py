@@ -97,5 +97,3 @@ def transpose(rows: Sequence[Value]) -> list[Value]:
     for start in range(block):
         rows[start::block] = rounds(rows[start::block], size, block)
     return rows
-
-

@@ -24,7 +24,8 @@ from pathlib import Path
 import zenjit as zj
 from tests.support.cases import CASES
 from tests.support.cases.source import Source, arrays_in
-from zenjit import _call, _cli
+from zenjit import _call
+from zenjit._tools import cli as _cli
 
 THREADS = 8
 GROWTH_BYTES = 24 << 20  # allocators' pools settle within this

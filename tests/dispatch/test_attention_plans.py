@@ -5,7 +5,7 @@ import pytest
 import zenjit as zj
 from tests.api.test_attention import inputs
 from tests.support import assert_same_bits
-from zenjit.dispatch.plans import Plan
+from zenjit.dispatch.program.plans import Plan
 
 
 @pytest.mark.parametrize(("queries", "window"), [(1, None), (3, None), (1, 100)])

@@ -11,7 +11,7 @@ import zenjit as zj
 from tests.support import THOROUGH, run_python
 from tests.support.cases import CASES
 from tests.support.cases.source import Source, arrays_in
-from zenjit.dispatch import code_cache
+from zenjit.dispatch.runtime import code_cache
 
 
 def test_soak(tmp_path):

@@ -3,7 +3,7 @@ import sys
 import numpy as np
 import pytest
 
-from zenjit.dispatch import results
+from zenjit.dispatch.runtime import results
 
 SHAPE, DTYPE = (4099, 2048), np.dtype("float32")
 

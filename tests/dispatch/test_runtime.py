@@ -7,7 +7,7 @@ import numpy as np
 import zenjit as zj
 from tests.support import run_python
 from zenjit import _call
-from zenjit.dispatch import code_cache
+from zenjit.dispatch.runtime import code_cache
 
 
 def test_a_forked_child_computes_with_workers_of_its_own():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from zenjit.dispatch import isa, settings
+from zenjit.dispatch.machine import isa, settings
 
 
 def test_set_options_reaches_into_open_blocks_and_round_trips(monkeypatch):

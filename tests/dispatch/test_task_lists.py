@@ -9,10 +9,11 @@ import pytest
 import zenjit as zj
 from tests.support.expert_reference import SCHEDULES, skewed
 from zenjit._call import Operator, call
-from zenjit.dispatch import elementwise, groups, packs
-from zenjit.dispatch.operands import Operand
-from zenjit.dispatch.products import Input, Product
-from zenjit.kernels.groups import TASK_WORDS
+from zenjit.dispatch.planners import elementwise, groups
+from zenjit.dispatch.planners.gemm import packs
+from zenjit.dispatch.planners.gemm.products import Input, Product
+from zenjit.dispatch.program.operands import Operand
+from zenjit.kernels.experts.groups import TASK_WORDS
 
 # experts, top-k, H, I
 MODELS = {"granite": (32, 8, 1024, 512), "qwen3": (128, 8, 2048, 768), "mixtral": (8, 2, 4096, 14336)}

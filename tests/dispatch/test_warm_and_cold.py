@@ -17,7 +17,11 @@ from zenjit._ops import attention
 ROOM = 8  # of a buffer along each axis
 SWEEPS = ((0, 1, 2), (1, 2, 0))  # the first call makes the plan that later ones might borrow
 LAYOUTS = ("slice", "transposed", "broadcast", "whole")
-KEPT = ("zenjit.kernels", "zenjit.dispatch.code_cache", "zenjit.dispatch.isa")  # compiled code, and facts of the CPU
+KEPT = (
+    "zenjit.kernels",
+    "zenjit.dispatch.runtime.code_cache",
+    "zenjit.dispatch.machine.isa",
+)  # compiled code, and facts of the CPU
 
 
 class Step(Source):

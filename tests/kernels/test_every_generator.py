@@ -12,7 +12,8 @@ from tests.support import ROOT, run_python
 from tests.support.cases import CASES
 from tests.support.cases.source import Source
 from tests.support.internals import tier
-from zenjit.dispatch import code_cache, moe
+from zenjit.dispatch.planners import moe
+from zenjit.dispatch.runtime import code_cache
 from zenjit.kernels import limits, runtime
 from zenjit.kernels.simd import TIERS
 

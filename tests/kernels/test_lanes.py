@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from zenjit import simd
-from zenjit.dispatch import isa
+from zenjit.dispatch.machine import isa
 
 
 def test_lanes_are_those_of_the_best_tier():

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from tests.support import f64, guarded
-from zenjit.dispatch import code_cache, packs, tuning
+from zenjit.dispatch.machine import tuning
+from zenjit.dispatch.planners.gemm import packs
+from zenjit.dispatch.runtime import code_cache
 from zenjit.kernels.gemm import tile
 
 

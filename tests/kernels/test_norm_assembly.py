@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from zenjit.kernels import norms
+from zenjit.kernels.rows import norms
 from zenjit.kernels.simd import TIERS
 
 

@@ -7,8 +7,8 @@ import zenjit as zj
 from tests.api.test_quantize import check, equal
 from tests.support import guarded, normal
 from tests.support import quantization_reference as reference
-from zenjit.kernels.quantization import RowSpec, convert_row
-from zenjit.kernels.ranges import measure
+from zenjit.kernels.quant.quantization import RowSpec, convert_row
+from zenjit.kernels.quant.ranges import measure
 from zenjit.kernels.simd import TIERS
 
 

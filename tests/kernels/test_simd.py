@@ -13,8 +13,8 @@ import zenjit as zj
 from tests.support import assert_near, f64, normal
 from tests.support.internals import tier
 from zenjit._call import Operator, call
-from zenjit.dispatch.plans import Bound
 from zenjit.kernels import simd
+from zenjit.kernels.lang import Bound
 from zenjit.kernels.simd import Pointer
 
 FUNCTIONS = {

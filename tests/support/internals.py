@@ -15,10 +15,11 @@ import numpy as np
 import zenjit as zj
 from tests.support import forbid, guarded
 from zenjit import _call
-from zenjit.dispatch import isa, pool
-from zenjit.dispatch.plans import Plan, round_up
+from zenjit.dispatch.machine import isa
+from zenjit.dispatch.program.plans import Plan
+from zenjit.dispatch.runtime import pool
 from zenjit.kernels import runtime
-from zenjit.kernels.simd import CACHE_LINE, TIERS
+from zenjit.kernels.simd import CACHE_LINE, TIERS, round_up
 
 
 def tier(name):

@@ -11,9 +11,9 @@ import zenjit as zj
 from tests.api.test_quantized_array import equal, samples
 from tests.support import f64, normal
 from zenjit._call import Operator, call
-from zenjit.dispatch.plans import Bound
-from zenjit.dispatch.quantization import Quantized, row_decoder
+from zenjit.dispatch.planners.quantization import Quantized, row_decoder
 from zenjit.kernels import simd
+from zenjit.kernels.lang import Bound
 from zenjit.kernels.simd import Closure, Pointer
 
 

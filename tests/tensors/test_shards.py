@@ -6,7 +6,7 @@ import zenjit as zj
 from tests.api.test_distributed import cluster, shard
 from tests.support import normal
 from zenjit._cluster.sharded import submit
-from zenjit.dispatch import isa
+from zenjit.dispatch.machine import isa
 
 
 def test_packs_stay_where_they_were_made(client, rng):

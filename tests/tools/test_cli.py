@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from zenjit._cli import demo, main
-from zenjit.dispatch import settings
+from zenjit._tools.cli import demo, main
+from zenjit.dispatch.machine import settings
 
 
 def test_info(capsys):

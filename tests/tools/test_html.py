@@ -7,8 +7,8 @@ import pytest
 
 import zenjit as zj
 from tests.support import normal
-from zenjit.dispatch import isa
-from zenjit.kernels.codes import LIMITS
+from zenjit.dispatch.machine import isa
+from zenjit.kernels.quant.codes import LIMITS
 
 MARKUP = '<script>alert("&")</script>'
 

@@ -15,9 +15,10 @@ from .._options import available_isas, get_options, options
 from .._quantized import QuantizedArray
 from .._weights.packed import PackedWeight
 from .._weights.sides import Side
-from ..dispatch import elementwise, isa
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
+from ..dispatch.machine import isa
+from ..dispatch.planners import elementwise
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 
 
 class Shard(NamedTuple):

@@ -14,11 +14,11 @@ from typing import Any
 from numba.core import errors
 
 from .._chains import PostOp
-from .._notebook import ipython
 from .._ops.elementwise import apply
-from ..dispatch import code_cache
-from ..kernels.post_ops import Step
+from .._tools.notebook import ipython
+from ..dispatch.runtime import code_cache
 from ..kernels.lang import foreign, staging
+from ..kernels.post_ops import Step
 from ..kernels.simd import TIERS, Value, local
 from ..kernels.simd.targets import emitting
 from .tape import Entry, Result, Tape, Vector, recording, replay

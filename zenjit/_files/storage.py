@@ -14,8 +14,8 @@ from .._arrays import as_array
 from .._quantized import QuantizedArray, granularity
 from .._quantized.nibbles import pack_nibbles, unpack_nibbles
 from .._weights.packed import PackedWeight, prepack
-from ..dispatch.quantization import Layout
-from ..kernels.codes import FOUR_BIT, LIMITS, storage_type
+from ..dispatch.planners.quantization import Layout
+from ..kernels.quant.codes import FOUR_BIT, LIMITS, storage_type
 from . import container
 
 _VERSION = 1

@@ -14,12 +14,12 @@ from .._arrays import dtype_name
 from .._call import Operator, call
 from .._quantized import QuantizedArray
 from .._weights.sides import chosen_precision
-from ..dispatch import attention as planning
-from ..dispatch import pool
-from ..dispatch.operands import Operand, broadcast_shapes, name_of
-from ..dispatch.plans import Length, Plan
-from ..dispatch.quantization import ARRAYS, Layout, Quantized
-from ..dispatch.settings import Settings
+from ..dispatch.machine.settings import Settings
+from ..dispatch.planners import attention as planning
+from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
+from ..dispatch.program.operands import Operand, broadcast_shapes, name_of
+from ..dispatch.program.plans import Length, Plan
+from ..dispatch.runtime import pool
 from ..kernels.simd import FLOATS
 
 _MAX_SHARED = 64  # a model has one or two in use for each cache

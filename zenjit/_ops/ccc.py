@@ -9,18 +9,19 @@ import numpy as np
 from .. import _checks, _lookalikes
 from .._arrays import as_array
 from .._call import Operator, call
-from ..dispatch import elementwise, splitting
-from ..dispatch.elementwise import Chain
-from ..dispatch.operands import Operand
-from ..dispatch.packs import Weight
-from ..dispatch.plans import Bound, Plan, ceil_div
-from ..dispatch.inputs import prepare
-from ..dispatch.methods import Input
-from ..dispatch.products import Product
-from ..kernels import legacy
+from ..dispatch.planners import elementwise
+from ..dispatch.planners.elementwise import Chain
+from ..dispatch.planners.gemm import splitting
+from ..dispatch.planners.gemm.inputs import prepare
+from ..dispatch.planners.gemm.methods import Input
+from ..dispatch.planners.gemm.packs import Weight
+from ..dispatch.planners.gemm.products import Product
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from ..kernels import genomics as kernels
+from ..kernels import legacy
 from ..kernels.post_ops import Step
-from ..kernels.simd import INTEGERS
+from ..kernels.simd import INTEGERS, ceil_div
 
 _CHUNK_BYTES = 1 << 26  # of both sides' counts; with their packs, the workspace stays under three times that
 _LEAST_CHUNK = 1024  # fields; each chunk costs a pass over the products

@@ -16,15 +16,17 @@ from .._quantized import QuantizedArray
 from .._weights.filters import Wanted, pack_for
 from .._weights.packed import PACKABLE, PackedWeight
 from .._weights.sides import Side, as_packed, chosen_precision, has_static_codes, keep_ready, quantizes_input
-from ..dispatch import convolution, elementwise, packs, quantization, settings, windows, winograd
-from ..dispatch.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
-from ..dispatch.elementwise import Chain
-from ..dispatch.operands import Operand
-from ..dispatch.packs import Geometry, Weight
-from ..dispatch.plans import Plan
-from ..dispatch.methods import rounded
-from ..dispatch.quantization import Layout
-from ..dispatch.windows import Convolution
+from ..dispatch.machine import settings
+from ..dispatch.planners import convolution, elementwise, quantization, windows, winograd
+from ..dispatch.planners.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
+from ..dispatch.planners.elementwise import Chain
+from ..dispatch.planners.gemm import packs
+from ..dispatch.planners.gemm.methods import rounded
+from ..dispatch.planners.gemm.packs import Geometry, Weight
+from ..dispatch.planners.quantization import Layout
+from ..dispatch.planners.windows import Convolution
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from ..kernels.post_ops import Step
 from ..kernels.simd import FLOAT8, FLOATS
 from . import sliding

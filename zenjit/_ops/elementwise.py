@@ -8,9 +8,9 @@ import numpy as np
 
 from .. import _chains, _checks
 from .._call import Operator, call
-from ..dispatch import elementwise
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
+from ..dispatch.planners import elementwise
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from ..kernels.simd import FLOAT8, FLOATS
 
 

@@ -11,10 +11,10 @@ from .._arrays import as_array, as_destination, as_integers, dtype_name
 from .._call import Operator, call
 from .._quantized import QuantizedArray
 from .._weights.packed import PackedWeight
-from ..dispatch import embedding as lookups
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
-from ..dispatch.quantization import Layout, Quantized
+from ..dispatch.planners import embedding as lookups
+from ..dispatch.planners.quantization import Layout, Quantized
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from ..kernels.simd import FLOATS
 
 _FLOAT_NAMES = {np.dtype(name): name for name in FLOATS}  # `dtype.name` takes microseconds

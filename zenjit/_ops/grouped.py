@@ -11,13 +11,13 @@ from .._call import Operator, call
 from .._quantized import QuantizedArray
 from .._weights.packed import Form, PackedWeight
 from .._weights.sides import Side, any_product, product_result, weight_arguments
-from ..dispatch import elementwise, groups
-from ..dispatch.groups import Load, Work
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
-from ..dispatch.products import Product
-from ..dispatch.quantization import Layout
-from ..kernels.groups import SCHEDULES as NAMED_SCHEDULES
+from ..dispatch.planners import elementwise, groups
+from ..dispatch.planners.gemm.products import Product
+from ..dispatch.planners.groups import Load, Work
+from ..dispatch.planners.quantization import Layout
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
+from ..kernels.experts.groups import SCHEDULES as NAMED_SCHEDULES
 from .products import matmul
 
 SCHEDULES = ("auto", *NAMED_SCHEDULES)

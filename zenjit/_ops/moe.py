@@ -14,15 +14,15 @@ from .._cluster.sharded import ShardedWeight, sharded_moe
 from .._quantized import QuantizedArray
 from .._weights.packed import Form
 from .._weights.sides import Side, chosen_precision, float_product, quantizes_input, weight_arguments
-from ..dispatch import elementwise, groups, moe
-from ..dispatch.elementwise import Chain
-from ..dispatch.groups import Load, Work
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
-from ..dispatch.inputs import prepare
-from ..dispatch.methods import Input
-from ..dispatch.products import Product
-from ..dispatch.quantization import Layout
+from ..dispatch.planners import elementwise, groups, moe
+from ..dispatch.planners.elementwise import Chain
+from ..dispatch.planners.gemm.inputs import prepare
+from ..dispatch.planners.gemm.methods import Input
+from ..dispatch.planners.gemm.products import Product
+from ..dispatch.planners.groups import Load, Work
+from ..dispatch.planners.quantization import Layout
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from .grouped import SCHEDULES, checked_bias
 
 _FEW = 48  # ids; sorting so few in Python is quicker than NumPy's min and max

@@ -12,9 +12,9 @@ from .. import _chains, _checks, _lookalikes
 from .._arrays import as_array, as_destination, note_write
 from .._call import Operator, call, overlap
 from .._keys import current_value
-from ..dispatch import norms
-from ..dispatch.operands import Operand, is_addressable
-from ..dispatch.plans import Plan
+from ..dispatch.planners import norms
+from ..dispatch.program.operands import Operand, is_addressable
+from ..dispatch.program.plans import Plan
 from ..kernels.simd import FLOATS
 
 _ndarray = np.ndarray

@@ -12,15 +12,15 @@ from .._call import Operator, call
 from .._keys import remembered
 from .._quantized import QuantizedArray
 from .._quantized.nibbles import pack_nibbles
-from ..dispatch import elementwise, windows
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Bound, Plan, ceil_div
-from ..dispatch.quantization import Layout
-from ..dispatch.windows import Axis
+from ..dispatch.planners import elementwise, windows
+from ..dispatch.planners.quantization import Layout
+from ..dispatch.planners.windows import Axis
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from ..kernels import legacy
-from ..kernels import pooling
-from ..kernels.codes import FOUR_BIT
-from ..kernels.simd import is_float
+from ..kernels.conv import pooling
+from ..kernels.quant.codes import FOUR_BIT
+from ..kernels.simd import ceil_div, is_float
 from . import sliding
 from .quantization import dequantize
 

@@ -15,11 +15,13 @@ from .._cluster.sharded import ShardedWeight, sharded_linear
 from .._quantized import QuantizedArray
 from .._weights.packed import Form
 from .._weights.sides import Side, any_product, chosen_precision, product_result, weight_arguments
-from ..dispatch import elementwise, narrow, settings, splitting
-from ..dispatch.elementwise import Chain
-from ..dispatch.operands import Operand, broadcast_shapes
-from ..dispatch.plans import Plan
-from ..dispatch.quantization import Layout
+from ..dispatch.machine import settings
+from ..dispatch.planners import elementwise
+from ..dispatch.planners.elementwise import Chain
+from ..dispatch.planners.gemm import narrow, splitting
+from ..dispatch.planners.quantization import Layout
+from ..dispatch.program.operands import Operand, broadcast_shapes
+from ..dispatch.program.plans import Plan
 from ..kernels.simd import FLOATS
 from .elementwise import apply
 

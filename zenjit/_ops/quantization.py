@@ -13,12 +13,13 @@ from .._arrays import as_array
 from .._call import Operator, call
 from .._keys import remembered
 from .._quantized import QuantizedArray, granularity
-from ..dispatch import quantization
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Bound, Plan
-from ..dispatch.quantization import Layout, Quantized
-from ..kernels.codes import LIMITS, storage_type
-from ..kernels.ranges import Rule
+from ..dispatch.planners import quantization
+from ..dispatch.planners.quantization import Layout, Quantized
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
+from ..kernels.lang import Bound
+from ..kernels.quant.codes import LIMITS, storage_type
+from ..kernels.quant.ranges import Rule
 from ..kernels.simd import is_float
 
 _wrap = QuantizedArray._wrap

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _checks
-from ..dispatch.plans import ceil_div
-from ..dispatch.windows import Axis, Convolution
+from ..dispatch.planners.windows import Axis, Convolution
+from ..kernels.simd import ceil_div
 
 _LARGEST = 2**31 - 1  # keeps every position, times a stride in bytes, within 64 bits
 _PADDINGS = 'an integer, (h, w), ((top, bottom), (left, right)), "valid" or "same"'

@@ -8,9 +8,9 @@ import numpy as np
 
 from .. import _checks
 from .._call import Operator, call
-from ..dispatch import transformer
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
+from ..dispatch.planners import transformer
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 
 
 def _plan_softmax(plan: Plan, axis: Any, log: Any, dtype: Any, x: Operand) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .._arrays import as_array
-from .._notebook import cards
-from ..dispatch.quantization import Layout
-from ..kernels.codes import FOUR_BIT, LIMITS
+from .._tools.notebook import cards
+from ..dispatch.planners.quantization import Layout
+from ..kernels.quant.codes import FOUR_BIT, LIMITS
 from . import granularity
 from .nibbles import pack_nibbles, unpack_nibbles
 

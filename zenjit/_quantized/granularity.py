@@ -9,9 +9,8 @@ import numpy as np
 
 from .. import _checks
 from .._arrays import as_array, as_integers, dtype_name
-from ..dispatch.plans import ceil_div
-from ..kernels.codes import INTEGER_CODES, LIMITS
-from ..kernels.simd import is_float
+from ..kernels.quant.codes import INTEGER_CODES, LIMITS
+from ..kernels.simd import ceil_div, is_float
 
 Shape = tuple[int, ...]
 

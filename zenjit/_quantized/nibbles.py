@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..dispatch.plans import ceil_div
+from ..kernels.simd import ceil_div
 
 
 def pack_nibbles(codes: np.ndarray, axis: int = -1) -> np.ndarray:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch.quantization import Layout
-from ..kernels.codes import FOUR_BIT
+from ..dispatch.planners.quantization import Layout
+from ..kernels.quant.codes import FOUR_BIT
 from .array import QuantizedArray
 from .nibbles import pack_nibbles, take_nibbles
 

@@ -12,11 +12,12 @@ from .._ops.elementwise import cast
 from .._ops.quantization import dequantize
 from .._ops.sliding import check_filter
 from .._quantized import QuantizedArray
-from ..dispatch import settings, winograd
-from ..dispatch.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
-from ..dispatch.methods import rounded
+from ..dispatch.machine import settings
+from ..dispatch.planners import winograd
+from ..dispatch.planners.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
+from ..dispatch.planners.gemm.methods import rounded
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from .packed import PackedWeight
 from .packs import LEAST_GROUP, Matrices, Needs, Pack
 

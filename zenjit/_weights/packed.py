@@ -12,14 +12,15 @@ import numpy as np
 
 from .. import _checks
 from .._arrays import as_array
-from .._notebook import cards
 from .._ops.elementwise import cast
 from .._quantized import QuantizedArray
-from ..dispatch import code_cache, settings, tracing
-from ..dispatch.packs import Geometry, format_for
-from ..dispatch.methods import ROUNDED
-from ..dispatch.quantization import Layout
-from ..kernels.codes import LIMITS, SMALL_INTEGERS
+from .._tools.notebook import cards
+from ..dispatch.machine import settings
+from ..dispatch.planners.gemm.methods import ROUNDED
+from ..dispatch.planners.gemm.packs import Geometry, format_for
+from ..dispatch.planners.quantization import Layout
+from ..dispatch.runtime import code_cache, tracing
+from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS, Target
 from .packs import LEAST_GROUP, Matrices, Needs, Pack, matrices_of
 

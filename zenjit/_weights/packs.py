@@ -9,12 +9,13 @@ import numpy as np
 
 from .._call import Operator, call
 from .._quantized import QuantizedArray
-from ..dispatch import packs, pool, tracing
-from ..dispatch.operands import Operand
-from ..dispatch.packs import Geometry
-from ..dispatch.plans import Plan, ceil_div
+from ..dispatch.planners.gemm import packs
+from ..dispatch.planners.gemm.packs import Geometry
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
+from ..dispatch.runtime import pool, tracing
 from ..kernels.formats import PARAMETERS
-from ..kernels.simd import Target
+from ..kernels.simd import Target, ceil_div
 
 LEAST_GROUP = 4  # elements along K to a scale; with fewer, a pack would be larger than the floats
 
@@ -156,9 +157,7 @@ class Pack:
         whole, rest = divmod(packed.depth, packed.segment)
         parts = [(0, whole, packed.segment), (whole * packed.bytes_for(packed.segment), 1, rest)]
         views = (
-            self._view(layout.lane, at + layout.header_bytes, n, (k // layout.unit,))
-            for at, n, k in parts
-            if n * k
+            self._view(layout.lane, at + layout.header_bytes, n, (k // layout.unit,)) for at, n, k in parts if n * k
         )
         lanes = np.ascontiguousarray(np.concatenate([self._by_column(view) for view in views], -1))
         codes = layout.elements(lanes)

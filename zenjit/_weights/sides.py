@@ -11,15 +11,16 @@ import numpy as np
 from .. import _chains, _checks
 from .._arrays import view_of
 from .._quantized import QuantizedArray
-from ..dispatch import quantization, settings
-from ..dispatch.operands import Operand
-from ..dispatch.packs import Weight
-from ..dispatch.plans import Plan
-from ..dispatch.inputs import prepare
-from ..dispatch.methods import Input
-from ..dispatch.products import Product
-from ..dispatch.quantization import Layout, Quantized
-from ..kernels.codes import SMALL_INTEGERS
+from ..dispatch.machine import settings
+from ..dispatch.planners import quantization
+from ..dispatch.planners.gemm.inputs import prepare
+from ..dispatch.planners.gemm.methods import Input
+from ..dispatch.planners.gemm.packs import Weight
+from ..dispatch.planners.gemm.products import Product
+from ..dispatch.planners.quantization import Layout, Quantized
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
+from ..kernels.quant.codes import SMALL_INTEGERS
 from ..kernels.simd import FLOATS
 from .cache import weight_cache
 from .packed import MAX_AXES, PACKABLE, Form, PackedWeight

@@ -14,7 +14,7 @@ from .._ops.elementwise import apply
 from .._ops.products import matmul
 from .._ops.quantization import dequantize, quantize
 from .._quantized import QuantizedArray
-from ..kernels.codes import FOUR_BIT
+from ..kernels.quant.codes import FOUR_BIT
 from ._steps import in_memory_order
 
 INTEGER_CODES = ("int8", "uint8", "int16")

@@ -18,8 +18,8 @@ from .._ops import convolution, norms, pooling, products, transformer
 from .._ops.elementwise import apply, cast
 from .._quantized import QuantizedArray
 from .._weights.packed import PackedWeight
-from ..dispatch.attention import MAX_DIM
-from ..kernels.codes import LIMITS
+from ..dispatch.planners.attention import MAX_DIM
+from ..kernels.quant.codes import LIMITS
 from ..kernels.simd import FLOAT8
 from ._codes import numpy_type, plain
 from ._steps import TO_NCHW, TO_NHWC, broadcasts, is_channels_last

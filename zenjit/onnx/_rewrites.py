@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 from .._quantized import QuantizedArray
 from .._weights.packed import prepack
-from ..kernels.codes import FOUR_BIT
+from ..kernels.quant.codes import FOUR_BIT
 from ._expansions import bound_clip
 from ._graph import FLOATS, Graph, Node
 from ._layers import FILTER_AXES, transposed

@@ -16,9 +16,9 @@ from .._chains import Steps, resolve
 from .._ops.products import plan_product
 from .._weights.packed import Form
 from .._weights.sides import Side, weight_arguments
-from ..dispatch.operands import Operand
-from ..dispatch.plans import Plan
-from ..dispatch.quantization import Layout
+from ..dispatch.planners.quantization import Layout
+from ..dispatch.program.operands import Operand
+from ..dispatch.program.plans import Plan
 from ._codes import Encoding
 
 

@@ -9,10 +9,10 @@ import io
 import json
 from pathlib import Path
 
-from zenjit._profiler import command
-from zenjit._profiler.load import load
-from zenjit._profiler.report import make_report
-from zenjit._profiler.source import Source
+from zenjit._tools.profiler import command
+from zenjit._tools.profiler.load import load
+from zenjit._tools.profiler.report import make_report
+from zenjit._tools.profiler.source import Source
 
 LOGS = Path(__file__).parent / "logs"
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from profiler_samples import LOGS, event, onednn, read, report, zendnn
 
-from zenjit._profiler import exports, json_events, source
-from zenjit._profiler.model import ProfileError
+from zenjit._tools.profiler import exports, json_events, source
+from zenjit._tools.profiler.model import ProfileError
 
 SAMPLES = {path.name: gzip.decompress(path.read_bytes()).decode() for path in sorted(LOGS.glob("*.gz"))}
 ENCODINGS = {

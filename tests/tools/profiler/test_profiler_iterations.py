@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from profiler_samples import event, onednn, read, report, zendnn
 
-from zenjit._profiler.iterations import find_iterations
-from zenjit._profiler.model import ProfileError
-from zenjit._profiler.repeats import SMALLEST_SHARE, longest_runs
+from zenjit._tools.profiler.iterations import find_iterations
+from zenjit._tools.profiler.model import ProfileError
+from zenjit._tools.profiler.repeats import SMALLEST_SHARE, longest_runs
 
 PASS = "e" + "qqqoud" * 4 + "h"
 

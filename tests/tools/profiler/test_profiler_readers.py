@@ -3,7 +3,7 @@ import json
 import pytest
 from profiler_samples import LOGS, by_shape, event, onednn, read, report, zendnn
 
-from zenjit._profiler.model import ProfileError
+from zenjit._tools.profiler.model import ProfileError
 
 PROF = "[PROF   ][verbose][1.000000]:"
 OLD = "src_f32::blocked:ab:f0 wei_f32::blocked:ab:f0 dst_f32::blocked:ab:f0"

@@ -5,7 +5,7 @@ import json
 import pytest
 from profiler_samples import LOGS, by_shape, cli, event, onednn, read, report, zendnn
 
-from zenjit._profiler import json_events
+from zenjit._tools.profiler import json_events
 
 FORMATS = "src_f32::blocked:ab:f0 dst_f32::blocked:ab:f0"
 OLD = "[PROF:I][1.0] zendnn_primitive_execute,cpu,"
@@ -167,7 +167,7 @@ def test_a_stalled_call_is_pointed_out():
 
 
 def test_replay_gives_its_ratio_without_the_stall_too(monkeypatch):
-    from zenjit._profiler import replay
+    from zenjit._tools.profiler import replay
 
     monkeypatch.setattr(replay, "runners", lambda call, copies: [])
     monkeypatch.setattr(replay, "_milliseconds", lambda calls: 1.0)

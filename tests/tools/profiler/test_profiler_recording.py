@@ -10,8 +10,9 @@ import pytest
 from profiler_samples import by_shape, cli, onednn, read, report
 
 import zenjit as zj
-from zenjit._profiler.recording import Profile, log_line
-from zenjit.dispatch import limits, tracing
+from zenjit._tools.profiler.recording import Profile, log_line
+from zenjit.dispatch.planners import limits
+from zenjit.dispatch.runtime import tracing
 
 X = np.ones((3, 40), np.float32)
 
@@ -150,4 +151,4 @@ def test_plot():
 def test_importing_the_entry_points_loads_no_reporting_library():
     code = "import sys, zenjit._profiler.recording, zenjit._profiler.command; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {"rich", "matplotlib", "xlsxwriter", "zenjit._profiler.load"} & set(loaded)
+    assert not {"rich", "matplotlib", "xlsxwriter", "zenjit._tools.profiler.load"} & set(loaded)

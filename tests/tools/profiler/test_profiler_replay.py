@@ -6,8 +6,8 @@ import pytest
 from profiler_samples import LOGS, cli, onednn, read, report, zendnn
 
 import zenjit as zj
-from zenjit._profiler import replay
-from zenjit._profiler.recording import log_line, profile
+from zenjit._tools.profiler import replay
+from zenjit._tools.profiler.recording import log_line, profile
 
 
 def needs(operator):

@@ -1,0 +1,1 @@
+"""What this machine offers, and the options that choose among it."""

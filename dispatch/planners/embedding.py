@@ -1,0 +1,84 @@
+"""Planning lookups in a plain or quantized table."""
+
+from __future__ import annotations
+
+from ...kernels import legacy, simd
+from ...kernels.data import embedding as kernels
+from ...kernels.lang import Bound
+from ...kernels.runtime import SCRATCH_BYTES
+from ..program.operands import Operand
+from ..program.plans import Plan
+from .elementwise import contiguous
+from .quantization import Quantized
+from .quantized_rows import row_reader
+from .rowwise import each_row
+
+_NANOSECONDS_PER_ROW, _NANOSECONDS_PER_ELEMENT = 20, 0.15
+
+
+def shape_of(table: Operand | Quantized) -> tuple[int, ...]:
+    return table.shape if isinstance(table, Operand) else table.layout.shape
+
+
+def _decoder(plan: Plan, table: Operand | Quantized, dtype: str) -> Bound:
+    if isinstance(table, Quantized):
+        return row_reader(plan, table, dtype)
+    kernel = kernels.table_row(plan.target, table.dtype, dtype, not table.is_contiguous(-1))
+    return legacy.Bound(kernel, table=table, down=table.step(0), across=table.step(1), columns=table.shape[1])
+
+
+def embedding(plan: Plan, table: Operand | Quantized, ids: Operand, out: Operand) -> None:
+    entries, columns = shape_of(table)
+    if out.size and entries:
+        decode = _decoder(plan, table, out.dtype)
+        each_row(
+            plan,
+            kernels.lookup(plan.target, ids.dtype),
+            ids.size,
+            _NANOSECONDS_PER_ROW + columns * _NANOSECONDS_PER_ELEMENT,
+            ids=contiguous(plan, ids, 0),
+            entries=entries,
+            decode=decode,
+            out=out.rows(),
+        )
+        plan.describe(decode, "only the rows asked for are read")
+
+
+def embedding_bag(
+    plan: Plan,
+    table: Operand | Quantized,
+    ids: Operand,
+    offsets: Operand | None,
+    weights: Operand | None,
+    out: Operand,
+    mode: str,
+    compute: str,
+) -> None:
+    if not out.size:
+        return
+    (entries, columns), bags = shape_of(table), out.shape[0]
+    direct = table if isinstance(table, Operand) and table.is_contiguous(-1) else None
+    table_type, offset_type, weight_type = (o.dtype if o else None for o in (direct, offsets, weights))
+    spec = kernels.BagSpec(table_type, ids.dtype, offset_type, weight_type, out.dtype, compute, mode)
+    room = kernels.bag_room(columns)
+    # Rows too wide for scratch share one buffer, so their bags go in turn.
+    spare = plan.temporary((2, room), compute) if 2 * room * simd.itemsize(compute) > SCRATCH_BYTES else None
+    task = each_row(
+        plan,
+        kernels.bags(plan.target, spec),
+        bags,
+        0 if spare else (1 + ids.size / bags) * (_NANOSECONDS_PER_ROW + columns * _NANOSECONDS_PER_ELEMENT),
+        table=direct,
+        down=direct.strides[0] if direct else 0,
+        decode=None if direct or not entries else _decoder(plan, table, compute),
+        entries=entries,
+        columns=columns,
+        ids=contiguous(plan, ids, 0),
+        count=ids.size,
+        offsets=offsets and contiguous(plan, offsets),
+        weights=weights and contiguous(plan, weights, 0),
+        out=out.rows(),
+        spare=spare,
+        room=room,
+    )
+    plan.describe(task, "each bag is reduced in order, by one thread")

@@ -1,0 +1,163 @@
+"""Choosing how a product is computed: a pure function from its two sides and the tier to microkernels."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ....kernels.formats import SHORT_RUN, Format, Geometry
+from ....kernels.gemm.in_place import InPlace
+from ....kernels.gemm.microkernels import Bfloat16Dot, ByteDot, Microkernel, ScaledSums, Shape, ShortByteDot, WordDot
+from ....kernels.quant.codes import SMALL_INTEGERS
+from ....kernels.simd import Target, ceil_div
+from . import packs
+from .packs import Weight
+
+ROUNDED = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+
+
+def rounded(dtype: str, precision: str) -> str:
+    """The type that an operand's values have once `precision` has had its way."""
+    return ROUNDED[precision] if dtype == "float32" else dtype
+
+
+class Input(NamedTuple):
+    """What a product needs to know of its left side."""
+
+    dtype: str
+    # "float"; "dynamic", floats quantized on the fly; "static", codes with a scale for each row; "exact", integers
+    kind: str = "float"
+    precision: str = "f32"
+
+
+class Problem(NamedTuple):
+    target: Target
+    a: Input
+    weight: Weight
+    sums: str  # the type that the epilogue gets: float32 or float64, or for exact products an integer
+    real: str  # of float arithmetic
+    invariant: bool  # a row's bits must not depend on the number of rows
+
+    @property
+    def takes_pairs(self) -> bool:
+        bfloat16 = rounded(self.a.dtype, self.a.precision) == "bfloat16" and self.a.kind == "float"
+        return bfloat16 and self.real == "float32" and self.target.bfloat16_dot
+
+
+class Method(NamedTuple):
+    geometry: Geometry  # of the pack, or of the blocks that a weight without one is packed to
+    main: Microkernel  # if its format is not the pack's, each block is first decoded into scratch
+    why: str
+    # For up to `few` rows, which read the weight as it is stored.
+    direct: Microkernel | InPlace | None = None
+    few: int = 0
+    same_bits: bool = True  # else the choice must go by the whole matrix's rows, and not by one task's
+    run: int = 0  # elements whose integer sums are scaled together
+
+
+def choose(problem: Problem) -> Method:
+    packed = problem.weight.packed
+    if problem.weight.quantized:
+        why = "scales change along K too often to pack, so the weight is decoded a block at a time into L2"
+        return _fetching(problem, problem.real, why)
+    if not packed:
+        return _for_plain(problem)
+    if problem.a.kind != "float" and problem.real == "float32" and packed.format.partner:
+        return _for_integers(problem, packed)
+    return _for_floats(problem, packed)
+
+
+def _shapes(target: Target, b: Format, real: str, mr: int, scaling: bool = False) -> tuple[Shape, ...]:
+    """Odd heights above one run on the next tile. `scaling` keeps each panel's scales in registers too."""
+    tiling, vectors = packs.tiling_for(target, b), b.columns // target.lanes(real)
+    if vectors > tiling.panel_vectors:  # float64 sums for a narrower weight's panels
+        mr = 2
+    sums = tiling.sums_in_flight // 2 if scaling else tiling.sums_in_flight
+    return tuple(Shape(rows, max(1, sums // (rows * vectors))) for rows in (*(n for n in (1, 2, 4) if n < mr), mr))
+
+
+def float_microkernel(
+    target: Target, a: str, b: Format, sums: str, mr: int = 0, scales_sums: bool = False
+) -> Microkernel:
+    """For rows of this type, which is bfloat16 only for the dot step. By default it is as tall as registers allow."""
+    tiling, real = packs.tiling_for(target, b), "float64" if a == "float64" else "float32"
+    shapes = _shapes(target, b, real, mr or tiling.mr, scaling=bool(b.scales) and not scales_sums)
+    kind = ScaledSums if scales_sums else Bfloat16Dot if a == b.code == "bfloat16" else Microkernel
+    return kind(a, b, sums, shapes, tiling.unroll if a == b.code else max(tiling.unroll // b.unit, 1))
+
+
+def _fetching(problem: Problem, a: str, why: str) -> Method:
+    """For a weight that has no pack."""
+    geometry = packs.geometry(problem.target, packs.format_for(problem.target, a)[0], problem.weight.shape)
+    return Method(geometry, float_microkernel(problem.target, a, geometry.format, problem.sums), why)
+
+
+def _for_plain(problem: Problem) -> Method:
+    matrices = problem.weight.data
+    values = rounded(matrices.dtype, problem.a.precision)
+    a = "bfloat16" if values == "bfloat16" and problem.takes_pairs else problem.real
+    method = _fetching(problem, a, "the weight is packed a block at a time into L2")
+    if method.geometry.taps != 1 or problem.a.kind == "exact" or problem.invariant:
+        return method
+    tiling = packs.tiling_for(problem.target, method.main.b)
+    few = tiling.rows_in_place
+    if matrices.is_contiguous(-1):
+        few = min(few, ceil_div(matrices.shape[-1], tiling.depth_for_a_dot))
+    types = InPlace(a, matrices.dtype, problem.real, values if values != matrices.dtype else "")
+    return method._replace(direct=types, few=few, same_bits=False)
+
+
+def _unpacking(packed: Geometry, main: Microkernel, why: str) -> Method:
+    return Method(packed, main, f"{why}, and decoded to {main.b.code} a block at a time into L2")
+
+
+def _for_floats(problem: Problem, packed: Geometry) -> Method:
+    target, stored, sums, why = problem.target, packed.format, problem.sums, "the weight is packed"
+    pairs = problem.takes_pairs and (stored.code == "bfloat16" or (stored.unit > 1 and bool(stored.scales)))
+    a = "bfloat16" if pairs else problem.real
+    if stored.code in (a, "float16") or problem.real == "float64":
+        return Method(packed, float_microkernel(target, a, stored, sums), why)
+    wide = replace(packs.format_for(target, a)[0], columns=stored.columns)
+    method, tiling = _unpacking(packed, float_microkernel(target, a, wide, sums), why), packs.tiling_for(target, stored)
+    if pairs and problem.invariant:
+        return method
+    mr, few = tiling.decoding_mr, tiling.rows_for_decoding
+    if stored.code == "bfloat16":
+        mr, few = tiling.widening_mr, tiling.rows_for_bfloat16
+    scales_sums = target.float_lookup and bool(stored.scales) and not (stored.offsets or pairs or problem.invariant)
+    if scales_sums and stored.bits == 4:
+        few = tiling.rows_for_scaled_sums
+    direct = float_microkernel(target, a, stored, sums, mr, scales_sums)
+    return method._replace(direct=direct, few=few, same_bits=not pairs and not scales_sums)
+
+
+def _for_integers(problem: Problem, packed: Geometry) -> Method:
+    target, a, stored, why = problem.target, problem.a, packed.format, "both sides are integers; the weight is packed"
+    tiling = packs.tiling_for(target, stored)
+    code = "uint8" if stored.partner == "int8" and a.dtype == "uint8" and a.kind != "dynamic" else stored.partner
+    kind = WordDot if code == "int16" else ByteDot if target.byte_dot else ShortByteDot
+    wanted = {
+        "scale": a.kind != "exact",
+        "zero": stored.sums,
+        "sum": stored.zeros or stored.offsets,
+        "start": stored.zero,
+    }
+    fields, run = tuple(name for name, used in wanted.items() if used), packed.segment
+    if kind is ShortByteDot:  # a lane adds two products in each step, and a step takes four elements
+        largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * stored.largest_code
+        run = min(run, 2 ** int(math.log2(4 * ((2**15 - 1) // (2 * largest)))))
+    # Short runs end so often that their loop is worth unrolling whole.
+    whole = run in (16, SHORT_RUN) and packed.segment % run == 0 == packed.depth % run
+
+    def microkernel(b: Format, mr: int) -> Microkernel:
+        unroll = run // b.unit if whole else tiling.unroll // b.steps
+        return kind(code, b, problem.sums, _shapes(target, b, "float32", mr), unroll, whole, fields)
+
+    if stored.widened == stored:
+        return Method(packed, microkernel(stored, tiling.mr), why, run=run)
+    direct = microkernel(stored, tiling.decoding_mr)
+    if whole and target.byte_dot and target.registers >= 32:  # unpacked, this tile would wait for L2
+        return Method(packed, direct, f"{why}, and decoded in registers", run=run)
+    method = _unpacking(packed, microkernel(stored.widened, tiling.mr), why)
+    return method._replace(direct=direct, few=tiling.rows_for_nibbles, run=run)

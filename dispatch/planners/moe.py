@@ -1,0 +1,187 @@
+"""Planning the parts of a mixture-of-experts layer: chunks, the sort, the gate, the weighted sum and the router."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from ...kernels import legacy
+from ...kernels.experts import groups as group_kernels
+from ...kernels.experts import moe as kernels
+from ...kernels.experts import routing
+from ...kernels.lang import Bound
+from ...kernels.post_ops import Step
+from ...kernels.simd import ceil_div
+from ..program.operands import Operand
+from ..program.plans import Phase, Plan
+from ..runtime import pool
+from . import elementwise, groups
+from .elementwise import Chain
+from .gemm.products import Product
+from .groups import Load, Work
+
+ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "swiglu_oai")
+# Of float32 values between the phases. Each chunk reads the weights again, so it must give an expert dozens of rows.
+CHUNK_BYTES = 1 << 26
+_TASK_ELEMENTS = 1 << 15  # some microseconds of adding or copying
+_NANOSECONDS_PER_ELEMENT = 0.1
+_NANOSECONDS_PER_LEVEL = 5  # of a heap: two dependent loads and a comparison
+_ALWAYS_BY_PASSES = 32  # a top_k whose passes cost no more than a heap's worst case, logits that ascend
+
+
+def _height(elements: int) -> int:
+    return ceil_div(_TASK_ELEMENTS, max(elements, 1))
+
+
+class Chunks:
+    """Runs the phases added between its creation and `close` for `size` tokens at a time, which bounds the workspace.
+
+    The size depends on neither the threads nor the number of experts, so the bits do not.
+    """
+
+    def __init__(self, plan: Plan, tokens: int, floats_per_token: int) -> None:
+        self.plan, self.tokens, self.first_phase = plan, tokens, len(plan.phases)
+        self.size = max(min(tokens, CHUNK_BYTES // (4 * max(floats_per_token, 1))), 1)
+        self.several = self.size < tokens
+        if self.several:
+            self.size = ceil_div(tokens, ceil_div(tokens, self.size))
+        self.cursor: Any = plan.temporary((2,), "int64") if self.several else (0, tokens)
+
+    def in_hand(self, x: Operand) -> Operand:
+        """The chunk's rows of `x`, which are contiguous floats."""
+        if not self.several:
+            return x
+        plan, columns = self.plan, x.shape[-1]
+        out, height = plan.temporary((self.size, columns), x.dtype), _height(columns)
+        finish = elementwise.epilogue(plan, x.dtype, "float64" if x.dtype == "float64" else "float32", out)
+        task = legacy.Bound(
+            kernels.chunk_rows(plan.target),
+            x=x.rows(),
+            cursor=self.cursor,
+            columns=columns,
+            height=height,
+            finish=finish,
+        )
+        plan.phase(task, ceil_div(self.size, height), plan.threads_for(out.size * _NANOSECONDS_PER_ELEMENT))
+        return out
+
+    def close(self) -> None:
+        if not self.several:
+            return
+        plan, inner = self.plan, self.plan.phases[self.first_phase :]
+        task = legacy.Bound(
+            kernels.each_chunk(plan.target),
+            pool=pool.state.ctypes.data,
+            phases=[w for p in inner for w in (p.task, [p.tasks] if isinstance(p.tasks, int) else p.tasks, p.threads)],
+            count=len(inner),
+            cursor=self.cursor,
+            tokens=self.tokens,
+            chunk=self.size,
+        )
+        plan.phases[self.first_phase :] = [Phase(task, 1, plan.threads, plan.tasks)]  # alone, it leaves the pool free
+        plan.why += f"; {self.size} tokens at a time"
+
+
+class Sorted(NamedTuple):
+    """See `sort_slots` in `kernels/experts/groups.py`."""
+
+    runs: Any
+    tokens: Operand | None = None
+    places: Operand | None = None
+
+
+def sort(plan: Plan, ids: Operand | None, experts: int, load: Load, chunks: Chunks) -> Sorted:
+    """Without ids, every token goes to the one expert."""
+    if not ids and not chunks.several:
+        return Sorted((1, 0, 0, load.rows))
+    if not ids:  # the cursor's second word is the size of the one group
+        return Sorted(groups.runs_of_sizes(plan, chunks.cursor.sliced(0, 1, 2), load))
+    runs = groups.run_table(plan, load)
+    tokens, places, counts = (plan.temporary((n,), "int64") for n in (load.rows, load.rows, experts))
+    task = legacy.Bound(
+        group_kernels.sort_slots(plan.target, ids.dtype),
+        ids=ids,
+        cursor=chunks.cursor,
+        top_k=ids.shape[-1],
+        experts=experts,
+        counts=counts,
+        places=places,
+        tokens=tokens,
+        runs=runs,
+    )
+    plan.phase(task, 1, 1)
+    return Sorted(runs, tokens, places)
+
+
+def gated(plan: Plan, product: Product, a: Operand, hidden: Operand, bias: Operand | None, activation: str) -> Work:
+    """The work that leaves `activation(gate) * up` in `hidden`. Both halves of a column are in the same task."""
+    (rows, inner), compute = hidden.shape, hidden.dtype
+    span = rows if bias else 0
+    if activation == "swiglu_oai":
+        finish = legacy.Bound(
+            kernels.swiglu_oai(plan.target, compute, bias.dtype if bias else ""),
+            out=(groups.by_expert(hidden, bias.shape[0]) if bias else hidden).rows(),
+            bias=bias and groups.by_row(elementwise.contiguous(plan, bias), rows).rows(),
+        )
+        return Work(product, a, finish, span)
+    gate, up = (
+        groups.epilogue(plan, compute, compute, hidden, bias and bias.sliced(-1, start, start + inner), chain)
+        for start, chain in ((0, Chain((Step(activation),))), (inner, Chain((Step("mul", 1),), (hidden,))))
+    )
+    second = legacy.Bound(group_kernels.shifted(plan.target), then=up, itemsize=hidden.itemsize, shift=inner, first=0)
+    return Work(product, a, gate, span, second)
+
+
+def weighted_sum(
+    plan: Plan,
+    values: Operand,
+    places: Operand,
+    weights: Operand | None,
+    cursor: Any,
+    shape: tuple[int, int, int],
+    finish: Bound,
+) -> None:
+    """Add the phase that sums rows of `values`. `shape` is a chunk's (tokens, outputs of each, slots of an output)."""
+    (tokens, outputs, top_k), columns = shape, values.shape[-1]
+    height = _height(top_k * columns)
+    task = legacy.Bound(
+        kernels.weighted_sum(plan.target, values.dtype),
+        values=values,
+        places=places,
+        weights=weights,
+        cursor=cursor,
+        outputs=outputs,
+        top_k=top_k,
+        columns=columns,
+        height=height,
+        finish=finish,
+    )
+    threads = plan.threads_for(math.prod(shape) * columns * _NANOSECONDS_PER_ELEMENT)
+    plan.phase(task, ceil_div(tokens * outputs, height), threads)
+    if not plan.main:
+        plan.describe(task, "each token's slots are summed in order")
+
+
+def route(plan: Plan, logits: Operand, ids: Operand, weights: Operand, renormalize: bool) -> None:
+    """`logits` has contiguous rows of floats."""
+    rows, experts, top_k = math.prod(logits.shape[:-1]), logits.shape[-1], ids.shape[-1]
+    # Of a row: a pass and two folds for each slot; or one pass, and the logits that enter and leave a heap.
+    by_passes = top_k * (10 + experts / 4)
+    by_heap = experts / 4 + _NANOSECONDS_PER_LEVEL * top_k * (2 + math.log(experts / top_k)) * math.log2(2 * top_k)
+    heap = top_k > _ALWAYS_BY_PASSES and by_heap < by_passes
+    nanoseconds = by_heap if heap else by_passes
+    height = math.ceil(4000 / nanoseconds)
+    task = legacy.Bound(
+        routing.top_experts(plan.target, logits.dtype, "float64" if logits.dtype == "float64" else "float32", heap),
+        logits=logits.rows(),
+        ids=ids,
+        weights=weights,
+        rows=rows,
+        experts=experts,
+        top_k=top_k,
+        renormalize=renormalize,
+        height=height,
+    )
+    plan.phase(task, ceil_div(rows, height), plan.threads_for(rows * nanoseconds))
+    how = "keeps the best so far in a heap" if heap else "finds each of its experts"
+    plan.describe(task, f"one pass over a token's logits {how}")

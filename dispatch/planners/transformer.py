@@ -1,0 +1,75 @@
+"""Planning softmax and rotary embedding."""
+
+from __future__ import annotations
+
+import math
+
+from ...kernels.rows import rope as rope_kernels
+from ...kernels.rows import softmax as softmax_kernels
+from ...kernels.simd import ceil_div
+from ..program.operands import Operand
+from ..program.plans import Plan
+from .elementwise import contiguous, reshaped
+from .rowwise import each_row
+
+# Nanoseconds on data in L2.
+_PER_ROW, _PER_EXPONENTIAL, _PER_ROTATED = 20, 0.5, 0.15
+
+
+def contiguous_from(shape: tuple[int, ...], axis: int) -> int:
+    """The first of the axes in which `softmax` needs `out` to be contiguous."""
+    return axis if math.prod(shape[axis + 1 :]) == 1 else axis + 1
+
+
+def softmax(plan: Plan, x: Operand, out: Operand, axis: int, log: bool, compute: str) -> None:
+    if not x.size:
+        return
+    spec = softmax_kernels.SoftmaxSpec(x.dtype, out.dtype, compute, log)
+    size, columns = x.shape[axis], math.prod(x.shape[axis + 1 :])
+    if columns == 1:
+        kernel, cost = softmax_kernels.row_softmax(plan.target, spec), _PER_ROW + size * _PER_EXPONENTIAL
+        x = contiguous(plan, x, axis)
+        task = each_row(plan, kernel, x.size // size, cost, x=x.rows(axis), out=out.rows(axis), size=size)
+        plan.describe(task, "a row's maximum, its exponentials, then their scaling")
+        return
+    x = contiguous(plan, reshaped(plan, x, (*x.shape[: axis + 1], columns)))
+    width = softmax_kernels.strip_width(plan.target, compute)
+    task = each_row(
+        plan,
+        softmax_kernels.column_softmax(plan.target, spec),
+        math.prod(x.shape[:axis]) * ceil_div(columns, width),
+        _PER_ROW + size * width * _PER_EXPONENTIAL,
+        x=x.rows(axis),
+        down=x.step(axis),
+        out=out.rows(axis),
+        out_down=out.step(axis),
+        size=size,
+        columns=columns,
+    )
+    plan.describe(task, "the axis is not the last, so vectors run across it, in strips", (width,))
+
+
+def rope(plan: Plan, x: Operand, cos: Operand, sin: Operand, out: Operand, interleaved: bool, compute: str) -> None:
+    """`cos` and `sin` are known to broadcast to the pairs of `x`."""
+    if not x.size:
+        return
+    pairs = x.shape[-1] // 2
+
+    def angle_rows(angles: Operand) -> tuple[object, ...]:
+        whole_rows = contiguous(plan, angles.broadcast_to((*angles.shape[:-1], pairs), ""))
+        return whole_rows.broadcast_to((*x.shape[:-1], pairs), "").rows()
+
+    task = each_row(
+        plan,
+        rope_kernels.rope(
+            plan.target, rope_kernels.RopeSpec(x.dtype, cos.dtype, sin.dtype, out.dtype, compute, interleaved)
+        ),
+        math.prod(x.shape[:-1]),
+        _PER_ROW + x.shape[-1] * _PER_ROTATED,
+        x=contiguous(plan, x).rows(),
+        cos=angle_rows(cos),
+        sin=angle_rows(sin),
+        out=out.rows(),
+        pairs=pairs,
+    )
+    plan.describe(task, "one pass")

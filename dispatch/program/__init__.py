@@ -1,0 +1,1 @@
+"""What a planner builds: operands, phases, and the table that a launch runs."""

@@ -1,0 +1,1 @@
+"""Operators that take each row whole."""

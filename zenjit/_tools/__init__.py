@@ -1,0 +1,1 @@
+"""What stands above the operators: the profiler, the command line, and display in notebooks."""

@@ -1,0 +1,136 @@
+"""A line under a notebook's cell while zenjit keeps it waiting.
+
+A thread looks at the cell's stack a few times a second. So a call pays nothing, and a wait in native code shows too.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import sys
+import threading
+import time
+import traceback
+from html import escape
+from typing import Any, NamedTuple
+
+from ...dispatch.runtime import code_cache, pool
+from ...kernels import runtime
+from . import ipython
+
+QUIET_SECONDS = 2.0  # a shorter wait, such as most first calls have, is not worth a message
+_TICK_SECONDS = 0.2
+_LINGER_SECONDS = 1.0  # bridges the gaps between the weights of a model, so that the line does not flicker
+_PREPARING = {
+    "zenjit.kernels.simd.lowering": "compiling",
+    "zenjit._weights.packs": "packing weights",
+    "zenjit._ops.quantization": "quantizing",
+}
+
+
+class _Work(NamedTuple):
+    function: str  # the one that the user called
+    preparing: str  # empty while the operator itself runs
+    seen_before: bool  # this very call
+
+
+def _work(thread: int) -> _Work | None:
+    """What the thread is doing in zenjit."""
+    innermost = sys._current_frames().get(thread)
+    stack = [(f, str(f.f_globals.get("__name__"))) for f, _ in traceback.walk_stack(innermost)] if innermost else []
+    ours = [(frame, module) for frame, module in stack if module.startswith("zenjit.")]
+    if not ours or ours[-1][0].f_trace:  # a debugger is stepping through it
+        return None
+    call, modules = ours[-1][0], {module for _, module in ours}
+    # Keeping the frame would keep the caller's arrays alive, so it is marked, by a flag that only debuggers read.
+    seen_before, call.f_trace_lines = not call.f_trace_lines, False
+    preparing = next((doing for module, doing in _PREPARING.items() if module in modules), "")
+    return _Work(call.f_code.co_name, preparing, seen_before)
+
+
+def _share_done() -> float | None:
+    """Of the tasks that the pool is working through, if it is."""
+    seats = pool.state[runtime.SEATS :].reshape(-1, runtime.SEAT)[: pool.state[runtime.TEAM]].copy()
+    if not pool.state[runtime.BUSY] or not seats[:, runtime.END].any():
+        return None
+    return 1 - seats[:, runtime.LEFT].clip(0).sum() / seats[:, runtime.END].max()
+
+
+class _Cell:
+    """Watches the thread that makes it, until `end`."""
+
+    def __init__(self) -> None:
+        self.kernels: list[str] = []
+        self._watched, self._ended = threading.get_ident(), threading.Event()
+        self._handle: Any = None
+        self._shown: dict[str, str] = {}
+        # The context tells Jupyter which cell the output belongs to.
+        self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True)
+        self._thread.start()
+
+    def end(self) -> None:
+        self._ended.set()
+        self._thread.join()
+
+    def _watch(self) -> None:
+        preparing = running = 0.0  # seconds: of all preparation in the cell, and of the present call
+        last = needed = time.monotonic()
+        while not self._ended.wait(_TICK_SECONDS):
+            work, before, last = _work(self._watched), last, time.monotonic()
+            running = running + last - before if work and work.seen_before else 0.0
+            preparing += last - before if work and work.preparing else 0.0
+            waited = max(running, preparing if work and work.preparing else 0.0)
+            if work and waited >= QUIET_SECONDS:
+                needed = last
+                self._show(self._message(work, waited))
+            elif last - needed > _LINGER_SECONDS:
+                self._show({})
+        self._show({})
+
+    def _message(self, work: _Work, seconds: float) -> dict[str, str]:
+        doing, share = work.preparing or "running", None if work.preparing else _share_done()
+        if doing == "compiling" and self.kernels:
+            doing = f"compiling kernel {len(self.kernels)} ({self.kernels[-1].partition('(')[0]})"
+        text = f"zenjit {work.function}: {doing}, {seconds:.0f} s"
+        bar = "<progress>" if share is None else f'<progress value="{share:.2f}">'
+        return {"text/plain": text, "text/html": f"{bar}</progress> <small>{escape(text)}</small>"}
+
+    def _show(self, message: dict[str, str]) -> None:
+        from IPython.display import display
+
+        if message != self._shown:
+            self._shown = message
+            if self._handle is None:
+                self._handle = display(message, raw=True, display_id=True)
+            else:
+                self._handle.update(message or {"text/plain": "", "text/html": ""}, raw=True)
+
+
+_cell: _Cell | None = None
+
+
+def _begin(info: Any = None) -> None:
+    global _cell
+    _end()
+    _cell = _Cell()
+
+
+def _end(result: Any = None) -> None:
+    global _cell
+    cell, _cell = _cell, None
+    if cell:
+        cell.end()
+
+
+def _compiling(kernel: str) -> None:
+    if cell := _cell:
+        cell.kernels.append(kernel)
+
+
+def install() -> None:
+    """Watch this cell and all later ones, if this is a Jupyter kernel."""
+    shell = ipython.shell()
+    if getattr(shell, "kernel", None) is not None and _compiling not in code_cache.compile_listeners:
+        code_cache.compile_listeners.append(_compiling)
+        shell.events.register("pre_run_cell", _begin)
+        shell.events.register("post_run_cell", _end)
+        _begin()

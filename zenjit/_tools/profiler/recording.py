@@ -1,0 +1,78 @@
+"""Recording zenjit's own calls. `import zenjit` imports this, so all that reports on them is imported on use."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ...dispatch.runtime import tracing
+
+if TYPE_CHECKING:
+    from .summary import Summary
+
+MARKER = "zenjit_verbose,"
+
+
+def describe(record: tracing.Record) -> str:
+    """The part of a record's log line that equal calls share."""
+    shapes = ":".join("x".join(map(str, shape)) for shape in record.shapes)
+    dims = " ".join(f"{name}:{value}" for name, value in record.dims.items())
+    return (
+        f"op={record.op},shapes={shapes},dtypes={':'.join(record.dtypes)},dims={dims},flops={record.flops},"
+        f"kernel={record.kernel.replace(',', ';')},isa={record.isa},threads={record.threads},"
+        f"cache={'hit' if record.cache_hit else 'miss'}"
+    )
+
+
+def log_line(record: tracing.Record) -> str:
+    return (
+        f"{MARKER}{describe(record)},compile={record.compile_seconds * 1e3:.6g}ms,"
+        f"pack={record.pack_seconds * 1e3:.6g}ms,time={record.seconds * 1e3:.6g}ms\n"
+    )
+
+
+def log_record(record: tracing.Record) -> None:
+    """What the `verbose` option does with each call."""
+    if sys.stderr is not None:
+        sys.stderr.write(log_line(record))  # in one piece, so that threads do not mix their lines
+
+
+class Profile:
+    """The calls made within `with profile()`, by every thread. `records` has one `Record` for each, in order."""
+
+    def __init__(self) -> None:
+        self.records: list[tracing.Record] = []
+
+    def summary(self, top: int = 20) -> Summary:
+        """The `top` costliest operators and shapes, as text that a notebook shows as tables."""
+        from .summary import summarize
+
+        return summarize(self.records, top)
+
+    def plot(self, top: int = 12, *, ax: Any = None) -> Any:
+        """A bar chart of the `top` costliest shapes, as a matplotlib figure."""
+        from .summary import plot
+
+        return plot(self.records, top, ax)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the log that `ZENJIT_VERBOSE` would have, for `zenjit profile`."""
+        with open(path, "w", encoding="utf-8") as out:
+            out.writelines(map(log_line, self.records))
+
+    def __repr__(self) -> str:
+        return f"<zenjit profile of {len(self.records):,} call(s)>"
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Record every zenjit call in the block: `with zj.profile() as p: ...`, then `print(p.summary())`."""
+    recorded = Profile()
+    with tracing.listening(recorded.records.append):
+        yield recorded

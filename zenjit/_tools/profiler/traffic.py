@@ -1,0 +1,109 @@
+"""The bytes that an operator's call has to read and write: of each argument only what the result depends on."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import as_array
+from ..._chains import PostOp
+from ..._quantized import QuantizedArray
+from ..._weights.packed import PackedWeight
+from ..._weights.sides import chosen_precision
+from ...dispatch.machine import settings
+
+Arguments = dict[str, Any]
+Shares = dict[str, float]  # by argument, the part of it that is moved; 1 for the others
+
+_OPERATOR_MODULES = ("zenjit._ops.", "zenjit.integer", "zenjit.genomics")
+_SETTINGS = {"out", "axis", "block_size", "kernel_size", "stride", "padding", "dilation"}  # sequences, but not input
+
+
+def _shape(item: Any) -> tuple[int, ...]:
+    return item.shape if isinstance(item, QuantizedArray | PackedWeight) else as_array(item, "an argument").shape
+
+
+def _nbytes(item: Any, precision: Any = None) -> int:
+    if item is None or isinstance(item, str | int | float | type | np.dtype | np.generic):
+        return 0
+    if isinstance(item, PostOp):
+        return _nbytes(item.arrays)
+    if isinstance(item, QuantizedArray):
+        return _nbytes(item._arrays)
+    if isinstance(item, PackedWeight):  # its own `nbytes` counts the forms that other calls derived
+        if precision and item.dtype == np.float32 and item._op != "conv2d":
+            return _nbytes(item._operands(precision)[1])
+        return item._whole.nbytes
+    if isinstance(item, list | tuple) and not (item and isinstance(item[0], int | float | np.generic)):
+        return sum(_nbytes(part, precision) for part in item)
+    if callable(item):
+        return 0
+    array = as_array(item, "an argument")
+    low, high = np.lib.array_utils.byte_bounds(array)  # windows overlap, and a broadcast axis repeats
+    distinct = prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride or not size)
+    return min(distinct * array.itemsize, high - low)
+
+
+def _named(ids: Any, of: Any) -> float:
+    """The share of the first axis that the ids name. -1 names nothing."""
+    return int((np.unique(as_array(ids, "ids")) >= 0).sum()) / max(_shape(of)[0], 1)
+
+
+def _experts(given: Arguments, result: Any) -> Shares:
+    share = _named(given["expert_ids"], given["gate_up"])
+    return dict.fromkeys(("gate_up", "down", "gate_up_bias", "down_bias"), share)
+
+
+def _groups(given: Arguments, result: Any) -> Shares:
+    if given["group_sizes"] is not None:
+        sizes = as_array(given["group_sizes"], "group_sizes")
+        return dict.fromkeys(("weights", "bias"), np.count_nonzero(sizes) / max(sizes.size, 1))
+    for name in ("weights", "bias"):  # lists, whose members differ in size
+        if given[name] is not None:
+            given[name] = [item for item, rows in zip(given[name], result, strict=True) if prod(_shape(rows))]
+    return {}
+
+
+def _window(given: Arguments, result: Any) -> Shares:
+    if given["window"] is None:
+        return {}
+    queries, keys = _shape(given["q"])[-2], _shape(given["k"])[-2]
+    return dict.fromkeys("kv", min(1, (queries + given["window"] - 1) / max(keys, 1)))
+
+
+def _sliding(given: Arguments, result: Any) -> Shares:
+    """A stride longer than the filter passes over pixels."""
+    taps = _shape(given["weight"])[:2] if "weight" in given else np.broadcast_to(given["kernel_size"], 2).tolist()
+    axes = zip(_shape(given["x"])[-3:-1], _shape(result)[-3:-1], taps, strict=True)
+    return {"x": prod(min(1, out * kernel / max(size, 1)) for size, out, kernel in axes)}
+
+
+_SHARES: dict[str, Callable[[Arguments, Any], Shares]] = {
+    "embedding": lambda given, result: {"table": _named(given["ids"], given["table"])},
+    "embedding_bag": lambda given, result: {"table": _named(given["indices"], given["table"])},
+    "fused_add_rms_norm": lambda given, result: {"residual": 2},  # it is written too
+    "fused_moe": _experts,
+    "group_matmul": _groups,
+    "attention": _window,
+    **dict.fromkeys(("conv2d", "max_pool2d", "avg_pool2d"), _sliding),
+}
+
+
+def bytes_moved(op: Callable[..., Any], args: tuple[Any, ...], kwargs: Arguments, result: Any) -> float | None:
+    """None unless `op` is one of zenjit's operators: what another function reads of its arguments is unknown."""
+    if isinstance(op, partial):
+        return bytes_moved(op.func, op.args + args, op.keywords | kwargs, result)
+    if not inspect.isfunction(op) or not (op.__module__ or "").startswith(_OPERATOR_MODULES):
+        return None
+    if not (written := _nbytes(result)):
+        return 0
+    bound = inspect.signature(op).bind(*args, **kwargs)
+    bound.apply_defaults()
+    given = bound.arguments
+    shares = _SHARES[op.__name__](given, result) if op.__name__ in _SHARES else {}
+    precision = chosen_precision(settings.current(), given["precision"]) if "precision" in given else None
+    read = (shares.get(name, 1) * _nbytes(item, precision) for name, item in given.items() if name not in _SETTINGS)
+    return written + sum(read)
