@@ -72,6 +72,10 @@ class Cursor(Record):
     starts: Registers
     offset: Registers
 
+    @property
+    def position(self) -> int:
+        return self.offset[0]
+
     def take(self, nbytes: Any) -> Lines:
         """The next bytes of each line."""
         taken = Lines(self.starts, self.offset[0])

@@ -98,16 +98,16 @@ def scaled_tile(tile: Tile, a: Strip, b: Stream, c: Block) -> None:
 @routine
 def accumulate(tile: Tile, sums: Registers, a: Cursor, b: Stream, scalings: Registers, depth: int) -> None:
     """Add the products of the next `depth` elements of each side."""
-    m = tile.m
-    whole = m.turn_depth if m.single_turn else depth - depth % m.turn_depth
-    for _ in range(0, whole, m.turn_depth):
+    m, turn = tile.m, tile.m.unroll * tile.m.a_bytes
+    end = a.position + (turn if m.single_turn else depth * simd.itemsize(m.a))
+    for _ in range(a.position, end - turn + 1, turn):  # it counts bytes of A, so it needs no register of its own
         ahead = b.ahead.take(b.pace)
         for p in unroll(tile.panels):
             for line in unroll(tile.lines):
                 simd.prefetch(ahead[p] + line * (b.gap if tile.spreads and line < _GAPS else CACHE_LINE), 2)
         multiply_rows(tile, sums, a, b, scalings, m.unroll)
     if m.unroll > 1 and not m.single_turn:
-        for _ in range(whole, depth, m.b.unit):
+        for _ in range(a.position, end, m.a_bytes):
             multiply_rows(tile, sums, a, b, scalings, 1)
 
 

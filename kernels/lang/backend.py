@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -17,18 +20,31 @@ from .frontend import Library, context
 compiler_lock = global_compiler_lock  # LLVM is not safe for threads, and users' own @njit functions use it too
 
 
-def object_code(variant: Variant, tier: Target, symbol: str) -> bytes:
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """Collecting garbage meanwhile would take a tenth of the time, and more in a process with many objects."""
     with compiler_lock:
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if collecting:
+                gc.enable()
+
+
+def object_code(variant: Variant, tier: Target, symbol: str) -> bytes:
+    with _compiling():
         return _target_machine(tier).emit_object(_module(variant, tier, symbol))
 
 
 def assembly(variant: Variant, tier: Target) -> str:
-    with compiler_lock:
+    with _compiling():
         return _target_machine(tier).emit_assembly(_module(variant, tier, variant.kernel.name))
 
 
 def llvm_ir(variant: Variant, tier: Target) -> str:
-    with compiler_lock:
+    with _compiling():
         return str(_module(variant, tier, variant.kernel.name))
 
 

@@ -23,7 +23,7 @@ from .staging import RUN_TIME, StagedCall
 
 def truth(value: Any) -> Any:
     """A number is true unless it is 0, and a pointer or a closure unless it is null."""
-    value = getattr(value, "entry", value)
+    value = getattr(value, "entry", value)  # of a closure
     if isinstance(value, Pointer):
         value = simd.address(value)
     if isinstance(value, Value) and not value.lanes:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -129,9 +129,11 @@ def from_numba(kind: Any, value: Any) -> Any:
     if isinstance(kind, PointerType):
         return Pointer(value, kind.element)
     if isinstance(kind, RecordType):
-        return kind.record(*_members(kind.members, value))
+        record = object.__new__(kind.record)
+        vars(record)["_whole"] = _Whole(kind, value)
+        return record
     if isinstance(kind, types.BaseTuple):
-        return _members(kind, value)
+        return [from_numba(item, builder().extract_value(value, i)) for i, item in enumerate(kind)]
     if isinstance(kind, types.Array):
         return Array(kind, value)
     if kind.name in ELEMENTS:
@@ -139,8 +141,15 @@ def from_numba(kind: Any, value: Any) -> Any:
     raise errors.TypingError(f"simd functions take vectors, numbers and arrays, got {kind}")
 
 
-def _members(kinds: Any, value: Any) -> list[Any]:
-    return [from_numba(kind, builder().extract_value(value, i)) for i, kind in enumerate(kinds)]
+class _Whole(NamedTuple):
+    kind: RecordType
+    value: Any
+
+    def member(self, i: int) -> Any:
+        kind = self.kind.members[i]
+        return (
+            kind.value if isinstance(kind, ConstantType) else from_numba(kind, builder().extract_value(self.value, i))
+        )
 
 
 def at_run_time(value: Any) -> Any:
@@ -170,6 +179,8 @@ def to_numba(result: Any) -> tuple[Any, Any]:
         return _value_to_numba(result)
     if isinstance(result, MethodType) and not is_constant(result):
         result = _Method(result.__func__, result.__self__)
+    if isinstance(result, Record) and isinstance(whole := vars(result).get("_whole"), _Whole):
+        return whole
     if isinstance(result, Record):
         members = [to_numba(_field(result, name)) for name in result.fields]
         kind = RecordType(type(result), tuple(member for member, _ in members))
@@ -180,10 +191,11 @@ def to_numba(result: Any) -> tuple[Any, Any]:
         return ConstantType(result), ADDRESS(None)
     else:
         raise TypeError(f"{type(result).__name__} holds run-time values, so it must be a Record")
-    whole = cgutils.get_null_value(value_type(kind))
-    for i, (_, value) in enumerate(members):
-        whole = builder().insert_value(whole, value, i)
-    return kind, whole
+    built = cgutils.get_null_value(value_type(kind))
+    for i, (member, value) in enumerate(members):
+        if not isinstance(member, ConstantType):
+            built = builder().insert_value(built, value, i)
+    return kind, built
 
 
 def _value_to_numba(value: Value) -> tuple[Any, Any]:

@@ -27,25 +27,35 @@ class Record:
     """
 
     fields: ClassVar[tuple[str, ...]] = ()
+    _defaults: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.fields = (*cls.fields, *cls.__annotations__)
+        own = {name: vars(cls)[name] for name in cls.fields if name in vars(cls)}
+        cls._defaults = cls._defaults | own
+        for name in own:  # or they would hide the fields from `__getattr__`
+            delattr(cls, name)
 
     def __init__(self, *values: Any, **named: Any) -> None:
         given = dict(zip(self.fields, values, strict=False), **named)
-        count = len(values) + len(named)
-        if count != len(given) or given.keys() != set(self.fields):
-            defaults = {name: getattr(self, name) for name in self.fields if hasattr(self, name)}
-            if count != len(given) or (defaults | given).keys() != set(self.fields):
-                raise TypeError(f"{type(self).__name__} has the fields {self.fields}, got {count} for {tuple(given)}")
-        self.__dict__.update(given)
+        self.__dict__.update(self._defaults, **given)
+        if len(given) != len(values) + len(named) or self.__dict__.keys() != set(self.fields):
+            raise TypeError(f"{type(self).__name__} has the fields {self.fields}, got {len(values)} and {list(named)}")
+
+    if not typing.TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """A record that comes from Numba is whole, and is taken apart only as far as it is used."""
+            if name not in self.fields:
+                raise AttributeError(f"a {type(self).__name__} has no {name}")
+            return self.__dict__["_whole"].member(self.fields.index(name))
 
     def __setattr__(self, name: str, value: Any) -> None:
         raise TypeError(f"a {type(self).__name__} cannot change; replace({name}=...) makes another")
 
     def replace(self, **changes: Any) -> Self:
-        return type(self)(**self.__dict__ | changes)
+        return type(self)(**{name: getattr(self, name) for name in self.fields if name not in changes}, **changes)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self.fields)})"
