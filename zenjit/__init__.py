@@ -1,7 +1,6 @@
 """JIT-compiled deep-learning operators for NumPy."""
 
-from . import formats, genomics, integer, post, simd, testing
-from ._arrays import asarray, bfloat16, to_torch
+from . import _pickles, formats, genomics, integer, post, simd, testing
 from ._files.storage import load, save
 from ._ops.attention import attention
 from ._ops.convolution import conv2d
@@ -15,13 +14,14 @@ from ._ops.products import linear, matmul
 from ._ops.quantization import dequantize, quant_params, quantize
 from ._ops.transformer import rope, softmax
 from ._options import available_isas, can_use_f16_fma_kernel, get_options, options, set_options
-from ._quantized import QuantizedArray
+from ._tensors.arrays import asarray, bfloat16, to_torch
+from ._tensors.cache import weight_cache
+from ._tensors.packed import PackedWeight, prepack
+from ._tensors.quantized import QuantizedArray
 from ._tools.inspection import cpu_info, explain
 from ._tools.notebook import progress as _progress
 from ._tools.profiler import recording as _recording
 from ._tools.profiler.recording import profile
-from ._weights.cache import weight_cache
-from ._weights.packed import PackedWeight, prepack
 from .dispatch.runtime import tracing as _tracing
 
 __all__ = [
@@ -79,3 +79,4 @@ __version__ = "0.1.0"
 
 _tracing.verbose_listener = _recording.log_record
 _progress.install()
+_pickles.alias_moved_modules()

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import as_array, as_destination, note_write
 from ._keys import current_value, token
+from ._tensors.arrays import as_array, as_destination, note_write
 from .dispatch.machine import settings
 from .dispatch.program.plans import Plan
 from .dispatch.runtime import code_cache, pool, tracing

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from . import _checks
-from ._arrays import as_array
-from ._quantized import QuantizedArray
+from ._tensors.arrays import as_array
+from ._tensors.quantized import QuantizedArray
 from .dispatch.planners.elementwise import Chain
 from .dispatch.program.operands import Operand
 from .dispatch.program.plans import Plan

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import dtype_name
+from ._tensors.arrays import dtype_name
 from .dispatch.machine.settings import flag as flag
 from .dispatch.machine.settings import integer as integer
 from .dispatch.program.operands import Operand

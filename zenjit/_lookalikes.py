@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import is_tensor
+from ._tensors.arrays import is_tensor
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 _WRITTEN_OUT = (int, float, tuple, list)

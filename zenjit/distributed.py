@@ -11,10 +11,10 @@ except ImportError as error:
     raise ImportError("zenjit.distributed needs Dask: pip install 'dask[array,distributed]'") from error
 
 from . import _checks
-from ._arrays import as_array
 from ._cluster.sharded import Shard, ShardedWeight, joined, submit
-from ._quantized import QuantizedArray
-from ._weights.packed import PackedWeight, prepack
+from ._tensors.arrays import as_array
+from ._tensors.packed import PackedWeight, prepack
+from ._tensors.quantized import QuantizedArray
 from .dispatch.machine.tuning import narrow_columns
 from .dispatch.planners.gemm.packs import format_for
 from .kernels.simd import TIERS, ceil_div, round_up

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from . import _checks
-from ._arrays import as_array
-from ._quantized import QuantizedArray, granularity
-from ._quantized.nibbles import pack_nibbles, unpack_nibbles
+from ._tensors import granularity
+from ._tensors.arrays import as_array
+from ._tensors.nibbles import pack_nibbles, unpack_nibbles
+from ._tensors.quantized import QuantizedArray
 from .kernels.simd import ceil_div
 
 __all__ = ["from_awq", "from_compressed_tensors", "from_gguf", "from_gptq", "from_matmul_nbits", "from_mxfp4"]

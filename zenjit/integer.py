@@ -12,7 +12,8 @@ import numpy as np
 from . import _checks, _lookalikes
 from ._call import Operator, call
 from ._keys import remembered
-from ._quantized import QuantizedArray, granularity
+from ._tensors import granularity
+from ._tensors.quantized import QuantizedArray
 from .dispatch.planners import integer as _integer
 from .dispatch.program.operands import Operand, broadcast_shapes
 from .dispatch.program.plans import Plan

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from . import _checks
-from ._arrays import as_array, dtype_name
 from ._chains import PostOp, Quantizing, with_operand
 from ._custom.step import custom
+from ._tensors.arrays import as_array, dtype_name
 from .dispatch.program.operands import broadcast_shapes
 from .kernels.post_ops import Step
 from .kernels.quant.codes import LIMITS

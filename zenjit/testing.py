@@ -10,8 +10,8 @@ import ml_dtypes
 import numpy as np
 
 from . import _checks
-from ._arrays import as_array, dtype_name
 from ._options import get_options
+from ._tensors.arrays import as_array, dtype_name
 from ._tools.profiler.traffic import bytes_moved
 from .dispatch.runtime import tracing
 from .kernels.simd import FLOATS

@@ -9,9 +9,9 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
-from .._arrays import as_array
 from .._ops import ccc
 from .._options import options
+from .._tensors.arrays import as_array
 
 
 def _tile(left: np.ndarray, right: np.ndarray | None, missing: bool, fields: int | None, metric: bool) -> np.ndarray:

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import _chains, _checks
-from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
+from .._ops.sides import Side
 from .._options import available_isas, get_options, options
-from .._quantized import QuantizedArray
-from .._weights.packed import PackedWeight
-from .._weights.sides import Side
+from .._tensors.arrays import as_array, as_destination, dtype_name
+from .._tensors.packed import PackedWeight
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import isa
 from ..dispatch.planners import elementwise
 from ..dispatch.program.operands import Operand

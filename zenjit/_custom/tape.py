@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from .._arrays import bfloat16
+from .._tensors.arrays import bfloat16
 from ..kernels import simd
 from ..kernels.simd import Value
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .._quantized.nibbles import unpack_nibbles
+from .._tensors.nibbles import unpack_nibbles
 
 METADATA = "__metadata__"
 # What `write` takes, under the names that headers use.

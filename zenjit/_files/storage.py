@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array
-from .._quantized import QuantizedArray, granularity
-from .._quantized.nibbles import pack_nibbles, unpack_nibbles
-from .._weights.packed import PackedWeight, prepack
+from .._tensors import granularity
+from .._tensors.arrays import as_array
+from .._tensors.nibbles import pack_nibbles, unpack_nibbles
+from .._tensors.packed import PackedWeight, prepack
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners.quantization import Layout
 from ..kernels.quant.codes import FOUR_BIT, LIMITS, storage_type
 from . import container

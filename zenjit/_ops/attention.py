@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import dtype_name
 from .._call import Operator, call
-from .._quantized import QuantizedArray
-from .._weights.sides import chosen_precision
+from .._tensors.arrays import dtype_name
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine.settings import Settings
 from ..dispatch.planners import attention as planning
 from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
@@ -21,6 +20,7 @@ from ..dispatch.program.operands import Operand, broadcast_shapes, name_of
 from ..dispatch.program.plans import Length, Plan
 from ..dispatch.runtime import pool
 from ..kernels.simd import FLOATS
+from .sides import chosen_precision
 
 _MAX_SHARED = 64  # a model has one or two in use for each cache
 _shared: dict[Any, tuple[Plan, planning.Attention | None]] = {}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from .. import _checks, _lookalikes
-from .._arrays import as_array
 from .._call import Operator, call
+from .._tensors.arrays import as_array
 from ..dispatch.planners import elementwise
 from ..dispatch.planners.elementwise import Chain
 from ..dispatch.planners.gemm import splitting

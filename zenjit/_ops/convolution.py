@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from .. import _chains, _checks
-from .._arrays import as_array, as_destination, dtype_name
 from .._call import Operator, call
 from .._keys import remembered
-from .._quantized import QuantizedArray
-from .._weights.filters import Wanted, pack_for
-from .._weights.packed import PACKABLE, PackedWeight
-from .._weights.sides import Side, as_packed, chosen_precision, has_static_codes, keep_ready, quantizes_input
+from .._tensors.arrays import as_array, as_destination, dtype_name
+from .._tensors.filters import Wanted, pack_for
+from .._tensors.packed import PACKABLE, PackedWeight
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
 from ..dispatch.planners import convolution, elementwise, quantization, windows, winograd
 from ..dispatch.planners.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
@@ -30,6 +29,7 @@ from ..dispatch.program.plans import Plan
 from ..kernels.post_ops import Step
 from ..kernels.simd import FLOAT8, FLOATS
 from . import sliding
+from .sides import Side, as_packed, chosen_precision, has_static_codes, keep_ready, quantizes_input
 
 
 @dataclass(frozen=True, eq=False)

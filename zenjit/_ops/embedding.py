@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array, as_destination, as_integers, dtype_name
 from .._call import Operator, call
-from .._quantized import QuantizedArray
-from .._weights.packed import PackedWeight
+from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name
+from .._tensors.packed import PackedWeight
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import embedding as lookups
 from ..dispatch.planners.quantization import Layout, Quantized
 from ..dispatch.program.operands import Operand

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _chains, _checks
-from .._arrays import as_array, as_destination, as_integers, dtype_name, note_write
 from .._call import Operator, call
-from .._quantized import QuantizedArray
-from .._weights.packed import Form, PackedWeight
-from .._weights.sides import Side, any_product, product_result, weight_arguments
+from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name, note_write
+from .._tensors.packed import Form, PackedWeight
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import elementwise, groups
 from ..dispatch.planners.gemm.products import Product
 from ..dispatch.planners.groups import Load, Work
@@ -19,6 +18,7 @@ from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ..kernels.experts.groups import SCHEDULES as NAMED_SCHEDULES
 from .products import matmul
+from .sides import Side, any_product, product_result, weight_arguments
 
 SCHEDULES = ("auto", *NAMED_SCHEDULES)
 _LISTED_AT_ONCE = 16  # products in one launch; their closures, with long chains of post-ops, must fit its program

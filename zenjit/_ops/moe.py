@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import _chains, _checks
-from .._arrays import as_array, as_integers
 from .._call import Operator, call
 from .._cluster.sharded import ShardedWeight, sharded_moe
-from .._quantized import QuantizedArray
-from .._weights.packed import Form
-from .._weights.sides import Side, chosen_precision, float_product, quantizes_input, weight_arguments
+from .._tensors.arrays import as_array, as_integers
+from .._tensors.packed import Form
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import elementwise, groups, moe
 from ..dispatch.planners.elementwise import Chain
 from ..dispatch.planners.gemm.inputs import prepare
@@ -24,6 +23,7 @@ from ..dispatch.planners.quantization import Layout
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from .grouped import SCHEDULES, checked_bias
+from .sides import Side, chosen_precision, float_product, quantizes_input, weight_arguments
 
 _FEW = 48  # ids; sorting so few in Python is quicker than NumPy's min and max
 _HIDDEN = np.empty(0, np.float32)  # stands for the input of `down` when its pack is chosen

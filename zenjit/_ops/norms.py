@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import _chains, _checks, _lookalikes
-from .._arrays import as_array, as_destination, note_write
 from .._call import Operator, call, overlap
 from .._keys import current_value
+from .._tensors.arrays import as_array, as_destination, note_write
 from ..dispatch.planners import norms
 from ..dispatch.program.operands import Operand, is_addressable
 from ..dispatch.program.plans import Plan

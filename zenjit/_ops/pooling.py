@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import _checks, _lookalikes
-from .._arrays import as_array
 from .._call import Operator, call
 from .._keys import remembered
-from .._quantized import QuantizedArray
-from .._quantized.nibbles import pack_nibbles
+from .._tensors.arrays import as_array
+from .._tensors.nibbles import pack_nibbles
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import elementwise, windows
 from ..dispatch.planners.quantization import Layout
 from ..dispatch.planners.windows import Axis

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import _chains
-from .._arrays import as_array, as_destination, dtype_name, note_write
 from .._call import Operator, call
 from .._cluster.sharded import ShardedWeight, sharded_linear
-from .._quantized import QuantizedArray
-from .._weights.packed import Form
-from .._weights.sides import Side, any_product, chosen_precision, product_result, weight_arguments
+from .._tensors.arrays import as_array, as_destination, dtype_name, note_write
+from .._tensors.packed import Form
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
 from ..dispatch.planners import elementwise
 from ..dispatch.planners.elementwise import Chain
@@ -24,6 +23,7 @@ from ..dispatch.program.operands import Operand, broadcast_shapes
 from ..dispatch.program.plans import Plan
 from ..kernels.simd import FLOATS
 from .elementwise import apply
+from .sides import Side, any_product, chosen_precision, product_result, weight_arguments
 
 _WIDE = ("int32", "uint32", "int64", "uint64")
 

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array
 from .._call import Operator, call
 from .._keys import remembered
-from .._quantized import QuantizedArray, granularity
+from .._tensors import granularity
+from .._tensors.arrays import as_array
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import quantization
 from ..dispatch.planners.quantization import Layout, Quantized
 from ..dispatch.program.operands import Operand

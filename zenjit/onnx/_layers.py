@@ -16,8 +16,8 @@ from .. import post
 from .._ops import attention as _attention
 from .._ops import convolution, norms, pooling, products, transformer
 from .._ops.elementwise import apply, cast
-from .._quantized import QuantizedArray
-from .._weights.packed import PackedWeight
+from .._tensors.packed import PackedWeight
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners.attention import MAX_DIM
 from ..kernels.quant.codes import LIMITS
 from ..kernels.simd import FLOAT8

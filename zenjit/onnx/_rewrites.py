@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from .._quantized import QuantizedArray
-from .._weights.packed import prepack
+from .._tensors.packed import prepack
+from .._tensors.quantized import QuantizedArray
 from ..kernels.quant.codes import FOUR_BIT
 from ._expansions import bound_clip
 from ._graph import FLOATS, Graph, Node

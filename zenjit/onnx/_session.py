@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import view_of
+from .._tensors.arrays import view_of
 from ._loading import NodeArg, load
 from ._program import Program, bind, failure
 from ._rewrites import rewrite

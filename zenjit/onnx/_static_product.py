@@ -14,8 +14,8 @@ import numpy as np
 from .._call import Operator, call
 from .._chains import Steps, resolve
 from .._ops.products import plan_product
-from .._weights.packed import Form
-from .._weights.sides import Side, weight_arguments
+from .._ops.sides import Side, weight_arguments
+from .._tensors.packed import Form
 from ..dispatch.planners.quantization import Layout
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 if TYPE_CHECKING:
-    from ..._quantized import QuantizedArray
-    from ..._weights.packed import PackedWeight
+    from ..._tensors.packed import PackedWeight
+    from ..._tensors.quantized import QuantizedArray
 
 _CELL = 'style="text-align:left;vertical-align:top;padding:2px 10px"'
 _CORNER = 4, 8  # the rows and columns of codes that are shown

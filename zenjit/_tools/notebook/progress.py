@@ -22,7 +22,7 @@ _TICK_SECONDS = 0.2
 _LINGER_SECONDS = 1.0  # bridges the gaps between the weights of a model, so that the line does not flicker
 _PREPARING = {
     "zenjit.kernels.simd.lowering": "compiling",
-    "zenjit._weights.packs": "packing weights",
+    "zenjit._tensors.packs": "packing weights",
     "zenjit._ops.quantization": "quantizing",
 }
 

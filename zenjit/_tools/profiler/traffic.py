@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..._arrays import as_array
 from ..._chains import PostOp
-from ..._quantized import QuantizedArray
-from ..._weights.packed import PackedWeight
-from ..._weights.sides import chosen_precision
+from ..._ops.sides import chosen_precision
+from ..._tensors.arrays import as_array
+from ..._tensors.packed import PackedWeight
+from ..._tensors.quantized import QuantizedArray
 from ...dispatch.machine import settings
 
 Arguments = dict[str, Any]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import as_array
 from .._tools.notebook import cards
 from ..dispatch.planners.quantization import Layout
 from ..kernels.quant.codes import FOUR_BIT, LIMITS
 from . import granularity
+from .arrays import as_array
 from .nibbles import pack_nibbles, unpack_nibbles
 
 _CODE_NAMES = {np.dtype(name): name for name in LIMITS}  # `dtype.name` takes microseconds

@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array
 from .._ops.elementwise import cast
-from .._quantized import QuantizedArray
 from .._tools.notebook import cards
 from ..dispatch.machine import settings
 from ..dispatch.planners.gemm.methods import ROUNDED
@@ -22,7 +20,9 @@ from ..dispatch.planners.quantization import Layout
 from ..dispatch.runtime import code_cache, tracing
 from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS, Target
+from .arrays import as_array
 from .packs import LEAST_GROUP, Matrices, Needs, Pack, matrices_of
+from .quantized import QuantizedArray
 
 OPS = ("linear", "matmul", "conv2d")
 PACKABLE = frozenset((*FLOATS, *LIMITS, *SMALL_INTEGERS))

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..dispatch.planners.quantization import Layout
 from ..kernels.quant.codes import FOUR_BIT
-from .array import QuantizedArray
 from .nibbles import pack_nibbles, take_nibbles
+from .quantized import QuantizedArray
 
 _wrap = QuantizedArray._wrap
 

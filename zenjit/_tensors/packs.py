@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._call import Operator, call
-from .._quantized import QuantizedArray
 from ..dispatch.planners.gemm import packs
 from ..dispatch.planners.gemm.packs import Geometry
 from ..dispatch.program.operands import Operand
@@ -16,6 +15,7 @@ from ..dispatch.program.plans import Plan
 from ..dispatch.runtime import pool, tracing
 from ..kernels.formats import PARAMETERS
 from ..kernels.simd import Target, ceil_div
+from .quantized import QuantizedArray
 
 LEAST_GROUP = 4  # elements along K to a scale; with fewer, a pack would be larger than the floats
 

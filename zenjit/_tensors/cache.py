@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._arrays import is_tensor, view_of
 from ..dispatch.machine import settings
 from ..dispatch.runtime import tracing
+from .arrays import is_tensor, view_of
 from .packed import PackedWeight
 
 _SAMPLES = 8  # of non-zero words, and as many at even steps: enough to notice an update of the whole array

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._arrays import as_array, as_integers, dtype_name
 from ..kernels.quant.codes import INTEGER_CODES, LIMITS
 from ..kernels.simd import ceil_div, is_float
+from .arrays import as_array, as_integers, dtype_name
 
 Shape = tuple[int, ...]
 

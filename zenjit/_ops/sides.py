@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from .. import _chains, _checks
-from .._arrays import view_of
-from .._quantized import QuantizedArray
+from .._tensors.arrays import view_of
+from .._tensors.cache import weight_cache
+from .._tensors.packed import MAX_AXES, PACKABLE, Form, PackedWeight
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
 from ..dispatch.planners import quantization
 from ..dispatch.planners.gemm.inputs import prepare
@@ -22,8 +24,6 @@ from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ..kernels.quant.codes import SMALL_INTEGERS
 from ..kernels.simd import FLOATS
-from .cache import weight_cache
-from .packed import MAX_AXES, PACKABLE, Form, PackedWeight
 
 _PACKABLE = frozenset(map(np.dtype, PACKABLE))
 _MAX_READY = 64  # kinds of call, for each weight

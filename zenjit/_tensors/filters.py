@@ -11,7 +11,6 @@ from .._call import Operator, call
 from .._ops.elementwise import cast
 from .._ops.quantization import dequantize
 from .._ops.sliding import check_filter
-from .._quantized import QuantizedArray
 from ..dispatch.machine import settings
 from ..dispatch.planners import winograd
 from ..dispatch.planners.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
@@ -20,6 +19,7 @@ from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from .packed import PackedWeight
 from .packs import LEAST_GROUP, Matrices, Needs, Pack
+from .quantized import QuantizedArray
 
 
 class Wanted(NamedTuple):

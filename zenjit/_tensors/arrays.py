@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ._dlpack import from_dlpack
-from .dispatch.program.operands import is_addressable, name_of
+from ..dispatch.program.operands import is_addressable, name_of
+from .dlpack import from_dlpack
 
 bfloat16 = ml_dtypes.bfloat16
 
