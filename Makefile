@@ -16,11 +16,18 @@ test-models: $(VENV)/.has-models
 	$(BIN)/python -c "import torch, transformers"
 	ZENJIT_TEST_MODELS=1 $(BIN)/pytest -n auto --dist loadfile -q -rs tests/models $(NEED_TORCH) $(ARGS)
 
-# The tests on the oldest release of each dependency that pyproject.toml admits.
+# The tests on the oldest release of each dependency that pyproject.toml admits; then those that drive
+# Numba's compiler, on each of its minor releases between the oldest and the newest.
+NUMBAS_BETWEEN = 0.66 0.67
 test-lowest: $(VENV)/.has-lint
 	$(BIN)/uv venv -q --clear --python $(BIN)/python $(VENV)/lowest
 	$(BIN)/uv pip install -q --python $(VENV)/lowest --resolution lowest-direct -e ".[test,notebooks]"
 	$(VENV)/lowest/bin/pytest -n auto --dist loadfile -q $(ARGS)
+	for minor in $(NUMBAS_BETWEEN); do \
+	  $(BIN)/uv pip install -q --python $(VENV)/lowest "numba==$$minor.*" && \
+	  $(VENV)/lowest/bin/pytest -n auto --dist loadfile -q tests/kernels tests/api/test_user_simd.py \
+	    tests/api/test_stored_vectors.py tests/api/test_custom.py || exit 1; \
+	done
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -88,8 +88,8 @@ class Microkernel:
         """With `by_runs`: what a row's sums of a run start from."""
         return self.zeros()
 
-    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
-        """With `by_runs`: the result so far, plus a run's sums with the parameters of both sides applied."""
+    def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
+        """With `by_runs`: add a run's sums to those in memory, with the parameters of both sides applied."""
         raise NotImplementedError
 
 
@@ -101,8 +101,8 @@ class ScaledSums(Microkernel):
     def scaling(self, header: Pointer) -> Scaling:
         return super().scaling(header).replace(scale=None)
 
-    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
-        return simd.fma(sums, header.scale, result)
+    def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
+        simd.store(place, simd.fma(sums, header.scale, simd.load(place, sums.lanes)))
 
 
 class _DotStep(Microkernel):
@@ -151,8 +151,8 @@ class WordDot(_DotStep):
         start = self._field(fields, "start").view("int32") if "start" in self.fields else 0
         return simd.splat(start, "int32", self.b.columns)
 
-    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
-        total = sums.to(self.sums)
+    def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
+        total, result = sums.to(self.sums), simd.load(place, sums.lanes)
         if header.sum is not None:
             total = simd.fma(header.sum, -self._field(fields, "zero"), total)
         if header.zero is not None:
@@ -160,8 +160,9 @@ class WordDot(_DotStep):
         if header.offset is not None:
             result = simd.fma(header.offset, self._field(fields, "sum") * self._field(fields, "scale"), result)
         if header.scale is None or "scale" not in self.fields:
-            return result + total
-        return simd.fma(total, header.scale * self._field(fields, "scale"), result)
+            simd.store(place, result + total)
+        else:
+            simd.store(place, simd.fma(total, header.scale * self._field(fields, "scale"), result))
 
 
 class ByteDot(WordDot):
@@ -186,6 +187,6 @@ class ShortByteDot(ByteDot):
     def start(self, fields: Pointer) -> Value:
         return self.zeros()
 
-    def add_run(self, result: Value, sums: Value, fields: Pointer, header: Scaling) -> Value:
+    def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
         widened = simd.dot_words(super().start(fields), sums, simd.splat(1, "int16", sums.lanes))
-        return super().add_run(result, widened, fields, header)
+        super().add_run(place, widened, fields, header)

@@ -91,16 +91,16 @@ def scaled_tile(tile: Tile, a: Strip, b: Stream, c: Block) -> None:
                 for p in unroll(tile.panels):
                     header = m.b.scaling(headers[p], "float32")
                     for r in unroll(tile.rows):
-                        place = tile.place(c, r, p)
-                        simd.store(place, m.add_run(simd.load(place, m.b.columns), sums[r, p], fields[r], header))
+                        m.add_run(tile.place(c, r, p), sums[r, p], fields[r], header)
 
 
 @routine
 def accumulate(tile: Tile, sums: Registers, a: Cursor, b: Stream, scalings: Registers, depth: int) -> None:
     """Add the products of the next `depth` elements of each side."""
     m, turn = tile.m, tile.m.unroll * tile.m.a_bytes
-    end = a.position + (turn if m.single_turn else depth * simd.itemsize(m.a))
-    for _ in range(a.position, end - turn + 1, turn):  # it counts bytes of A, so it needs no register of its own
+    # Counting bytes of A needs no register of its own. A single turn has constant bounds, so it is no loop at all.
+    start, end = (0, turn) if m.single_turn else (a.position, a.position + depth * simd.itemsize(m.a))
+    for _ in range(start, end - turn + 1, turn):
         ahead = b.ahead.take(b.pace)
         for p in unroll(tile.panels):
             for line in unroll(tile.lines):

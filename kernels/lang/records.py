@@ -44,6 +44,7 @@ class Record:
             raise TypeError(f"{type(self).__name__} has the fields {self.fields}, got {len(values)} and {list(named)}")
 
     if not typing.TYPE_CHECKING:
+        __iter__ = None  # or Python would count through a `__getitem__` for ever
 
         def __getattr__(self, name: str) -> Any:
             """A record that comes from Numba is whole, and is taken apart only as far as it is used."""

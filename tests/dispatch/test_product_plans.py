@@ -47,7 +47,7 @@ def test_activation_order_offsets_and_far_zero_points_keep_the_integer_step(rng)
         zj.QuantizedArray(codes, scale, None, 32, offset=normal(rng, (40, 7))),
         zj.QuantizedArray(codes, scale, zero_point + 5000, 32),
     ):
-        assert zj.explain(zj.linear, normal(rng, (1, 200)), q, quantize_input=True).name.startswith("strip(int8")
+        assert zj.explain(zj.linear, normal(rng, (1, 200)), q, quantize_input=True).name.split()[1].startswith("int8+")
 
 
 def test_large_exact_products_run_one_task_to_a_tile(isa, rng):

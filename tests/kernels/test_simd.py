@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 import zenjit as zj
+from tests.kernels.native import run
 from tests.support import assert_near, f64, normal
 from tests.support.internals import tier
-from zenjit._call import Operator, call
-from zenjit.kernels import simd
-from zenjit.kernels.lang import Bound
+from zenjit.kernels import lang, simd
+from zenjit.kernels.lang import Bytes, Task, kernel
 from zenjit.kernels.simd import Pointer
+from zenjit.kernels.simd.arm import Arm
 
 FUNCTIONS = {
     "exp": (simd.exp, np.exp),
@@ -48,25 +49,16 @@ FORMULAS = {name: ours for name, (ours, _) in FUNCTIONS.items()} | {
 }
 
 
-@simd.generator
-def mapping(target, name, dtype, lanes):
-    formula = simd.staged(lambda x: FORMULAS[name](x))
-
-    @simd.kernel(x=dtype, out=dtype)
-    def task(index: int, scratch: Pointer, *, x: Pointer, out: Pointer, size: int):
-        for i in range(0, size, lanes):
-            simd.store(out + i, formula(simd.load(x + i, lanes, size - i)), size - i)
-
-    return task
+@kernel(Task)
+def mapping(index: int, scratch: Bytes, /, x: Pointer, out: Pointer, size: int, *, formula, lanes):
+    for i in range(0, size, lanes):
+        simd.store(out + i, formula(simd.load(x + i, lanes, size - i)), size - i)
 
 
-def _plan(plan, name, lanes, x):
-    kernel = mapping(plan.target, name, x.dtype, lanes)
-    plan.phase(Bound(kernel, x=x, out=plan.result(x.shape, x.dtype), size=x.size), 1, 1)
-
-
-def mapped(name, x, lanes, operator=Operator("map", "x", _plan)):  # noqa: B008
-    return call(operator, (name, lanes), None, x)
+def mapped(name, x, lanes):
+    out = np.empty_like(x)
+    run(mapping, x=x, out=out, size=x.size, formula=FORMULAS[name], lanes=lanes)
+    return out
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -118,8 +110,8 @@ def kernels_on(target, *calls):
     for op, *arguments, keywords in calls:
         with zj.options(isa=tier(target.name)):
             kernels = zj.explain(op, *arguments, **keywords)._plan.kernels()
-        found += [kernel for kernel in kernels if kernel.name.startswith(("strip", "epilogue", "code_rows"))]
-    return "\n".join(kernel.for_target(target).assembly() for kernel in dict.fromkeys(found))
+        found += [variant for variant in kernels if variant.name.startswith(("strip", "epilogue", "code_rows"))]
+    return "\n".join(lang.assembly(variant, target) for variant in dict.fromkeys(found))
 
 
 def products():
@@ -150,6 +142,6 @@ def test_each_real_tier_compiles_to_its_own_instructions_and_no_others(name, pre
 
 
 def test_the_generic_tier_compiles_for_arm():
-    arm = simd.Target("generic", frozenset(), 16, 16, triple="aarch64-unknown-linux-gnu")
+    arm = simd.Target("generic", Arm, frozenset(), 16, 16, triple="aarch64-unknown-linux-gnu")
     assembly = kernels_on(arm, *products())
     assert "fmla" in assembly and not re.search(r"\bbl\s", assembly)

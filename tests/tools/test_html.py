@@ -65,7 +65,7 @@ def test_explain_shows_the_inner_loop(rng):
     fields = shown(plan)
     assert (fields["title"], fields["why"]) == ("linear", plan.why)
     assert fields["inner loop"] == plan.inner_loop.expandtabs()
-    assert not isa.best().has("fma") or fields["inner loop"].count("vfmadd") >= 8
+    assert "fma" not in isa.best().features or fields["inner loop"].count("vfmadd") >= 8
 
 
 def test_explain_escapes_the_name_of_a_custom_step():

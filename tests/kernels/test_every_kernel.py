@@ -1,4 +1,4 @@
-"""Every generator compiles for every real tier, whether or not this CPU can run the result."""
+"""Every kernel compiles for every real tier, whether or not this CPU can run the result."""
 
 import ast
 import platform
@@ -12,12 +12,11 @@ from tests.support import ROOT, run_python
 from tests.support.cases import CASES
 from tests.support.cases.source import Source
 from tests.support.internals import tier
-from zenjit.dispatch.planners import moe
+from zenjit.dispatch.planners import limits, moe
 from zenjit.dispatch.runtime import code_cache
-from zenjit.kernels import limits, runtime
 from zenjit.kernels.simd import TIERS
 
-# For the generators that the plainest cases of the table do not reach.
+# For the kernels that the plainest cases of the table do not reach.
 MORE = [
     "linear float32 by turned float32, 1 rows",
     "linear float32 by int8 per column, 12 rows",
@@ -30,15 +29,15 @@ MORE = [
 ]
 
 
-def generators():
+def kernels():
     for path in (ROOT / "kernels").rglob("*.py"):
         module = ".".join(["zenjit", *path.relative_to(ROOT).with_suffix("").parts])
         for node in ast.walk(ast.parse(path.read_text())):
-            if any(ast.unparse(mark).endswith("generator") for mark in getattr(node, "decorator_list", ())):
+            if any(ast.unparse(mark).startswith("kernel(") for mark in getattr(node, "decorator_list", ())):
                 yield module, node.name
 
 
-def run_every_generator():
+def run_every_kernel():
     for case in CASES.values():
         for seed in range(3):
             case(Source.seeded(seed, least=1)).run()
@@ -52,19 +51,19 @@ def run_every_generator():
 
 
 def compile_for_every_tier():
-    """The specs are planned once, for AVX2, whose kernels other tests compile anyway."""
+    """The variants are planned once, for AVX2, whose kernels other tests compile anyway."""
     with zj.options(isa=tier("avx2"), threads=2):
-        run_every_generator()
-    first, avx2 = {}, TIERS["avx2"]
-    unplanned = limits.register_loop(avx2, "float32"), limits.read_loop(avx2), runtime.float_mode(avx2)
-    for kernel in [*code_cache._addresses, *unplanned]:
-        first.setdefault((kernel.origin, kernel.name.partition("(")[0]), kernel)
-    assert set(first) == set(generators()), f"no spec reaches {set(generators()) ^ set(first)}"
+        run_every_kernel()
+        limits.peak_gflops(), limits.read_bandwidth()
+    first = {}
+    for variant, _ in list(code_cache._addresses):
+        first.setdefault((variant.kernel.function.__module__, variant.kernel.name), variant)
+    assert set(first) == set(kernels()), f"no call reaches {set(kernels()) ^ set(first)}"
     for target in TIERS.values():
-        assert all(code_cache.address(kernel.for_target(target)) for kernel in first.values())  # loaded, never run
+        assert all(code_cache.address(variant, target) for variant in first.values())  # loaded, never run
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
-def test_every_generator_compiles_for_every_tier():
-    """In a process of its own, so that the first spec of each generator does not depend on other tests."""
+def test_every_kernel_compiles_for_every_tier():
+    """In a process of its own, so that the first variant of each kernel does not depend on other tests."""
     run_python(f"from {__name__} import compile_for_every_tier as run; run()", timeout=900)
