@@ -2,136 +2,151 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import simd
-from ..legacy import Kernel, Rows, generator, kernel, routine, row_at
-from ..simd import Pointer, Target, Value
+from ..addresses import Rows
+from ..lang import Bytes, Record, Task, kernel, nth_span, routine, spans
+from ..simd import Pointer, Value
 
 _RUN = 16  # vectors of powers that are added in the compute type; a longer sum goes on in float64
 
 
-@generator
-def top_experts(target: Target, source: str, compute: str, heap: bool) -> Kernel:
-    """A task that finds the `top_k` largest logits of `height` rows, and their softmax weights. NaN ranks first.
+class Rank(Record):
+    """A higher key ranks first, and among equal keys a lower index."""
+
+    key: Value
+    index: Value
+
+    def is_after(self, other: Rank) -> Value:
+        return (self.key < other.key) | ((self.key == other.key) & (self.index > other.index))
+
+
+class Logits(Record):
+    """One token's."""
+
+    start: Pointer
+    count: int
+    compute: str
+
+    @property
+    def lanes(self) -> int:
+        return simd.lanes(self.compute)
+
+    @property
+    def word(self) -> str:
+        return f"int{8 * simd.itemsize(self.compute)}"
+
+    @property
+    def highest(self) -> int:
+        return 2 ** (8 * simd.itemsize(self.compute) - 1) - 1
+
+    def load(self, j: int, count: int) -> Value:
+        return simd.load_as(self.compute, self.start + j, self.lanes, count)
+
+    def gather(self, ids: Pointer, count: int) -> Value:
+        return simd.gather(self.start, simd.load(ids, self.lanes, count)).to(self.compute)
+
+    def _keys(self, x: Value) -> Value:
+        """Integers in the floats' order, with NaN highest."""
+        bits = simd.bits(x + 0.0)  # the two zeros tie
+        return simd.where(x != x, self.highest, bits ^ ((bits >> self.highest.bit_length()) & self.highest))
+
+    def rank(self, expert: Value) -> Rank:
+        return Rank(
+            self._keys(simd.splat(self.start[expert], self.start.dtype, self.lanes).to(self.compute))[0], expert
+        )
+
+    def ranks(self, j: int) -> Rank:
+        """From expert j on. Lanes past the last have the lowest key, which no logit has."""
+        keys = self._keys(self.load(j, self.count - j))
+        keys = simd.where(simd.first_lanes(self.count - j, self.lanes), keys, -self.highest - 1)
+        return Rank(keys, simd.constant(range(self.lanes), self.word) + j)
+
+
+@routine
+def _by_passes(x: Logits, chosen: Pointer, top_k: int) -> None:
+    """Each pass finds the best of those that rank after the last one chosen."""
+    last = Rank(simd.constant(x.highest, x.word), simd.constant(-1, x.word))
+    for slot in range(top_k):
+        keys, experts = simd.splat(-x.highest - 1, x.word, x.lanes), simd.zeros(x.word, x.lanes)  # each lane's best
+        for j in range(0, x.count, x.lanes):
+            found = x.ranks(j)
+            wins = found.is_after(last) & (found.key > keys)
+            keys, experts = simd.where(wins, found.key, keys), simd.where(wins, found.index, experts)
+        last = _winner(x, keys, experts)
+        chosen[slot] = last.index
+
+
+def _winner(x: Logits, keys: Value, experts: Value) -> Rank:
+    key = simd.largest(keys)
+    return Rank(key, simd.smallest(simd.where(keys == key, experts, x.highest)))
+
+
+@routine
+def _sink(x: Logits, heap: Pointer, size: int, place: int, expert: int) -> None:
+    """Put the expert at `place` or below, in a heap that has its worst at the top."""
+    while 2 * place + 1 < size:
+        left = 2 * place + 1
+        right = min(left + 1, size - 1)
+        child = simd.where(x.rank(heap[right]).is_after(x.rank(heap[left])), right, left)
+        if not x.rank(heap[child]).is_after(x.rank(expert)):
+            break
+        heap[place] = heap[child]
+        place = child
+    heap[place] = expert
+
+
+@routine
+def _by_heap(x: Logits, chosen: Pointer, top_k: int) -> None:
+    for place in range(top_k - 1, -1, -1):
+        _sink(x, chosen, top_k, place, place)
+    worst = x.rank(chosen[0]).key
+    for part in spans(top_k, x.count, x.lanes):
+        if simd.any_lane(x.ranks(part.start).key > worst):
+            for expert in range(part.start, part.stop):
+                if x.rank(expert).key > worst:
+                    _sink(x, chosen, top_k, 0, expert)
+                    worst = x.rank(chosen[0]).key
+    for size in range(top_k - 1, 0, -1):
+        expert, chosen[size] = chosen[size], chosen[0]
+        _sink(x, chosen, size, 0, expert)
+
+
+def _powers(logits: Value, largest: Value, count: int) -> Value:
+    return simd.where(simd.first_lanes(count, logits.lanes), simd.exp(logits - largest), 0)
+
+
+@kernel(Task)
+def top_experts(
+    index: int,
+    scratch: Bytes,
+    /,
+    logits: Rows,
+    ids: Pointer,
+    weights: Pointer,
+    rows: int,
+    experts: int,
+    top_k: int,
+    renormalize: bool,
+    height: int,
+    *,
+    compute: str,
+    heap: bool,
+) -> None:
+    """Find the `top_k` largest logits of `height` rows, and their softmax weights. NaN ranks first.
 
     It makes one pass over a row for each of them, or with `heap` one in all. Both give the same bits.
     """
-    lanes, bits = target.lanes(compute), 8 * simd.itemsize(compute)
-    word, highest = f"int{bits}", 2 ** (bits - 1) - 1
-    lowest = -highest - 1
-
-    def start() -> list[Value]:
-        return [simd.splat(lowest, word, lanes), simd.zeros(word, lanes)]
-
-    def key_of(x: Value) -> Value:
-        """An integer in the floats' order."""
-        x = x.to(compute) + 0.0  # the two zeros tie
-        return simd.where(x != x, highest, simd.bits(x) ^ ((simd.bits(x) >> (bits - 1)) & highest))
-
-    def better(best: list[Value], logits: Pointer, j: int, count: int, last: list[Value]) -> list[Value]:
-        """Each lane's best (key, index) among those that rank after `last`."""
-        key = key_of(simd.load(logits + j, lanes, count))
-        index = simd.constant(range(lanes), word) + j
-        left = (key < last[0]) | ((key == last[0]) & (index > last[1]))
-        wins = left & (key > best[0]) & simd.first_lanes(count, lanes)
-        return [simd.where(wins, key, best[0]), simd.where(wins, index, best[1])]
-
-    def winner(best: list[Value]) -> list[Value]:
-        key = simd.largest(best[0])
-        return [key, simd.smallest(simd.where(best[0] == key, best[1], highest))]
-
-    def before_all() -> list[Value]:
-        return [simd.constant(highest, word), simd.constant(-1, word)]
-
-    @routine
-    def by_passes(x: Pointer, experts: int, chosen: Pointer, top_k: int) -> None:
-        last = before_all()
-        for slot in range(top_k):
-            best = start()
-            for j in range(0, experts, lanes):
-                best = better(best, x, j, experts - j, last)
-            last = winner(best)
-            chosen[slot] = last[1]
-
-    def key_at(x: Pointer, expert: Value) -> Value:
-        return key_of(simd.splat(x[expert], source, lanes))[0]
-
-    def ranks_after(x: Pointer, a: Value, b: Value) -> Value:
-        first, second = key_at(x, a), key_at(x, b)
-        return (first < second) | ((first == second) & (a > b))
-
-    @routine
-    def sink(x: Pointer, chosen: Pointer, size: int, place: int, expert: int) -> None:
-        """Put the expert at `place` or below, in a heap that has its worst at the top."""
-        while 2 * place + 1 < size:
-            left = 2 * place + 1
-            right = min(left + 1, size - 1)
-            child = simd.where(ranks_after(x, chosen[right], chosen[left]), right, left)
-            if not ranks_after(x, chosen[child], expert):
-                break
-            chosen[place] = chosen[child]
-            place = child
-        chosen[place] = expert
-
-    def any_above(x: Pointer, count: int, key: Value) -> Value:
-        return simd.any_lane((key_of(simd.load(x, lanes, count)) > key) & simd.first_lanes(count, lanes))
-
-    @routine
-    def by_heap(x: Pointer, experts: int, chosen: Pointer, top_k: int) -> None:
-        for done in range(top_k):
-            place = top_k - 1 - done
-            sink(x, chosen, top_k, place, place)
-        worst = key_at(x, chosen[0])
-        for j in range(top_k, experts, lanes):
-            if any_above(x + j, experts - j, worst):
-                for expert in range(j, min(j + lanes, experts)):
-                    if key_at(x, expert) > worst:
-                        sink(x, chosen, top_k, 0, expert)
-                        worst = key_at(x, chosen[0])
-        for done in range(1, top_k):
-            size = top_k - done
-            expert = chosen[size]
-            chosen[size] = chosen[0]
-            sink(x, chosen, size, 0, expert)
-
-    choose = by_heap if heap else by_passes
-
-    def powers(logits: Pointer, ids: Pointer, j: int, count: int, chosen: Any) -> Value:
-        """exp(logit - largest), from place j of the chosen logits or of all. Lanes from `count` on are zero."""
-        if chosen:
-            x = simd.gather(logits, simd.load(ids + j, lanes, count)).to(compute)
-        else:
-            x = simd.load_as(compute, logits + j, lanes, count)
-        return simd.where(simd.first_lanes(count, lanes), simd.exp(x - logits[ids[0]].to(compute)), 0)
-
-    @kernel(ids="int32", weights="float32")
-    def task(
-        index: int,
-        scratch: Pointer,
-        *,
-        logits: Rows,
-        ids: Pointer,
-        weights: Pointer,
-        rows: int,
-        experts: int,
-        top_k: int,
-        renormalize: int,
-        height: int,
-    ) -> None:
-        for row in range(index * height, min(index * height + height, rows)):
-            x, chosen = row_at(logits, row, source), ids + row * top_k
-            choose(x, experts, chosen, top_k)
-            terms, total = top_k if renormalize else experts, 0.0
-            for first in range(0, terms, _RUN * lanes):
-                sums, end = simd.zeros(compute, lanes), min(first + _RUN * lanes, terms)
-                for j in range(first, end if renormalize else 0, lanes):
-                    sums += powers(x, chosen, j, end - j, True)
-                for j in range(first, 0 if renormalize else end, lanes):
-                    sums += powers(x, chosen, j, end - j, False)
-                total += simd.total(sums)
-            for j in range(0, top_k, lanes):
-                shares = powers(x, chosen, j, top_k - j, True) / total
-                simd.store(weights + row * top_k + j, shares, top_k - j)
-
-    return task
+    lanes, own, choose = simd.lanes(compute), nth_span(index, height, rows), _by_heap if heap else _by_passes
+    for row in range(own.start, own.stop):
+        x, chosen = Logits(logits[row], experts, compute), ids + row * top_k
+        choose(x, chosen, top_k)
+        largest, total = simd.convert(x.start[chosen[0]], compute), 0.0
+        for run in spans(0, top_k if renormalize else experts, _RUN * lanes):
+            sums = simd.zeros(compute, lanes)
+            for j in range(run.start, run.stop, lanes):
+                terms = x.gather(chosen + j, run.stop - j) if renormalize else x.load(j, run.stop - j)
+                sums += _powers(terms, largest, run.stop - j)
+            total += simd.total(sums)
+        for j in range(0, top_k, lanes):
+            shares = _powers(x.gather(chosen + j, top_k - j), largest, top_k - j) / total
+            simd.store(weights + row * top_k + j, shares, top_k - j)

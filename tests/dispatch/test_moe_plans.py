@@ -8,7 +8,7 @@ from tests.support import assert_same_bits, normal
 from tests.support.expert_reference import WEIGHTS, layer, skewed
 from zenjit import _call
 from zenjit._ops.moe import expert_slots, reduce_slots
-from zenjit.dispatch.planners import moe as planning
+from zenjit.dispatch.planners.experts import moe as planning
 
 
 def test_fused_moe_scratch_is_bounded(rng):

@@ -9,26 +9,30 @@ import pytest
 import zenjit as zj
 from tests.support.expert_reference import SCHEDULES, skewed
 from zenjit._call import Operator, call
-from zenjit.dispatch.planners import elementwise, groups
+from zenjit.dispatch.planners import elementwise
+from zenjit.dispatch.planners.experts import groups
 from zenjit.dispatch.planners.gemm import packs
 from zenjit.dispatch.planners.gemm.products import Input, Product
 from zenjit.dispatch.program.operands import Operand
-from zenjit.kernels.experts.groups import TASK_WORDS
+from zenjit.kernels.experts.groups import Destination, Piece
+from zenjit.kernels.lang import width_of
 
 # experts, top-k, H, I
 MODELS = {"granite": (32, 8, 1024, 512), "qwen3": (128, 8, 2048, 768), "mixtral": (8, 2, 4096, 14336)}
+made = {}  # the products that were planned
 
 
 def plan_tasks(plan, shape, tokens, top_k, schedule, sizes):
     """Only the task list of a bfloat16 product, whose weight need not exist."""
     nowhere = Operand(0, "uint8", (), ())
-    geometry = packs.geometry(plan.target, packs.layout_for(plan.target, "bfloat16")[0], (shape[0], 1, shape[1]))
+    geometry = packs.geometry(plan.target, packs.format_for(plan.target, "bfloat16")[0], (shape[0], 1, shape[1]))
     product = Product(plan, Input("bfloat16"), packs.Weight(nowhere, geometry), "float32")
-    matrix = groups.Work(product, nowhere, None).matrix
+    matrix = groups.Work(product, None, Destination(None, None)).matrix
     load = groups.Load(tokens * top_k, min(sizes.size, tokens * top_k), tokens)
-    tasks = groups.task_list(plan, [matrix], groups.runs_of_sizes(plan, sizes, load), load, schedule).tasks
-    elementwise.apply(plan, tasks, plan.result(tasks.shape, "int64"), "int64")
-    plan.wrap = lambda words, arrays: (words[1:].reshape(-1, TASK_WORDS), words[0], product)
+    tasks = groups.task_list(plan, [matrix], groups.runs_of_sizes(plan, sizes, load), load, schedule)
+    for words in tasks.pieces, tasks.length:
+        elementwise.apply(plan, words, plan.result(words.shape, "int64"), "int64")
+    made[shape] = product
 
 
 TASKS = Operator("tasks", "sizes", plan_tasks)
@@ -38,9 +42,10 @@ def task_list(ids, experts, shape, threads, schedule):
     """(expert, row, rows, column, columns) of each task, checked to cover each output once, and the product."""
     sizes = np.bincount(ids.ravel(), minlength=experts)
     with zj.options(threads=threads):
-        room, count, product = call(TASKS, (shape, *ids.shape, schedule), None, sizes)
+        words, (count,) = call(TASKS, (shape, *ids.shape, schedule), None, sizes)
+    room, product = words.reshape(-1, width_of(Piece)), made[shape]
     assert count <= len(room)
-    tasks, unit = room[:count, :5], product.spec.b.columns
+    tasks, unit = room[:count, :5], product.main.b.columns
     covered, owners = np.zeros((ids.size, -(-shape[0] // unit)), int), np.repeat(range(experts), sizes)
     for expert, row, rows, column, columns in tasks[tasks[:, 2] > 0].tolist():
         assert owners[row] == owners[row + rows - 1] == expert and column % unit == 0 and column + columns <= shape[0]

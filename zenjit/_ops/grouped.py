@@ -10,17 +10,16 @@ from .._call import Operator, call
 from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name, note_write
 from .._tensors.packed import Form, PackedWeight
 from .._tensors.quantized import QuantizedArray
-from ..dispatch.planners import elementwise, groups
+from ..dispatch.planners.experts import groups
+from ..dispatch.planners.experts.groups import Load, Work
 from ..dispatch.planners.gemm.products import Product
-from ..dispatch.planners.groups import Load, Work
 from ..dispatch.planners.quantization import Layout
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
-from ..kernels.experts.groups import SCHEDULES as NAMED_SCHEDULES
 from .products import matmul
 from .sides import Side, any_product, product_result, weight_arguments
 
-SCHEDULES = ("auto", *NAMED_SCHEDULES)
+SCHEDULES = ("auto", *groups.SCHEDULES)
 _LISTED_AT_ONCE = 16  # products in one launch; their closures, with long chains of post-ops, must fit its program
 
 
@@ -86,7 +85,7 @@ def _plan_stacked(
         return
     plan.allow_in_place(*chain.operands)
     load = Load(m, min(experts, m), m)
-    work = Work(product, rows, groups.epilogue(plan, product.sums, compute, out, bias, chain), m if bias else 0)
+    work = Work(product, groups.in_order(rows), groups.destination(plan, product.sums, compute, out, bias, chain))
     why = groups.multiply(plan, [work], groups.runs_of_sizes(plan, sizes, load), load, schedule)
     product.describe(m // load.experts, why)
 
@@ -101,7 +100,7 @@ def _plan_listed(
     quantize_input: Any,
     *rest: Any,
 ) -> None:
-    operands, runs, heights = iter(rest), [], []
+    operands, heights = iter(rest), []
     works: list[Work] = []
     chain_operands = rest[len(rest) - sum(step.operands for step in steps) :]
     plan.shown = []
@@ -113,12 +112,15 @@ def _plan_listed(
         chain = _chains.chain(out.shape, steps, chain_operands, bias)
         plan.shown += [(x.shape, x.dtype), (weight.shape, weight.dtype)]
         if out.size:
-            runs += [len(works), 0, out.shape[0]]
             heights.append(out.shape[0])
-            works.append(Work(product, rows, elementwise.epilogue(plan, product.sums, compute, out, chain)))
+            works.append(
+                Work(product, groups.in_order(rows), groups.destination(plan, product.sums, compute, out, None, chain))
+            )
     plan.wrap = None  # it would wrap only the first result
     if works:
-        why = groups.multiply(plan, works, (len(works), *runs), Load(sum(heights), len(works), max(heights)), schedule)
+        why = groups.multiply(
+            plan, works, groups.known_runs(heights), Load(sum(heights), len(works), max(heights)), schedule
+        )
         works[heights.index(max(heights))].product.describe(max(heights), why)
 
 

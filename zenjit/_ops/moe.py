@@ -13,12 +13,13 @@ from .._cluster.sharded import ShardedWeight, sharded_moe
 from .._tensors.arrays import as_array, as_integers
 from .._tensors.packed import Form
 from .._tensors.quantized import QuantizedArray
-from ..dispatch.planners import elementwise, groups, moe
+from ..dispatch.planners import elementwise
 from ..dispatch.planners.elementwise import Chain
+from ..dispatch.planners.experts import groups, moe
+from ..dispatch.planners.experts.groups import Load, Work
 from ..dispatch.planners.gemm.inputs import prepare
 from ..dispatch.planners.gemm.methods import Input
 from ..dispatch.planners.gemm.products import Product
-from ..dispatch.planners.groups import Load, Work
 from ..dispatch.planners.quantization import Layout
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
@@ -117,8 +118,8 @@ def _plan_layer(
     runs, order, places = moe.sort(plan, ids, experts, load, chunks)
     hidden, why = plan.temporary((slots, inner), compute), "the experts have no hidden units"
     if inner:
-        work = moe.gated(plan, first, rows, hidden, gate_up_bias, activation)
-        work = work._replace(tokens=order, a_cursor=groups.AT_START if floats else chunks.cursor)
+        source = groups.Source(rows.rows(), groups.AT_START if floats else chunks.chunk.start, order)
+        work = Work(first, source, moe.gated(plan, hidden, gate_up_bias, activation))
         why = groups.multiply(plan, [work], runs, load, schedule)
 
     # A bfloat16 input lets the hidden values round to it too, where that gives a faster dot step.
@@ -127,16 +128,15 @@ def _plan_layer(
         "bfloat16" if x.dtype == "bfloat16" else compute, kind, chosen_precision(plan.settings, precision)
     )
     second = Product(plan, handed_on, down.weight("linear"), compute)
-    work = Work(second, prepare(second, hidden), finish, out_cursor=chunks.cursor)
+    work = Work(second, groups.in_order(prepare(second, hidden)), groups.Destination(finish, chunks.chunk.start))
     if places:
         values = plan.temporary((slots, width), compute)
-        keep = groups.epilogue(plan, compute, compute, values, down_bias, Chain())
-        work = Work(second, work.a, keep, slots if down_bias else 0)
+        work = work._replace(out=groups.destination(plan, compute, compute, values, down_bias, Chain()))
     why_down = groups.multiply(plan, [work], runs, load, schedule)
     first.describe(max(slots // load.experts, 1), why if why == why_down else f"gate_up has {why}; down has {why_down}")
     if places:
         shape = (chunks.size, top_k, 1) if steps is None else (chunks.size, 1, top_k)
-        moe.weighted_sum(plan, values, places, mix, chunks.cursor, shape, finish)
+        moe.weighted_sum(plan, values, places, mix, chunks.chunk, shape, finish)
     chunks.close()
 
 
@@ -286,7 +286,7 @@ def _plan_reduce(
     plan.allow_in_place(*chain.operands)
     values = elementwise.contiguous(plan, elementwise.converted(plan, _checks.numbers(slots, "slots"), compute), 0)
     tokens, finish = math.prod(shape[:-1]), elementwise.epilogue(plan, compute, compute, out, chain)
-    moe.weighted_sum(plan, values, places, mix, (0, tokens), (tokens, 1, places.shape[-1]), finish)
+    moe.weighted_sum(plan, values, places, mix, moe.whole(tokens), (tokens, 1, places.shape[-1]), finish)
 
 
 _REDUCE = Operator("reduce_slots", "slots expert_ids expert_weights post_ops", _plan_reduce)

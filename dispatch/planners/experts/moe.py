@@ -5,20 +5,19 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from ...kernels import legacy
-from ...kernels.experts import groups as group_kernels
-from ...kernels.experts import moe as kernels
-from ...kernels.experts import routing
-from ...kernels.lang import Bound
-from ...kernels.post_ops import Step
-from ...kernels.simd import ceil_div
-from ..program.operands import Operand
-from ..program.plans import Phase, Plan
-from ..runtime import pool
-from . import elementwise, groups
-from .elementwise import Chain
-from .gemm.products import Product
-from .groups import Load, Work
+from ....kernels.experts import moe as kernels
+from ....kernels.experts import routing
+from ....kernels.experts.groups import Destination, Runs
+from ....kernels.lang import Bound
+from ....kernels.post_ops import Step
+from ....kernels.simd import ceil_div
+from ...program.operands import Operand
+from ...program.plans import Phase, Plan
+from ...runtime import pool
+from .. import elementwise
+from ..elementwise import Chain
+from . import groups
+from .groups import AT_START, Load
 
 ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "swiglu_oai")
 # Of float32 values between the phases. Each chunk reads the weights again, so it must give an expert dozens of rows.
@@ -33,6 +32,12 @@ def _height(elements: int) -> int:
     return ceil_div(_TASK_ELEMENTS, max(elements, 1))
 
 
+def whole(tokens: int) -> kernels.Chunk:
+    """The one chunk that holds all tokens."""
+    size: Any = (tokens,)
+    return kernels.Chunk(AT_START, size)
+
+
 class Chunks:
     """Runs the phases added between its creation and `close` for `size` tokens at a time, which bounds the workspace.
 
@@ -45,7 +50,7 @@ class Chunks:
         self.several = self.size < tokens
         if self.several:
             self.size = ceil_div(tokens, ceil_div(tokens, self.size))
-        self.cursor: Any = plan.temporary((2,), "int64") if self.several else (0, tokens)
+        self.chunk = kernels.Chunk(groups.room(plan), groups.room(plan)) if self.several else whole(tokens)
 
     def in_hand(self, x: Operand) -> Operand:
         """The chunk's rows of `x`, which are contiguous floats."""
@@ -54,14 +59,7 @@ class Chunks:
         plan, columns = self.plan, x.shape[-1]
         out, height = plan.temporary((self.size, columns), x.dtype), _height(columns)
         finish = elementwise.epilogue(plan, x.dtype, "float64" if x.dtype == "float64" else "float32", out)
-        task = legacy.Bound(
-            kernels.chunk_rows(plan.target),
-            x=x.rows(),
-            cursor=self.cursor,
-            columns=columns,
-            height=height,
-            finish=finish,
-        )
+        task = kernels.chunk_rows.bind(x=x.rows(), chunk=self.chunk, columns=columns, height=height, finish=finish)
         plan.phase(task, ceil_div(self.size, height), plan.threads_for(out.size * _NANOSECONDS_PER_ELEMENT))
         return out
 
@@ -69,39 +67,38 @@ class Chunks:
         if not self.several:
             return
         plan, inner = self.plan, self.plan.phases[self.first_phase :]
-        task = legacy.Bound(
-            kernels.each_chunk(plan.target),
+        task = kernels.each_chunk.bind(
             pool=pool.state.ctypes.data,
-            phases=[w for p in inner for w in (p.task, [p.tasks] if isinstance(p.tasks, int) else p.tasks, p.threads)],
+            phases=[phase.record for phase in inner],
             count=len(inner),
-            cursor=self.cursor,
+            chunk=self.chunk,
             tokens=self.tokens,
-            chunk=self.size,
+            size=self.size,
         )
         plan.phases[self.first_phase :] = [Phase(task, 1, plan.threads, plan.tasks)]  # alone, it leaves the pool free
         plan.why += f"; {self.size} tokens at a time"
 
 
 class Sorted(NamedTuple):
-    """See `sort_slots` in `kernels/experts/groups.py`."""
+    """See `sort_slots` in `kernels/experts/moe.py`."""
 
-    runs: Any
-    tokens: Operand | None = None
+    runs: Runs
+    tokens: Any = None
     places: Operand | None = None
 
 
 def sort(plan: Plan, ids: Operand | None, experts: int, load: Load, chunks: Chunks) -> Sorted:
     """Without ids, every token goes to the one expert."""
     if not ids and not chunks.several:
-        return Sorted((1, 0, 0, load.rows))
-    if not ids:  # the cursor's second word is the size of the one group
-        return Sorted(groups.runs_of_sizes(plan, chunks.cursor.sliced(0, 1, 2), load))
-    runs = groups.run_table(plan, load)
-    tokens, places, counts = (plan.temporary((n,), "int64") for n in (load.rows, load.rows, experts))
-    task = legacy.Bound(
-        group_kernels.sort_slots(plan.target, ids.dtype),
+        return Sorted(groups.known_runs([load.rows]))
+    if not ids:
+        size: Any = chunks.chunk.size
+        return Sorted(groups.runs_of_sizes(plan, size, load))
+    runs = groups.room_for_runs(plan, load)
+    tokens, places, counts = (groups.room(plan, n) for n in (load.rows, load.rows, experts))
+    task = kernels.sort_slots.bind(
         ids=ids,
-        cursor=chunks.cursor,
+        chunk=chunks.chunk,
         top_k=ids.shape[-1],
         experts=experts,
         counts=counts,
@@ -113,23 +110,20 @@ def sort(plan: Plan, ids: Operand | None, experts: int, load: Load, chunks: Chun
     return Sorted(runs, tokens, places)
 
 
-def gated(plan: Plan, product: Product, a: Operand, hidden: Operand, bias: Operand | None, activation: str) -> Work:
-    """The work that leaves `activation(gate) * up` in `hidden`. Both halves of a column are in the same task."""
+def gated(plan: Plan, hidden: Operand, bias: Operand | None, activation: str) -> Destination:
+    """What leaves `activation(gate) * up` in `hidden`. Both halves of a column are in the same task."""
     (rows, inner), compute = hidden.shape, hidden.dtype
-    span = rows if bias else 0
     if activation == "swiglu_oai":
-        finish = legacy.Bound(
-            kernels.swiglu_oai(plan.target, compute, bias.dtype if bias else ""),
+        finish = kernels.swiglu_oai.bind(
             out=(groups.by_expert(hidden, bias.shape[0]) if bias else hidden).rows(),
             bias=bias and groups.by_row(elementwise.contiguous(plan, bias), rows).rows(),
         )
-        return Work(product, a, finish, span)
+        return Destination(finish, AT_START, rows if bias else 0)
     gate, up = (
-        groups.epilogue(plan, compute, compute, hidden, bias and bias.sliced(-1, start, start + inner), chain)
+        groups.destination(plan, compute, compute, hidden, bias and bias.sliced(-1, start, start + inner), chain)
         for start, chain in ((0, Chain((Step(activation),))), (inner, Chain((Step("mul", 1),), (hidden,))))
     )
-    second = legacy.Bound(group_kernels.shifted(plan.target), then=up, itemsize=hidden.itemsize, shift=inner, first=0)
-    return Work(product, a, gate, span, second)
+    return gate.replace(second=up.finish, shift=inner)
 
 
 def weighted_sum(
@@ -137,19 +131,18 @@ def weighted_sum(
     values: Operand,
     places: Operand,
     weights: Operand | None,
-    cursor: Any,
+    chunk: kernels.Chunk,
     shape: tuple[int, int, int],
     finish: Bound,
 ) -> None:
     """Add the phase that sums rows of `values`. `shape` is a chunk's (tokens, outputs of each, slots of an output)."""
     (tokens, outputs, top_k), columns = shape, values.shape[-1]
     height = _height(top_k * columns)
-    task = legacy.Bound(
-        kernels.weighted_sum(plan.target, values.dtype),
+    task = kernels.weighted_sum.bind(
         values=values,
         places=places,
         weights=weights,
-        cursor=cursor,
+        chunk=chunk,
         outputs=outputs,
         top_k=top_k,
         columns=columns,
@@ -171,8 +164,7 @@ def route(plan: Plan, logits: Operand, ids: Operand, weights: Operand, renormali
     heap = top_k > _ALWAYS_BY_PASSES and by_heap < by_passes
     nanoseconds = by_heap if heap else by_passes
     height = math.ceil(4000 / nanoseconds)
-    task = legacy.Bound(
-        routing.top_experts(plan.target, logits.dtype, "float64" if logits.dtype == "float64" else "float32", heap),
+    task = routing.top_experts.bind(
         logits=logits.rows(),
         ids=ids,
         weights=weights,
@@ -181,6 +173,8 @@ def route(plan: Plan, logits: Operand, ids: Operand, weights: Operand, renormali
         top_k=top_k,
         renormalize=renormalize,
         height=height,
+        compute="float64" if logits.dtype == "float64" else "float32",
+        heap=heap,
     )
     plan.phase(task, ceil_div(rows, height), plan.threads_for(rows * nanoseconds))
     how = "keeps the best so far in a heap" if heap else "finds each of its experts"
