@@ -12,7 +12,8 @@ from tests.support import ROOT, run_python
 from tests.support.cases import CASES
 from tests.support.cases.source import Source
 from tests.support.internals import tier
-from zenjit.dispatch.planners import limits, moe
+from zenjit.dispatch.planners import limits
+from zenjit.dispatch.planners.experts import moe
 from zenjit.dispatch.runtime import code_cache
 from zenjit.kernels.simd import TIERS
 
