@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from . import simd
@@ -48,7 +49,7 @@ class Addend(Record):
     varies: Constant[bool]  # along a row
 
 
-def _locate(operands: list[Addend], row: int, column: int, compute: str, width: int) -> list[Pointer | Value]:
+def _locate(operands: Sequence[Addend], row: int, column: int, compute: str, width: int) -> list[Pointer | Value]:
     """A pointer to each operand that varies along the row, and the value of each other one."""
     return [o.rows[row] + column if o.varies else simd.splat(o.rows[row][0], compute, width) for o in operands]
 

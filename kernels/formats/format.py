@@ -56,6 +56,11 @@ class Format:
         return 8 * simd.itemsize(self.code)
 
     @property
+    def largest_code(self) -> int:
+        """In magnitude, as an integer step sees it."""
+        return 2 ** (self.bits - 1) if self.code.startswith("int") else 2**self.bits - 1
+
+    @property
     def lane(self) -> str:
         """The integer type as wide as a lane."""
         return f"int{self.unit * self.bits}"

@@ -34,7 +34,7 @@ class Nibbles(Format):
 
     @property
     def widened(self) -> Format:
-        return ByteQuads(**dataclasses.asdict(self) | {"code": "uint8"})
+        return dataclasses.replace(ByteQuads(**dataclasses.asdict(self)), code="uint8")
 
     def encode(self, elements: Value, raised: int) -> Value:
         stored = elements.to(self.code) if simd.is_float(self.code) else elements.to("int8") + raised

@@ -31,9 +31,5 @@ class BytePairs(Format):
 class ByteQuads(Format):
     unit, partner, decoding_cost = 4, "int8", 3
 
-    @property
-    def largest_code(self) -> int:
-        return 128 if self.code == "int8" else 255
-
     def element(self, row: Value, k: Any) -> Value:
         return (row << (24 - 8 * k)) >> 24 if self.code == "int8" else simd.byte_of(row, k)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .. import simd
@@ -163,7 +164,7 @@ def _across(tile: Tile, a: Strip, b: Panels, c: Block, ahead: Prefetch, segment:
         loop(tile, a, _stream(tile, b, p, ahead, segment, run), sums)
 
 
-def _on_fitting_tile(m: Microkernel, shapes: list[Shape], a: Strip, *arguments: Any) -> None:
+def _on_fitting_tile(m: Microkernel, shapes: Sequence[Shape], a: Strip, *arguments: Any) -> None:
     """Run the shortest tile that covers the rows."""
     (rows, panels), *taller = shapes
     tile = Tile(m, rows, panels, prefetched_lines(m, rows), spreads=not taller and prefetches_rows(m))

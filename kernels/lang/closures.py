@@ -43,22 +43,25 @@ class Closure(Record):
 
     entry: Table
     form_of_words = _ClosureForm
+    declared = staticmethod(lambda: None)  # a subclass's own `__call__`
 
     def __init_subclass__(cls) -> None:
-        cls.declared = cls.__call__  # type: ignore[attr-defined]
+        cls.declared = cls.__call__  # type: ignore[assignment]
         cls.__call__ = _call  # type: ignore[method-assign]
 
 
 @functools.cache
-def _parameters(signature: Any) -> Fields:
-    annotations = annotations_of(signature.declared)
-    return Fields(signature.__name__, {name: annotations[name] for name in annotations if name != "return"})
+def _parameters_of(declared: Any) -> Fields:
+    annotations = annotations_of(declared)
+    return Fields(
+        declared.__qualname__.partition(".")[0], {name: annotations[name] for name in annotations if name != "return"}
+    )
 
 
 def _call(closure: Any, *arguments: Any, **keywords: Any) -> Any:
     signature = type(closure)
     given = inspect.signature(signature.declared).bind(closure, *arguments, **keywords).arguments
-    result = simd.call_c(closure.entry[0], closure.entry, *as_words(_parameters(signature), given))
+    result = simd.call_c(closure.entry[0], closure.entry, *as_words(_parameters_of(signature.declared), given))
     return None if annotations_of(signature.declared)["return"] is type(None) else result
 
 
@@ -84,8 +87,10 @@ class Kernel:
     @functools.cached_property
     def bound(self) -> Fields:
         """The forms of the parameters that a planner binds."""
-        own, declared = annotations_of(self.function), annotations_of(self.signature.declared)  # type: ignore[attr-defined]
-        if [own.get(name) for name in self.passed] != [declared[name] for name in _parameters(self.signature).forms]:
+        own, declared = annotations_of(self.function), annotations_of(self.signature.declared)
+        if [own.get(name) for name in self.passed] != [
+            declared[name] for name in _parameters_of(self.signature.declared).forms
+        ]:
             raise TypeError(f"before its /, {self.name} must take the parameters of {self.signature.__name__}")
         names = [name for name in inspect.signature(self.function).parameters if name in self.names]
         return Fields(self.name, {name: Any if name in self.constants else own[name] for name in names})
@@ -118,7 +123,7 @@ class Variant:
         return sum(width_of(annotations_of(self.kernel.function)[name]) for name in self.kernel.passed)
 
     def emit(self, closure: Value, *words: Value) -> Any:
-        passed = _parameters(self.kernel.signature).read(iter(words), iter(()))
+        passed = _parameters_of(self.kernel.signature.declared).read(iter(words), iter(()))
         bound = self.kernel.bound.read(words_at(simd.pointer(closure, "int64") + 1), iter(self.key))
         return self.kernel.routine(*passed.values(), **bound)
 

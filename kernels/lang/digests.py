@@ -49,7 +49,7 @@ def _imports(module: str) -> frozenset[str]:
     """Our modules whose functions or classes it names."""
     values = (getattr(value, "function", value) for value in vars(sys.modules[module]).values())
     owners = (v.__name__ if isinstance(v, ModuleType) else getattr(v, "__module__", None) for v in values)
-    return frozenset(filter(_is_ours, owners))
+    return frozenset(owner for owner in owners if owner and _is_ours(owner))
 
 
 class _Walk:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
 
@@ -16,6 +16,10 @@ from .registers import Registers, registers
 
 class Loop(Record):
     """A record that a kernel or a routine can loop over."""
+
+    if TYPE_CHECKING:
+
+        def __iter__(self) -> Any: ...
 
     def first(self) -> Any:
         raise NotImplementedError

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import typing
-from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar, dataclass_transform
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
 
 from ..simd import Pointer
 
@@ -19,7 +20,6 @@ Constant: TypeAlias = Annotated[_T, "constant"]  # for a number
 NUMBERS = {int: "int64", float: "float64", bool: "bool"}
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
 class Record:
     """Subclasses annotate their fields. A record costs nothing: it is its fields, in registers or in words.
 
@@ -62,7 +62,7 @@ class Record:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in self.fields)})"
 
 
-@functools.cache
-def annotations_of(owner: Any) -> dict[str, Any]:
-    """Of a record class or a function."""
-    return typing.get_type_hints(owner, include_extras=True)
+# Of a record class or a function.
+annotations_of: Callable[[Any], dict[str, Any]] = functools.cache(
+    functools.partial(typing.get_type_hints, include_extras=True)
+)

@@ -117,6 +117,7 @@ def _register_operators() -> None:
         register(getattr(operator, "i" + name.rstrip("_")), either, operand=VectorType)
     for name in ("lt", "le", "gt", "ge", "eq", "ne"):
         register(getattr(operator, name), either, operand=VectorType)
+    function: Any
     for function in (operator.neg, operator.pos, operator.invert, abs):
         register(function, [(VectorType,)], operand=VectorType)
     for function in (operator.add, operator.iadd, operator.sub, operator.isub):

@@ -18,7 +18,7 @@ def zeros(dtype: str, lanes: int) -> Value:
     return constant(0, dtype, lanes)
 
 
-def convert(value: Any, dtype: str) -> Value:
+def convert(value: Any, dtype: str) -> Any:
     """Floats round to nearest even. Float to integer truncates, and the caller keeps the value in range."""
     return as_value(value, dtype)
 
@@ -34,38 +34,38 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     return condition.choose(a, b)
 
 
-def fma(a: Any, b: Any, c: Any) -> Value:
+def fma(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once where the CPU can."""
     return arithmetic(generic("fmuladd"), *unify(a, b, c))
 
 
-def sqrt(value: Any) -> Value:
+def sqrt(value: Any) -> Any:
     return arithmetic(generic("sqrt"), *unify(value))
 
 
-def at_least(value: Any, bound: Any) -> Value:
+def at_least(value: Any, bound: Any) -> Any:
     """The larger, in one instruction: NaN in `value` stays, and NaN in `bound` is ignored."""
     value, bound = unify(value, bound)
     return where(bound > value, bound, value)
 
 
-def at_most(value: Any, bound: Any) -> Value:
+def at_most(value: Any, bound: Any) -> Any:
     """The smaller, with NaN treated as in `at_least`."""
     value, bound = unify(value, bound)
     return where(bound < value, bound, value)
 
 
-def clamp(value: Any, low: Any, high: Any) -> Value:
+def clamp(value: Any, low: Any, high: Any) -> Any:
     return at_most(at_least(value, low), high)
 
 
-def maximum(a: Any, b: Any) -> Value:
+def maximum(a: Any, b: Any) -> Any:
     """The larger; NaN if either is."""
     a, b = unify(a, b)
     return where(b != b, b, at_least(a, b))
 
 
-def minimum(a: Any, b: Any) -> Value:
+def minimum(a: Any, b: Any) -> Any:
     """The smaller; NaN if either is."""
     a, b = unify(a, b)
     return where(b != b, b, at_most(a, b))

@@ -9,7 +9,7 @@ from typing import Any
 from .arithmetic import at_least, at_most
 from .dtypes import itemsize, llvm_type
 from .targets import instruction
-from .values import Value, as_value, constant, shuffle
+from .values import Scalar, Value, as_value, constant, shuffle
 
 
 def join(parts: Sequence[Value]) -> Value:
@@ -42,21 +42,21 @@ def reduce(value: Value, combine: Callable[[Value, Value], Value]) -> Value:
     return value[0]
 
 
-def total(value: Value) -> Value:
+def total(value: Value) -> Scalar:
     return reduce(value, operator.add)
 
 
-def largest(value: Value) -> Value:
+def largest(value: Value) -> Scalar:
     """The largest lane of a vector without NaN."""
     return reduce(value, at_least)
 
 
-def smallest(value: Value) -> Value:
+def smallest(value: Value) -> Scalar:
     """The smallest lane of a vector without NaN."""
     return reduce(value, at_most)
 
 
-def any_lane(mask: Value) -> Value:
+def any_lane(mask: Value) -> Scalar:
     return Value(instruction(f"llvm.vector.reduce.or.v{mask.lanes}i1", llvm_type("bool"), mask.ir), "bool")
 
 

@@ -11,7 +11,7 @@ from .control import branch, local, loop
 from .dtypes import itemsize, llvm_type
 from .lanewise import first_lanes, split
 from .targets import builder, instruction, suffix, target
-from .values import ADDRESS, I32, I64, Pointer, Value, as_value, constant
+from .values import ADDRESS, I32, I64, Pointer, Scalar, Value, as_value, constant
 
 CACHE_LINE = 64
 
@@ -23,7 +23,7 @@ def pointer(where: Any, dtype: str) -> Pointer:
     return Pointer(builder().inttoptr(as_value(where, "int64").ir, ADDRESS), dtype)
 
 
-def address(source: Pointer) -> Value:
+def address(source: Pointer) -> Scalar:
     return Value(builder().ptrtoint(source.ir, I64), "int64")
 
 

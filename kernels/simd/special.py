@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .targets import target
-from .values import Value
+from .values import Scalar, Value
 
 
 def dot_bfloat16(sums: Value, a: Value, b: Value) -> Value:
@@ -70,7 +70,7 @@ def pause() -> None:
     target().native.pause()
 
 
-def swap_float_mode(mode: Any = None) -> Value:
+def swap_float_mode(mode: Any = None) -> Scalar:
     """Set the thread's floating-point control word, and return the old one.
 
     None is IEEE 754's default: round to nearest, keep subnormals, and trap nothing.

@@ -15,6 +15,7 @@ from .targets import builder, instruction, suffix, target
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 ADDRESS = ir.IntType(8).as_pointer()
+Scalar = Any  # a `Value` with no lanes, which a kernel uses as an int, a float or a bool
 
 
 def _operator(floats: str | None, signed: str | None, unsigned: str | None = None, *, swap: bool = False) -> Any:
