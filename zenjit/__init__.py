@@ -14,11 +14,13 @@ from ._ops.products import linear, matmul
 from ._ops.quantization import dequantize, quant_params, quantize
 from ._ops.transformer import rope, softmax
 from ._options import available_isas, can_use_f16_fma_kernel, get_options, options, set_options
+from ._tensors import hooks as _hooks
 from ._tensors.arrays import asarray, bfloat16, to_torch
 from ._tensors.cache import weight_cache
 from ._tensors.packed import PackedWeight, prepack
 from ._tensors.quantized import QuantizedArray
 from ._tools.inspection import cpu_info, explain
+from ._tools.notebook import cards as _cards
 from ._tools.notebook import progress as _progress
 from ._tools.profiler import recording as _recording
 from ._tools.profiler.recording import profile
@@ -77,6 +79,7 @@ __all__ = [
 __dir__ = __all__.copy  # leaves out what is only imported
 __version__ = "0.1.0"
 
+_hooks.cast, _hooks.dequantize, _hooks.matmul, _hooks.html = cast, dequantize, matmul, _cards.tensor
 _tracing.verbose_listener = _recording.log_record
 _progress.install()
 _pickles.alias_moved_modules()

@@ -8,7 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from . import _checks
+from . import _checks, _pickles
+from ._tensors.arguments import (
+    arguments,
+)
 from ._tensors.arrays import as_array
 from ._tensors.quantized import QuantizedArray
 from .dispatch.planners.elementwise import Chain
@@ -53,10 +56,19 @@ class PostOp:
     def __sizeof__(self) -> int:
         return object.__sizeof__(self) + sum(getattr(array, "nbytes", 0) for array in self.arrays)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        formula, operands = self.steps[0]
+        if isinstance(formula, Quantizing):
+            return _pickles.restore, ("post.quantize", formula.code, self.arrays)
+        return _pickles.restore, ("post", formula, operands, self.arrays)
+
     def __repr__(self) -> str:
         shown = (repr(a.item()) if a.ndim == 0 else f"{a.dtype}{list(a.shape)}" for a in map(np.asarray, self.arrays))
         return f"post.{self.steps[0]}({', '.join(shown)})"
 
+
+_pickles.restorers["post"] = lambda formula, operands, arrays: PostOp(Step(formula, operands), arrays)
+_pickles.restorers["post.quantize"] = lambda code, arrays: PostOp(Step(Quantizing(code), 2), arrays)
 
 _NAMED = {name: PostOp(Step(name)) for name in ACTIVATIONS}
 _RESOLVED = {name: (step.steps, step.arrays) for name, step in _NAMED.items()}
@@ -66,12 +78,10 @@ _BINARY = {name: Step(name, 1) for name in ("add", "mul")}
 
 def with_operand(name: str, array: Any) -> PostOp:
     if type(array) is QuantizedArray:
-        scale, zero_point, offset, group_index = array._arrays[1:]
+        layout, (codes, scale, zero_point, offset, group_index) = arguments(array)
         broadcasts = all(n in (1, size) for n, size in zip(scale.shape, array.shape, strict=True))
-        if broadcasts and offset is None and group_index is None and array._layout.code not in FOUR_BIT:
-            return PostOp(
-                Step(f"{name}_quantized", 3), (array._arrays[0], _ZERO if zero_point is None else zero_point, scale)
-            )
+        if broadcasts and offset is None and group_index is None and layout.code not in FOUR_BIT:
+            return PostOp(Step(f"{name}_quantized", 3), (codes, _ZERO if zero_point is None else zero_point, scale))
     if type(array) is not np.ndarray:
         array = as_array(array, f"the operand of post.{name}")
     return PostOp(_BINARY[name], (array,))

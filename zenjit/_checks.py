@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from ._tensors.arrays import dtype_name
+from .dispatch.machine import settings
 from .dispatch.machine.settings import flag as flag
 from .dispatch.machine.settings import integer as integer
+from .dispatch.planners.tensors import implied_type as implied_type
 from .dispatch.program.operands import Operand
 from .dispatch.program.plans import Plan
-from .kernels.simd import FLOAT8, FLOATS, INTEGERS, is_float
+from .kernels.simd import FLOAT8, FLOATS, INTEGERS
 
 
 def required(operand: Operand | None, name: str) -> Operand:
@@ -33,9 +35,8 @@ def numbers(operand: Operand | None, name: str) -> Operand:
     return operand
 
 
-def implied_type(dtype: str) -> str:
-    """The result type that a first operand of this type implies."""
-    return dtype if dtype in FLOATS else "float32" if is_float(dtype) else "float64"
+def chosen_precision(now: settings.Settings, precision: Any) -> str:
+    return now.precision if precision is None else settings.precision(precision, "precision")
 
 
 def result_type(plan: Plan, dtype: Any, default: str, allowed: Sequence[str] = FLOATS) -> str:

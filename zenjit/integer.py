@@ -13,6 +13,9 @@ from . import _checks, _lookalikes
 from ._call import Operator, call
 from ._keys import remembered
 from ._tensors import granularity
+from ._tensors.arguments import (
+    arguments,
+)
 from ._tensors.quantized import QuantizedArray
 from .dispatch.planners import integer as _integer
 from .dispatch.program.operands import Operand, broadcast_shapes
@@ -28,9 +31,9 @@ def _opened(q: Any, name: str) -> tuple[np.ndarray, float, float]:
     """The codes, and the scale and intercept that give their values."""
     if not isinstance(q, QuantizedArray):
         raise TypeError(f"{name} must be a per-tensor QuantizedArray, got {type(q).__name__}; see zenjit.quantize")
-    if q._layout.code not in INTEGER_CODES:
-        raise TypeError(f"{name} has {q._layout.code} codes; they must be one of {', '.join(INTEGER_CODES)}")
-    _, scales, zero_point, offset, _ = q._arrays
+    layout, (_, scales, zero_point, offset, _) = arguments(q)
+    if layout.code not in INTEGER_CODES:
+        raise TypeError(f"{name} has {layout.code} codes; they must be one of {', '.join(INTEGER_CODES)}")
     if scales.size > 1:
         raise ValueError(f"{name} has scales of shape {scales.shape}; it must be quantized per tensor")
     if not scales.size:

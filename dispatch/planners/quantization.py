@@ -1,8 +1,4 @@
-"""Planning quantization and dequantization, and a quantized array as a plan sees it.
-
-To pass a `QuantizedArray` through `call`, put `q._layout` among the static arguments and `*q._arrays` among the arrays.
-The planner gets them back together as `Quantized(layout, *operands)`.
-"""
+"""Planning quantization and dequantization, and a quantized array as a plan sees it."""
 
 from __future__ import annotations
 
@@ -19,7 +15,7 @@ from ..program.operands import Operand
 from ..program.plans import Plan
 from . import elementwise
 
-ARRAYS = 5  # in `q._arrays`
+ARRAYS = 5  # of a quantized array
 
 _PIECE_ELEMENTS = 1 << 12  # 16 KiB of float32, which is still in L1 when it is read again to be encoded
 _TASK_ELEMENTS = 1 << 14  # about 3 us: long enough to hide the cost of taking a task

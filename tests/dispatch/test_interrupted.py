@@ -24,7 +24,7 @@ def test_while_compiling(tmp_path):
 
 def test_while_packing_tracing_and_running():
     run("""
-        from zenjit._weights.packs import Pack
+        from zenjit.kernels.formats.views import PackView
         from zenjit.dispatch import pool
 
         zj.linear(x, w.copy(), const_weights=True)
@@ -34,7 +34,7 @@ def test_while_packing_tracing_and_running():
         assert_product(in_another_thread(lambda: zj.linear(x, w, const_weights=True)), x, w)
 
         q = zj.quantize(w, block_size=32)
-        interrupt_in(Pack, "_write")  # the codes are packed, and the scales not yet
+        interrupt_in(PackView, "write")  # the codes are packed, and the scales not yet
         interrupted(lambda: zj.linear(x, q))
         assert_product(zj.linear(x, q), x, q)
 

@@ -10,13 +10,16 @@ import numpy as np
 
 from .. import _chains, _checks
 from .._call import Operator, call
-from .._ops.sides import Side
+from .._ops.moe import checked_ids, expert_slots, fused_moe, reduce_slots
+from .._ops.products import linear
 from .._options import available_isas, get_options, options
+from .._tensors.arguments import RemoteWeight
 from .._tensors.arrays import as_array, as_destination, dtype_name
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import isa
 from ..dispatch.planners import elementwise
+from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 
@@ -30,12 +33,12 @@ class Shard(NamedTuple):
     pack: Any  # the future of its PackedWeight
 
 
-class ShardedWeight:
+class ShardedWeight(RemoteWeight):
     """A weight whose rows, or experts, are packed on the workers of a Dask client; see `zenjit.distributed.shard`."""
 
     def __init__(self, weight: Any, client: Any, shards: Sequence[Shard], local: PackedWeight | None = None) -> None:
         self._client, self._shards, self._local = client, shards, local
-        self._side = Side("weight", weight.shape, weight.dtype.name, isinstance(weight, QuantizedArray))
+        self._side = Tensor("weight", weight.shape, weight.dtype.name, isinstance(weight, QuantizedArray))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -49,6 +52,12 @@ class ShardedWeight:
     def workers(self) -> list[str]:
         """The address of each part's worker, in order; none if the weight stayed local."""
         return [shard.worker for shard in self._shards]
+
+    def _linear(self, x: Any, bias: Any, **keywords: Any) -> Any:
+        return _sharded_linear(x, self, bias, **keywords)
+
+    def _fused_moe(self, *arguments: Any, **keywords: Any) -> Any:
+        return _sharded_moe(*arguments, **keywords)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         raise TypeError("a ShardedWeight serves only as the weight of linear, or as gate_up and down of fused_moe")
@@ -86,13 +95,13 @@ def joined(client: Any, fork: Callable[[], list[Any]]) -> list[Any]:
         raise RuntimeError("a worker that held part of the weight is gone; shard the weight again") from error
 
 
-def _input(x: Any, inner: int, weight: ShardedWeight) -> tuple[Any, Side]:
+def _input(x: Any, inner: int, weight: ShardedWeight) -> tuple[Any, Tensor]:
     x = x if isinstance(x, QuantizedArray) else as_array(x, "x")
     if x.shape[-1:] != (inner,):
         raise ValueError(
             f"x has shape {x.shape}, but the sharded weight has shape {weight.shape}; x must be [..., {inner}]"
         )
-    return x, Side("x", x.shape, x.dtype.name, isinstance(x, QuantizedArray))
+    return x, Tensor("x", x.shape, x.dtype.name, isinstance(x, QuantizedArray))
 
 
 def _asked_type(dtype: Any, out: Any) -> str | None:
@@ -115,15 +124,8 @@ def _plan_join(
 _JOIN = Operator("linear_join", "bias sums post_ops", _plan_join)
 
 
-def sharded_linear(
-    linear: Callable[..., Any],
-    x: Any,
-    weight: ShardedWeight,
-    bias: Any,
-    post_ops: Any,
-    dtype: Any,
-    out: Any,
-    **keywords: Any,
+def _sharded_linear(
+    x: Any, weight: ShardedWeight, bias: Any, post_ops: Any, dtype: Any, out: Any, **keywords: Any
 ) -> Any:
     if weight._local:
         return linear(x, weight._local, bias, post_ops=post_ops, dtype=dtype, out=out, **keywords)
@@ -144,14 +146,10 @@ def sharded_linear(
 
 
 def _used_slots(x: Any, gate_up: Any, down: Any, ids: np.ndarray, **keywords: Any) -> np.ndarray:
-    from .._ops.moe import expert_slots
-
     return expert_slots(x, gate_up, down, ids, **keywords)[ids >= 0]
 
 
-def sharded_moe(x: Any, gate_up: Any, down: Any, expert_ids: Any, expert_weights: Any, **keywords: Any) -> Any:
-    from .._ops.moe import checked_ids, fused_moe, reduce_slots
-
+def _sharded_moe(x: Any, gate_up: Any, down: Any, expert_ids: Any, expert_weights: Any, **keywords: Any) -> Any:
     gate_up, down = (w._local if isinstance(w, ShardedWeight) and w._local else w for w in (gate_up, down))
     if not isinstance(gate_up, ShardedWeight) and not isinstance(down, ShardedWeight):
         return fused_moe(x, gate_up, down, expert_ids, expert_weights, **keywords)

@@ -13,9 +13,9 @@ from typing import Any
 
 from numba.core import errors
 
+from .. import _ipython as ipython
 from .._chains import PostOp
 from .._ops.elementwise import apply
-from .._tools.notebook import ipython
 from ..dispatch.runtime import code_cache
 from ..kernels.lang import foreign, staging
 from ..kernels.post_ops import Step

@@ -11,6 +11,9 @@ import numpy as np
 
 from .. import _checks
 from .._tensors import granularity
+from .._tensors.arguments import (
+    arguments,
+)
 from .._tensors.arrays import as_array
 from .._tensors.nibbles import pack_nibbles, unpack_nibbles
 from .._tensors.packed import PackedWeight, prepack
@@ -21,7 +24,7 @@ from . import container
 
 _VERSION = 1
 _VERSION_KEY, _ENTRIES_KEY = "zenjit_version", "zenjit_entries"
-_ROLES = ("codes", "scale", "zero_point", "offset", "group_index")  # the order of `QuantizedArray._arrays`
+_ROLES = ("codes", "scale", "zero_point", "offset", "group_index")  # the order of a QuantizedArray's arguments
 _PLAIN_TYPES = (*container.TYPES.values(), *FOUR_BIT)
 _FIELDS = {"dtype", "shape", "tensors", "block_size", "swapped_axis", "op", "groups"}
 
@@ -44,10 +47,10 @@ def _taken_apart(value: Any, name: str) -> tuple[dict[str, Any], dict[str, np.nd
     if isinstance(value, PackedWeight):
         fields, value = {"op": value._op, "groups": int(value._groups)}, value.unpack()
     if isinstance(value, QuantizedArray):
-        if value._layout.axis != value.ndim - 1:
-            fields["swapped_axis"], value = value._layout.axis, _swapped(value, value._layout.axis)
-        code, shape, block, _ = value._layout
-        arrays = {role: array for role, array in zip(_ROLES, value._arrays, strict=True) if array is not None}
+        if (axis := arguments(value)[0].axis) != value.ndim - 1:
+            fields["swapped_axis"], value = axis, _swapped(value, axis)
+        (code, shape, block, _), stored = arguments(value)
+        arrays = {role: array for role, array in zip(_ROLES, stored, strict=True) if array is not None}
         return {"dtype": code, "shape": shape, "block_size": block, **fields}, arrays
     array = as_array(value, name)
     dtype = granularity.type_among(array.dtype, f"the dtype of {name}", _PLAIN_TYPES)

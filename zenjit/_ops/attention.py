@@ -11,6 +11,10 @@ import numpy as np
 
 from .. import _checks
 from .._call import Operator, call
+from .._checks import chosen_precision
+from .._tensors.arguments import (
+    arguments,
+)
 from .._tensors.arrays import dtype_name
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine.settings import Settings
@@ -20,7 +24,6 @@ from ..dispatch.program.operands import Operand, broadcast_shapes, name_of
 from ..dispatch.program.plans import Length, Plan
 from ..dispatch.runtime import pool
 from ..kernels.simd import FLOATS
-from .sides import chosen_precision
 
 _MAX_SHARED = 64  # a model has one or two in use for each cache
 _shared: dict[Any, tuple[Plan, planning.Attention | None]] = {}
@@ -151,7 +154,8 @@ _ATTENTION = _Attention("attention", "q k v mask", _plan)
 
 def _stored(x: Any) -> tuple[Any, ...]:
     """The layout of keys or values, if they are quantized, and their arrays."""
-    return (x._layout, *x._arrays) if isinstance(x, QuantizedArray) and x.size else (None, x, *[None] * (ARRAYS - 1))
+    layout, arrays = arguments(x)
+    return (layout, *arrays) if layout and x.size else (None, x, *[None] * (ARRAYS - 1))
 
 
 def attention(

@@ -10,9 +10,17 @@ import numpy as np
 
 from .. import _chains, _checks
 from .._call import Operator, call
+from .._checks import chosen_precision
 from .._keys import remembered
+from .._tensors.arguments import (
+    Description,
+    arguments,
+    as_packed,
+    filter_arguments,
+    read,
+)
 from .._tensors.arrays import as_array, as_destination, dtype_name
-from .._tensors.filters import Wanted, pack_for
+from .._tensors.filters import Wanted
 from .._tensors.packed import PACKABLE, PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
@@ -21,15 +29,16 @@ from ..dispatch.planners.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Re
 from ..dispatch.planners.elementwise import Chain
 from ..dispatch.planners.gemm import packs
 from ..dispatch.planners.gemm.methods import rounded
-from ..dispatch.planners.gemm.packs import Geometry, Weight
-from ..dispatch.planners.quantization import Layout
+from ..dispatch.planners.gemm.packs import Weight
+from ..dispatch.planners.gemm.sides import has_static_codes
+from ..dispatch.planners.tensors import Tensor
 from ..dispatch.planners.windows import Convolution
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ..kernels.post_ops import Step
 from ..kernels.simd import FLOAT8, FLOATS
 from . import sliding
-from .sides import Side, as_packed, chosen_precision, has_static_codes, keep_ready, quantizes_input
+from .sides import quantizes_input
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,8 +86,8 @@ def _route(
     """`x` and `weight` are a shape, a type, whether it is quantized, and whether it has a zero point or a pack."""
     (x_shape, x_type, x_quantized, zero_point), (shape, weight_type, quantized, packed) = x, weight
     conv = sliding.convolution(x_shape, shape, stride, padding, dilation, groups)
-    left, precision = Side("x", x_shape, x_type.name, x_quantized), chosen_precision(now, precision)
-    dynamic = quantizes_input(quantize_input, left, Side("weight", shape, weight_type.name, quantized))
+    left, precision = Tensor("x", x_shape, x_type.name, x_quantized), chosen_precision(now, precision)
+    dynamic = quantizes_input(quantize_input, left, Tensor("weight", shape, weight_type.name, quantized))
     real = _checks.compute_type(left.float_type if result is None else dtype_name(result))
     fault = _against_winograd(conv, real, quantized or x_quantized)
     if _checks.one_of(algorithm, "algorithm", ("auto", "direct", "winograd")) == "winograd" and fault:
@@ -104,7 +113,7 @@ def _rounded(plan: Plan, x: Operand, precision: str) -> Operand:
     return x if narrower == x.dtype else elementwise.converted(plan, x, x.dtype, Chain((Step(f"round_to_{narrower}"),)))
 
 
-def _source(plan: Plan, route: _Route, x: Side, weight: Side) -> Source:
+def _source(plan: Plan, route: _Route, x: Tensor, weight: Tensor) -> Source:
     """The input as codes, where the path has integer steps for them, or else as floats."""
     wanted, shape, q = route.wanted, sliding.image_shape(x.shape), x.codes
     on_tile = wanted.path in (TAPS, POINTWISE)
@@ -123,7 +132,7 @@ def _source(plan: Plan, route: _Route, x: Side, weight: Side) -> Source:
     return Source(quantization.dequantized(plan, q, wanted.real).view(shape))
 
 
-def _weight(plan: Plan, route: _Route, weight: Side) -> Weight:
+def _weight(plan: Plan, route: _Route, weight: Tensor) -> Weight:
     """The pack; or a plain filter, which the tile loop packs as it goes and other paths pack first."""
     if weight.pack:
         return weight.pack
@@ -148,20 +157,16 @@ def _weight(plan: Plan, route: _Route, weight: Side) -> Weight:
 def _plan(
     plan: Plan,
     route: _Route,
-    geometry: Geometry | None,
-    layout: Layout | None,
+    packed: Description,
+    layout: Description,
     steps: _chains.Steps,
     dtype: Any,
     bias: Operand | None,
     *rest: Any,
 ) -> None:
     conv, wanted, operands = route.conv, route.wanted, iter(rest)
-    x = Side.of_input("x", layout, operands)
-    if geometry:
-        weight = Side("weight", *route.weight)
-        weight.pack = Weight(next(operands), geometry, next(operands))
-    else:
-        weight = Side.of_input("weight", None, operands)
+    x = read("x", layout, operands)
+    weight = read("weight", packed, operands)
     full = conv.batch, conv.down.out, conv.across.out, conv.channels
     out, compute = _chains.result(plan, full[-len(x.shape) :], steps, dtype, x.float_type)
     chain = _chains.chain(out.shape, steps, list(operands), bias)
@@ -186,12 +191,6 @@ def _plan(
 
 
 _CONV2D = Operator("conv2d", "bias x weight", _plan)
-
-
-def _pack(packed: PackedWeight, now: settings.Settings, route: _Route, cached: bool) -> Any:
-    """The geometry and the arrays of the pack for this route."""
-    pack = pack_for(packed, route.wanted)
-    return keep_ready(packed, (now, route), (pack.geometry, (pack.data, pack.order)), cached)
 
 
 def _filter(given: Any, const_weights: Any, x: tuple[int, ...], geometry: tuple[Any, ...]) -> tuple[Any, Any]:
@@ -232,11 +231,10 @@ def conv2d(
     now = settings.current()
     if type(groups) is not int or groups < 1:
         groups = _checks.integer(groups, "groups", 1)
-    if type(x) is QuantizedArray:
-        layout, arrays, seen = x._layout, x._arrays, (x.shape, x.dtype, True, x._arrays[2] is not None)
-    else:
-        x = x if type(x) is np.ndarray else as_array(x, "x")
-        layout, arrays, seen = None, (x,), (x.shape, x.dtype, False, False)
+    if type(x) is not np.ndarray and type(x) is not QuantizedArray:
+        x = as_array(x, "x")
+    layout, arrays = arguments(x)
+    seen = (x.shape, x.dtype, True, arrays[2] is not None) if layout else (x.shape, x.dtype, False, False)
     if type(weight) is PackedWeight and weight._op == "conv2d" and weight._groups == groups and const_weights is False:
         packed = weight
     else:
@@ -244,8 +242,6 @@ def conv2d(
     kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
     result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
     route = _route(now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result)
-    geometry, weights = None, (weight,)
-    if packed:
-        geometry, weights = packed._ready.get((now, route)) or _pack(packed, now, route, const_weights)
+    described, weights = filter_arguments(packed, route.wanted, (now, route)) if packed else (None, (weight,))
     steps, operands = _chains.resolve(post_ops)
-    return call(_CONV2D, (route, geometry, layout, steps, dtype), out, bias, *arrays, *weights, *operands)
+    return call(_CONV2D, (route, described, layout, steps, dtype), out, bias, *arrays, *weights, *operands)

@@ -8,6 +8,9 @@ import numpy as np
 
 from .. import _checks
 from .._call import Operator, call
+from .._tensors.arguments import (
+    arguments,
+)
 from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
@@ -122,14 +125,13 @@ def embedding(table: Any, ids: Any, *, dtype: Any = None, out: Any = None) -> np
     if type(table) is not _ndarray:
         table = _as_table(table)
     ids = _checked_ids(ids, "ids", table.shape)
-    if isinstance(table, QuantizedArray):
-        return call(_EMBEDDING, (table._layout, dtype), out, ids, *table._arrays)
     if isinstance(table, PackedWeight):
         dtype = _packed_type(table, dtype, out)
         if out is None and dtype in FLOATS:
             return table._take_rows(ids.astype(np.int64).ravel(), dtype).reshape(*ids.shape, table.shape[1])
         table, ids = _unpacked(table, ids, dtype)
-    return call(_EMBEDDING, (None, dtype), out, ids, table)
+    layout, arrays = arguments(table)
+    return call(_EMBEDDING, (layout, dtype), out, ids, *arrays)
 
 
 def embedding_bag(
@@ -152,9 +154,8 @@ def embedding_bag(
     indices = _checked_ids(indices, "indices", table.shape)
     if offsets is not None:
         offsets = _checked_offsets(offsets, indices.size)
-    if isinstance(table, QuantizedArray):
-        return call(_EMBEDDING_BAG, (table._layout, mode, dtype), out, indices, offsets, weights, *table._arrays)
     if isinstance(table, PackedWeight):
         dtype = _packed_type(table, dtype, out)
         table, indices = _unpacked(table, indices, dtype)
-    return call(_EMBEDDING_BAG, (None, mode, dtype), out, indices, offsets, weights, table)
+    layout, arrays = arguments(table)
+    return call(_EMBEDDING_BAG, (layout, mode, dtype), out, indices, offsets, weights, *arrays)

@@ -7,17 +7,25 @@ from typing import Any
 
 from .. import _chains, _checks
 from .._call import Operator, call
+from .._checks import chosen_precision
+from .._tensors.arguments import (
+    Description,
+    arguments,
+    read,
+    weight_arguments,
+)
 from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name, note_write
-from .._tensors.packed import Form, PackedWeight
+from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners.experts import groups
 from ..dispatch.planners.experts.groups import Load, Work
 from ..dispatch.planners.gemm.products import Product
-from ..dispatch.planners.quantization import Layout
+from ..dispatch.planners.gemm.sides import any_product
+from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from .products import matmul
-from .sides import Side, any_product, product_result, weight_arguments
+from .sides import product_result, quantizes_input
 
 SCHEDULES = ("auto", *groups.SCHEDULES)
 _LISTED_AT_ONCE = 16  # products in one launch; their closures, with long chains of post-ops, must fit its program
@@ -31,8 +39,8 @@ def checked_bias(bias: Operand | None, name: str, shape: tuple[int, ...]) -> Ope
 
 def _product(
     plan: Plan,
-    x: Side,
-    weight: Side,
+    x: Tensor,
+    weight: Tensor,
     biased: bool,
     steps: _chains.Steps,
     precision: Any,
@@ -42,10 +50,11 @@ def _product(
     """The product, its prepared rows, its result and the type of its epilogue's arithmetic, all as in `linear`."""
     out, compute = product_result(plan, x, weight, (x.shape[0], weight.shape[-1]), biased, steps, dtype, x.float_type)
     plan.flops += 2 * out.size * x.shape[1]
-    return *any_product(plan, x, weight, "matmul", out, compute, precision, quantize_input), out, compute
+    precision, dynamic = chosen_precision(plan.settings, precision), quantizes_input(quantize_input, x, weight)
+    return *any_product(plan, x, weight, "matmul", compute, precision, dynamic), out, compute
 
 
-def _check_shapes(x: Side, weight: Side, stacked: bool) -> None:
+def _check_shapes(x: Tensor, weight: Tensor, stacked: bool) -> None:
     if len(x.shape) != 2:
         raise ValueError(f"{x.name} has shape {x.shape}; it must be a matrix, [rows, K]")
     if len(weight.shape) != 2 + stacked or weight.shape[-2] != x.shape[1]:
@@ -57,8 +66,8 @@ def _check_shapes(x: Side, weight: Side, stacked: bool) -> None:
 
 def _plan_stacked(
     plan: Plan,
-    layout: Layout | None,
-    form: Form | None,
+    layout: Description,
+    form: Description,
     steps: _chains.Steps,
     schedule: Any,
     precision: Any,
@@ -69,7 +78,7 @@ def _plan_stacked(
     *rest: Any,
 ) -> None:
     operands = iter(rest)
-    x, weights = Side.of_input("x", layout, operands), Side.of_weight("weights", form, operands)
+    x, weights = read("x", layout, operands), read("weights", form, operands)
     _checks.one_of(schedule, "schedule", SCHEDULES)
     _check_shapes(x, weights, True)
     (experts, k, n), m = weights.shape, x.shape[0]
@@ -93,7 +102,7 @@ def _plan_stacked(
 def _plan_listed(
     plan: Plan,
     first: int,
-    entries: tuple[tuple[Layout | None, Form | None, Any], ...],
+    entries: tuple[tuple[Description, Description, Any], ...],
     steps: _chains.Steps,
     schedule: Any,
     precision: Any,
@@ -105,8 +114,8 @@ def _plan_listed(
     chain_operands = rest[len(rest) - sum(step.operands for step in steps) :]
     plan.shown = []
     for i, (layout, form, dtype) in enumerate(entries, first):
-        bias, x = next(operands), Side.of_input(f"x[{i}]", layout, operands)
-        weight = Side.of_weight(f"weights[{i}]", form, operands)
+        bias, x = next(operands), read(f"x[{i}]", layout, operands)
+        weight = read(f"weights[{i}]", form, operands)
         _check_shapes(x, weight, False)
         product, rows, out, compute = _product(plan, x, weight, bool(bias), steps, precision, quantize_input, dtype)
         chain = _chains.chain(out.shape, steps, chain_operands, bias)
@@ -166,7 +175,7 @@ def _listed(
     for first in range(0, len(xs), _LISTED_AT_ONCE):
         entries, arrays = [], []
         for i, x in enumerate(xs[first : first + _LISTED_AT_ONCE], first):
-            layout, inputs = (x._layout, x._arrays) if type(x) is QuantizedArray else (None, (as_array(x, f"x[{i}]"),))
+            layout, inputs = arguments(x if type(x) is QuantizedArray else as_array(x, f"x[{i}]"))
             form, parts = weight_arguments(weights[i], f"weights[{i}]", "matmul", x, static[1], const)
             entries.append((layout, form, outs[i].dtype.name if outs else asked))
             arrays += [biases[i], *inputs, *(parts if form else [as_array(weights[i], f"weights[{i}]")])]
@@ -208,10 +217,8 @@ def group_matmul(
         return _listed(x, weights, bias, post_ops, (schedule, precision, quantize_input), const_weights, dtype, out)
     if isinstance(weights, list | tuple) and any(isinstance(w, QuantizedArray | PackedWeight) for w in weights):
         raise TypeError("with group_sizes, weights must be one [E, K, N] stack, got a list; np.stack it before packing")
-    if type(x) is QuantizedArray:
-        layout, inputs = x._layout, x._arrays
-    else:
-        layout, inputs = None, (x := as_array(x, "x"),)
+    x = x if type(x) is QuantizedArray else as_array(x, "x")
+    layout, inputs = arguments(x)
     sizes = as_integers(group_sizes, "group_sizes")
     listed = sizes.ravel().tolist()  # Python's integers cannot wrap
     if min(listed, default=0) < 0:

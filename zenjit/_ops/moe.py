@@ -9,10 +9,15 @@ import numpy as np
 
 from .. import _chains, _checks
 from .._call import Operator, call
-from .._cluster.sharded import ShardedWeight, sharded_moe
+from .._checks import chosen_precision
+from .._tensors.arguments import (
+    Description,
+    RemoteWeight,
+    arguments,
+    read,
+    weight_arguments,
+)
 from .._tensors.arrays import as_array, as_integers
-from .._tensors.packed import Form
-from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import elementwise
 from ..dispatch.planners.elementwise import Chain
 from ..dispatch.planners.experts import groups, moe
@@ -20,17 +25,18 @@ from ..dispatch.planners.experts.groups import Load, Work
 from ..dispatch.planners.gemm.inputs import prepare
 from ..dispatch.planners.gemm.methods import Input
 from ..dispatch.planners.gemm.products import Product
-from ..dispatch.planners.quantization import Layout
+from ..dispatch.planners.gemm.sides import float_product
+from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from .grouped import SCHEDULES, checked_bias
-from .sides import Side, chosen_precision, float_product, quantizes_input, weight_arguments
+from .sides import quantizes_input
 
 _FEW = 48  # ids; sorting so few in Python is quicker than NumPy's min and max
 _HIDDEN = np.empty(0, np.float32)  # stands for the input of `down` when its pack is chosen
 
 
-def _check_shapes(x: Side, gate_up: Side, down: Side, stacked: bool) -> None:
+def _check_shapes(x: Tensor, gate_up: Tensor, down: Tensor, stacked: bool) -> None:
     if not x.shape:
         raise ValueError("x is a scalar; it must be [..., H]")
     stack, hidden = "E, " * stacked, x.shape[-1]
@@ -55,7 +61,7 @@ def _mix(plan: Plan, weights: Operand | None, ids: Operand, compute: str) -> Ope
 
 def _plan_layer(
     plan: Plan,
-    forms: tuple[Layout | None, Form | None, Form | None],
+    forms: tuple[Description, Description, Description],
     steps: _chains.Steps | None,
     activation: Any,
     schedule: Any,
@@ -70,8 +76,8 @@ def _plan_layer(
 ) -> None:
     """Without `steps`, the result is each slot's output."""
     operands = iter(rest)
-    x = Side.of_input("x", forms[0], operands)
-    gate_up, down = Side.of_weight("gate_up", forms[1], operands), Side.of_weight("down", forms[2], operands)
+    x = read("x", forms[0], operands)
+    gate_up, down = read("gate_up", forms[1], operands), read("down", forms[2], operands)
     _checks.one_of(activation, "activation", moe.ACTIVATIONS)
     _checks.one_of(schedule, "schedule", SCHEDULES)
     _check_shapes(x, gate_up, down, bool(ids))
@@ -79,6 +85,7 @@ def _plan_layer(
         wanted = ", ".join([*map(str, x.shape[:-1]), "top_k"])
         raise ValueError(f"x has shape {x.shape}, so expert_ids must be [{wanted}], but it has shape {ids.shape}")
     quantizes_input(quantize_input, x, down)
+    precision, dynamic = chosen_precision(plan.settings, precision), quantizes_input(quantize_input, x, gate_up)
     gate_up_bias = checked_bias(gate_up_bias, "gate_up_bias", gate_up.shape[:-1])
     down_bias = checked_bias(down_bias, "down_bias", down.shape[:-1])
     experts, (width, inner) = math.prod(down.shape[:-2]), down.shape[-2:]
@@ -106,7 +113,7 @@ def _plan_layer(
     chunks = moe.Chunks(plan, tokens, top_k * (inner + width) + width)
     if floats:
         x.plain = chunks.in_hand(floats)
-    first, rows = float_product(plan, x, gate_up, "linear", compute, precision, quantize_input)
+    first, rows = float_product(plan, x, gate_up, "linear", compute, precision, dynamic)
     if not out.size:
         plan.phases.clear()
         return
@@ -124,9 +131,7 @@ def _plan_layer(
 
     # A bfloat16 input lets the hidden values round to it too, where that gives a faster dot step.
     kind = "dynamic" if first.input.kind == "dynamic" else "float"
-    handed_on = Input(
-        "bfloat16" if x.dtype == "bfloat16" else compute, kind, chosen_precision(plan.settings, precision)
-    )
+    handed_on = Input("bfloat16" if x.dtype == "bfloat16" else compute, kind, precision)
     second = Product(plan, handed_on, down.weight("linear"), compute)
     work = Work(second, groups.in_order(prepare(second, hidden)), groups.Destination(finish, chunks.chunk.start))
     if places:
@@ -172,7 +177,7 @@ def _layer(
     out: Any,
 ) -> Any:
     """`static` is (activation, schedule, precision, quantize_input, dtype)."""
-    layout, inputs = (x._layout, x._arrays) if type(x) is QuantizedArray else (None, (x,))
+    layout, inputs = arguments(x)
     first, gate_ups = weight_arguments(gate_up, "gate_up", "linear", x, static[2], const_weights)
     second, downs = weight_arguments(down, "down", "linear", _HIDDEN, static[2], const_weights)
     if operator is not _MLP:
@@ -209,7 +214,7 @@ def fused_moe(
     `expert_weights` are [..., top_k]; no weights means 1, and id -1 skips a slot. `schedule` decides only how threads
     share the work. The other keywords are those of `linear`.
     """
-    if type(gate_up) is ShardedWeight or type(down) is ShardedWeight:
+    if isinstance(remote := gate_up, RemoteWeight) or isinstance(remote := down, RemoteWeight):
         keywords = {
             "activation": activation,
             "gate_up_bias": gate_up_bias,
@@ -217,7 +222,7 @@ def fused_moe(
             "schedule": schedule,
         }
         keywords |= {"precision": precision, "quantize_input": quantize_input, "const_weights": const_weights}
-        return sharded_moe(
+        return remote._fused_moe(
             x, gate_up, down, expert_ids, expert_weights, post_ops=post_ops, dtype=dtype, out=out, **keywords
         )
     arrays = expert_weights, gate_up_bias, down_bias

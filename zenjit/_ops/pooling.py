@@ -9,6 +9,9 @@ import numpy as np
 from .. import _checks, _lookalikes
 from .._call import Operator, call
 from .._keys import remembered
+from .._tensors.arguments import (
+    arguments,
+)
 from .._tensors.arrays import as_array
 from .._tensors.nibbles import pack_nibbles
 from .._tensors.quantized import QuantizedArray
@@ -83,17 +86,16 @@ def _pool(kind: str, x: Any, window: tuple[Any, ...], counting: bool, out: Any) 
         _lookalikes.pooled_image(x)
         x = as_array(x, "x")
     operator, axes = _OPERATORS[kind], _axes(x.shape, *window)
-    if type(x) is QuantizedArray and (x._arrays[1].size != 1 or out is not None):
+    if type(x) is QuantizedArray and (x.scale.size != 1 or out is not None):
         x = dequantize(x)
     if type(x) is np.ndarray:
         return call(operator, (kind, axes, counting), out, x, None)
-    scale, zero_point, offset = (0.0 if p is None else float(p.item()) for p in x._arrays[1:4])
+    layout, (_, *parameters, _) = arguments(x)
+    scale, zero_point, offset = (0.0 if p is None else float(p.item()) for p in parameters)
     zero = np.array(zero_point - (offset / scale if scale else 0))
     codes = call(operator, ("min" if kind == "max" and scale < 0 else kind, axes, counting), None, x.codes, zero)
-    layout = Layout(x._layout.code, codes.shape, tuple(max(n, 1) for n in codes.shape), codes.ndim - 1)
-    return QuantizedArray._wrap(
-        layout, (pack_nibbles(codes) if layout.code in FOUR_BIT else codes, *x._arrays[1:4], None)
-    )
+    layout = Layout(layout.code, codes.shape, tuple(max(n, 1) for n in codes.shape), codes.ndim - 1)
+    return QuantizedArray._wrap(layout, (pack_nibbles(codes) if layout.code in FOUR_BIT else codes, *parameters, None))
 
 
 def max_pool2d(

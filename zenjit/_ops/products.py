@@ -10,20 +10,25 @@ import numpy as np
 
 from .. import _chains
 from .._call import Operator, call
-from .._cluster.sharded import ShardedWeight, sharded_linear
+from .._checks import chosen_precision
+from .._tensors.arguments import (
+    Description,
+    RemoteWeight,
+    arguments,
+    read,
+    weight_arguments,
+)
 from .._tensors.arrays import as_array, as_destination, dtype_name, note_write
-from .._tensors.packed import Form
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
-from ..dispatch.planners import elementwise
 from ..dispatch.planners.elementwise import Chain
-from ..dispatch.planners.gemm import narrow, splitting
-from ..dispatch.planners.quantization import Layout
+from ..dispatch.planners.gemm.sides import multiply
+from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand, broadcast_shapes
 from ..dispatch.program.plans import Plan
 from ..kernels.simd import FLOATS
 from .elementwise import apply
-from .sides import Side, any_product, chosen_precision, product_result, weight_arguments
+from .sides import product_result, quantizes_input
 
 _WIDE = ("int32", "uint32", "int64", "uint64")
 
@@ -32,12 +37,12 @@ class _ForNumPy(Exception):
     """Wide integers, bool and complex operands get NumPy's own result."""
 
 
-def _promoted(a: Side, b: Side) -> str:
+def _promoted(a: Tensor, b: Tensor) -> str:
     floats = {side.dtype for side in (a, b) if side.is_float} | {"float64" for side in (a, b) if side.dtype in _WIDE}
     return "float64" if "float64" in floats else floats.pop() if len(floats) == 1 else "float32"
 
 
-def _shapes(op: str, a: Side, b: Side) -> tuple[tuple[int, ...], int, int, tuple[int, ...]]:
+def _shapes(op: str, a: Tensor, b: Tensor) -> tuple[tuple[int, ...], int, int, tuple[int, ...]]:
     """The batch's shape, M, N, and the result's shape, which lacks M or N where an operand is a vector."""
     for side in (a, b):
         if not side.shape:
@@ -58,8 +63,8 @@ def _shapes(op: str, a: Side, b: Side) -> tuple[tuple[int, ...], int, int, tuple
 
 def _plan(
     plan: Plan,
-    form: Form | None,
-    layout: Layout | None,
+    left: Description,
+    right: Description,
     steps: _chains.Steps,
     precision: Any,
     quantize_input: Any,
@@ -71,20 +76,20 @@ def _plan(
     kinds = {operand.dtype for operand in rest[:2] if operand}
     if (
         op == "matmul"
-        and not form
-        and not layout
+        and not left
+        and not right
         and (any("complex" in k for k in kinds) or (kinds & {*_WIDE, "bool"} and not any("float" in k for k in kinds)))
     ):
         raise _ForNumPy
-    a = Side.of_input("x" if op == "linear" else "a", layout, operands)
-    b = Side.of_weight("weight" if op == "linear" else "b", form, operands)
+    a = read("x" if op == "linear" else "a", left, operands)
+    b = read("weight" if op == "linear" else "b", right, operands)
     plan_product(plan, a, b, steps, list(operands), bias, precision, quantize_input, dtype)
 
 
 def plan_product(
     plan: Plan,
-    a: Side,
-    b: Side,
+    a: Tensor,
+    b: Tensor,
     steps: _chains.Steps,
     operands: Sequence[Operand],
     bias: Operand | None = None,
@@ -102,24 +107,11 @@ def plan_product(
     plan.dims = {"batch": math.prod(batch), "m": m, "n": n, "k": a.shape[-1]}
     plan.flops = 2 * math.prod(plan.dims.values())
     plan.allow_in_place(*chain.operands)
-    full = (*batch, m, n)
-    out, chain = out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands))
-    if out.size and a.plain and b.is_float and quantize_input is False and narrow.suits(plan, a.plain, b.weight(op)):
-        narrow.multiply(plan, a.plain, b.weight(op), out, compute, chain, chosen_precision(plan.settings, precision))
-        return
-    product, rows = any_product(plan, a, b, op, out, compute, precision, quantize_input)
-    if not out.size:
-        plan.phases.clear()
-        return
-    finish = elementwise.epilogue(plan, product.sums, compute, out, chain)
-    rows = rows.view((1,) * (2 - rows.ndim) + rows.shape)
-    # Trailing batch axes that share one matrix join M, so that the matrix is read once for all of them.
-    matrices = product.weight.matrices
-    own = len(batch) - next((i for i, size in enumerate(reversed(matrices.shape)) if size > 1), len(batch))
-    matrices = matrices.view(((1,) * len(batch) + matrices.shape)[matrices.ndim :][:own]).broadcast_to(
-        batch[:own], b.name
-    )
-    splitting.multiply(plan, product, rows.broadcast_to((*batch, m, rows.shape[-1]), a.name), matrices, finish)
+    precision, dynamic = chosen_precision(plan.settings, precision), quantizes_input(quantize_input, a, b)
+    if out.size:
+        full = (*batch, m, n)
+        chain = Chain(chain.steps, tuple(o.view(full) for o in chain.operands))
+        multiply(plan, a, b, op, out.view(full), chain, compute, precision, dynamic)
 
 
 _LINEAR = Operator("linear", "bias x weight", _plan)
@@ -139,21 +131,14 @@ def _multiply(
     out: Any,
 ) -> Any:
     if type(b) is np.ndarray and const_weights is False:
-        form, weights = None, (b,)
+        right, weights = None, (b,)
     else:
-        form, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)
+        right, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)
+    left, inputs = (None, (a,)) if type(a) is np.ndarray else arguments(a)
     steps, operands = _chains.resolve(post_ops)
-    if type(a) is QuantizedArray:
-        return call(
-            operator,
-            (form, a._layout, steps, precision, quantize_input, dtype),
-            out,
-            bias,
-            *a._arrays,
-            *weights,
-            *operands,
-        )
-    return call(operator, (form, None, steps, precision, quantize_input, dtype), out, bias, a, *weights, *operands)
+    return call(
+        operator, (left, right, steps, precision, quantize_input, dtype), out, bias, *inputs, *weights, *operands
+    )
 
 
 def linear(
@@ -174,9 +159,9 @@ def linear(
     for a quantized weight. `const_weights` promises that a plain weight will not change, so that its pack can be
     cached. The result has the type of `x`, unless `dtype` or `out` says otherwise.
     """
-    if type(weight) is ShardedWeight:
+    if isinstance(weight, RemoteWeight):
         keywords = {"precision": precision, "quantize_input": quantize_input}
-        return sharded_linear(linear, x, weight, bias, post_ops, dtype, out, **keywords)
+        return weight._linear(x, bias, post_ops=post_ops, dtype=dtype, out=out, **keywords)
     return _multiply(_LINEAR, x, weight, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
 
 
@@ -214,7 +199,7 @@ def _is_float_vector(value: Any, length: int) -> bool:
 
 
 def _by_numpy(a: np.ndarray, b: np.ndarray, bias: Any, post_ops: Any, dtype: Any, out: Any) -> Any:
-    shape = _shapes("matmul", Side("a", a.shape, ""), Side("b", b.shape, ""))[-1]
+    shape = _shapes("matmul", Tensor("a", a.shape, ""), Tensor("b", b.shape, ""))[-1]
     result = np.asarray(np.matmul(a, b))
     if bias is not None:
         bias = as_array(bias, "bias")

@@ -12,6 +12,9 @@ from .. import _checks
 from .._call import Operator, call
 from .._keys import remembered
 from .._tensors import granularity
+from .._tensors.arguments import (
+    arguments,
+)
 from .._tensors.arrays import as_array
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import quantization
@@ -191,4 +194,5 @@ def dequantize(q: QuantizedArray, dtype: Any = None, *, out: Any = None) -> np.n
     """The values `(codes - zero_point) * scale + offset` of `q`, as float32 or another float type."""
     if not isinstance(q, QuantizedArray):
         raise TypeError(f"q must be a QuantizedArray, got {type(q).__name__}")
-    return call(_DEQUANTIZE, (q._layout, dtype), out, *q._arrays)
+    layout, arrays = arguments(q)
+    return call(_DEQUANTIZE, (layout, dtype), out, *arrays)

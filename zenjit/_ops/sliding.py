@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _checks
+from .._tensors.filters import OIHW_HINT, check_filter
 from ..dispatch.planners.windows import Axis, Convolution
 from ..kernels.simd import ceil_div
 
@@ -70,20 +71,6 @@ def axes(
     return found
 
 
-def check_filter(shape: tuple[int, ...], groups: int, hint: str = "") -> None:
-    """What can be said of a filter without its input."""
-    if len(shape) != 4 or not shape[0] or not shape[1]:
-        raise ValueError(f"weight has shape {shape}; it must be [KH, KW, C / groups, C_out], with KH and KW above 0")
-    if shape[3] % groups and shape[2] != groups:
-        hint = hint or (_OIHW if shape[0] % groups == 0 else "")
-        raise ValueError(
-            f"groups is {groups}, which does not divide the {shape[3]} output channels of weight {shape}{hint}"
-        )
-
-
-_OIHW = "; if weight is OIHW, pass weight.transpose(2, 3, 1, 0)"
-
-
 def _transposes(x: tuple[int, ...], weight: tuple[int, ...], groups: int) -> str:
     """The transposes that would make the channels agree."""
     order = "0, 2, 3, 1" if len(x) == 4 else "1, 2, 0"
@@ -91,7 +78,7 @@ def _transposes(x: tuple[int, ...], weight: tuple[int, ...], groups: int) -> str
     hwio, oihw = (weight[axis] * groups for axis in (2, 1))
     oihw = oihw if weight[0] % groups == 0 else -1
     x_turned = x[-3] == hwio != x[-1] or x[-3] == oihw != x[-1]
-    return nchw * x_turned + _OIHW * (x[-1] == oihw or x[-3] == oihw != hwio)
+    return nchw * x_turned + OIHW_HINT * (x[-1] == oihw or x[-3] == oihw != hwio)
 
 
 def convolution(

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._call import Operator, call
-from .._ops.elementwise import cast
-from .._ops.quantization import dequantize
-from .._ops.sliding import check_filter
 from ..dispatch.machine import settings
 from ..dispatch.planners import winograd
 from ..dispatch.planners.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
 from ..dispatch.planners.gemm.methods import rounded
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
-from .packed import PackedWeight
-from .packs import LEAST_GROUP, Matrices, Needs, Pack
+from ..kernels.simd import Target
+from . import hooks
+from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
 
 
@@ -38,20 +38,18 @@ def _arranged(array: np.ndarray, path: str, groups: int) -> np.ndarray:
     return array.reshape(matrix_shape(path, array.shape, groups)).transpose(MATRIX_AXES)
 
 
-def _matrices(weight: np.ndarray | QuantizedArray, groups: int) -> Matrices:
-    """For the tile over taps, in the filter's own type."""
-    if not isinstance(weight, QuantizedArray):
-        return Matrices(_arranged(weight, TAPS, groups))
+def check_filter(shape: tuple[int, ...], groups: int, hint: str = "") -> None:
+    """What can be said of a filter without its input."""
+    if len(shape) != 4 or not shape[0] or not shape[1]:
+        raise ValueError(f"weight has shape {shape}; it must be [KH, KW, C / groups, C_out], with KH and KW above 0")
+    if shape[3] % groups and shape[2] != groups:
+        hint = hint or (OIHW_HINT if shape[0] % groups == 0 else "")
+        raise ValueError(
+            f"groups is {groups}, which does not divide the {shape[3]} output channels of weight {shape}{hint}"
+        )
 
-    def spread(parameter: np.ndarray | None) -> np.ndarray | None:
-        if parameter is None:
-            return None
-        for axis in (0, 1, 3):
-            parameter = parameter.take(np.arange(weight.shape[axis]) // weight.block_size[axis], axis)
-        return _arranged(parameter, TAPS, groups)
 
-    parameters = map(spread, (weight.scale, weight.zero_point, weight.offset))
-    return Matrices(_arranged(weight.codes, TAPS, groups), weight.block_size[2], *parameters)
+OIHW_HINT = "; if weight is OIHW, pass weight.transpose(2, 3, 1, 0)"
 
 
 def _suits_panels(weight: np.ndarray | QuantizedArray) -> bool:
@@ -69,6 +67,7 @@ class Filter:
         check_filter(weight.shape, groups)
         self.shape, self.suits_panels = weight.shape, _suits_panels(weight)
         self.one_scale_per_tap = isinstance(weight, QuantizedArray) and weight.block_size[2] >= weight.shape[2]
+        self.groups, self.dtype = groups, weight.dtype.name
         self.pack: Pack | None = None
         self.target = settings.current().isa
         self._kept: Any = None
@@ -80,11 +79,14 @@ class Filter:
             and self.suits_panels
             and filter_path(self.target, width, groups, inputs, channels // groups) == TAPS
         ):
-            self.pack = Pack(_matrices(weight, groups), self.target)
+            self.pack = self._over_taps(weight, self.target, self.dtype)
             if isinstance(weight, QuantizedArray):
                 self._kept = weight.scale, weight.zero_point, weight.block_size, weight.offset
         else:
             self._kept = copy.copy(weight)
+
+    def _over_taps(self, weight: np.ndarray | QuantizedArray, *how: Any) -> Pack:
+        return Pack(weight, *how, arrange=partial(_arranged, path=TAPS, groups=self.groups), depth_axis=2)  # type: ignore[misc]
 
     @property
     def nbytes(self) -> int:
@@ -96,6 +98,30 @@ class Filter:
         codes = np.ascontiguousarray(self.pack.codes().transpose(MATRIX_AXES)).reshape(self.shape)
         return QuantizedArray(codes, *self._kept[:3], offset=self._kept[3]) if self._kept else codes
 
+    def _floats(self, wanted: Wanted, target: Target) -> Pack:
+        """The filter's values in the type of the sums, arranged for the path."""
+        weight = self.unpack()
+        if isinstance(weight, QuantizedArray):
+            weight = hooks.dequantize(weight, wanted.real)
+        elif rounded(self.dtype, wanted.precision) != self.dtype:
+            weight = hooks.cast(weight, rounded(self.dtype, wanted.precision))
+        weight = weight.astype(wanted.real, copy=False).reshape(wanted.shape)
+        if wanted.path == WINOGRAD:
+            return Pack(call(_TRANSFORM, (wanted.tile,), None, weight).mT, target, wanted.real)
+        return Pack(weight, target, wanted.real, arrange=partial(_arranged, path=wanted.path, groups=self.groups))
+
+    def pack_for(self, wanted: Wanted, held: dict[Hashable, Any]) -> Pack:
+        """The pack that a call reads, under the options in force. Any but the first is kept in `held`."""
+        target, dtype = settings.current().isa, rounded(self.dtype, wanted.precision)
+        if wanted.path not in (TAPS, POINTWISE) or not self.suits_panels:
+            key = wanted.path, wanted.tile, wanted.shape, wanted.real, dtype, target.vector_bytes
+            return derived(held, key, lambda: self._floats(wanted, target))
+        sums = wanted.zero_point and dtype in ("int8", "uint8") and self.one_scale_per_tap
+        how = target, dtype, wanted.unsigned_input, sums
+        if self.pack and pack_key(*how) == pack_key(self.target, self.dtype):
+            return self.pack
+        return derived(held, pack_key(*how), lambda: self._over_taps(self.unpack(), *how))
+
 
 def _plan_transform(plan: Plan, m: int, weight: Operand) -> None:
     out = plan.result(winograd.filter_shape(plan.target, m, *weight.shape[2:]), "float32")
@@ -103,31 +129,3 @@ def _plan_transform(plan: Plan, m: int, weight: Operand) -> None:
 
 
 _TRANSFORM = Operator("prepack", "weight", _plan_transform)
-
-
-def _floats(packed: PackedWeight, wanted: Wanted) -> Matrices:
-    """The filter's values in the type of the sums, arranged for the path."""
-    weight = packed.unpack()
-    if isinstance(weight, QuantizedArray):
-        weight = dequantize(weight, wanted.real)
-    elif rounded(weight.dtype.name, wanted.precision) != weight.dtype.name:
-        weight = cast(weight, rounded("float32", wanted.precision))
-    weight = weight.astype(wanted.real, copy=False).reshape(wanted.shape)
-    if wanted.path == WINOGRAD:
-        return Matrices(call(_TRANSFORM, (wanted.tile,), None, weight).mT[..., None, :])
-    return Matrices(_arranged(weight, wanted.path, packed._groups))
-
-
-def pack_for(packed: PackedWeight, wanted: Wanted) -> Pack:
-    """The pack that a call reads, under the options in force."""
-    whole, target, name = packed._whole, settings.current().isa, packed.dtype.name
-    narrower = rounded(name, wanted.precision)
-    if wanted.path not in (TAPS, POINTWISE) or not whole.suits_panels:
-        key = wanted.path, wanted.tile, wanted.shape, wanted.real, narrower, target.vector_bytes
-        return packed._derived(key, lambda: Pack(_floats(packed, wanted), target))
-    sums = wanted.zero_point and name in ("int8", "uint8") and whole.one_scale_per_tap
-    needs = Needs(narrower if narrower != name else "", wanted.unsigned_input, sums)
-    if whole.pack and packed._key(target, needs) == packed._key(whole.target, Needs()):
-        return whole.pack
-    build = lambda: Pack(_matrices(packed.unpack(), packed._groups), target, needs)  # noqa: E731
-    return packed._derived(packed._key(target, needs), build)

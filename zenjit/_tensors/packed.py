@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from .. import _checks
-from .._ops.elementwise import cast
-from .._tools.notebook import cards
+from .. import _checks, _pickles
 from ..dispatch.machine import settings
-from ..dispatch.planners.gemm.methods import ROUNDED
-from ..dispatch.planners.gemm.packs import Geometry, format_for
-from ..dispatch.planners.quantization import Layout
-from ..dispatch.runtime import code_cache, tracing
+from ..dispatch.planners.gemm.methods import rounded
+from ..dispatch.planners.gemm.packs import Geometry
 from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
-from ..kernels.simd import FLOATS, INTEGERS, Target
+from ..kernels.simd import FLOATS, INTEGERS
+from . import hooks
 from .arrays import as_array
-from .packs import LEAST_GROUP, Matrices, Needs, Pack, matrices_of
+from .filters import Filter, Wanted
+from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
 
 OPS = ("linear", "matmul", "conv2d")
@@ -32,20 +30,16 @@ MAX_AXES = 56  # NumPy allows 64, and the views of a pack add some
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
-    """What a plan knows of a weight that is not a plain array. Equal forms share an object."""
+class PackedLayout:
+    """The description of a packed weight. Equal ones share an object."""
 
     shape: tuple[int, ...]  # as the caller sees it
     dtype: str
     quantized: bool
-    geometry: Geometry | None
-    layout: Layout | None = None  # in place of a geometry: a QuantizedArray that is read where it lies
+    geometry: Geometry
 
 
-form = lru_cache(maxsize=4096)(Form)
-
-# A form, and the arrays that go with it: a pack's bytes and order, or a QuantizedArray's own.
-Operands = tuple[Form, tuple[Any, ...]]
+_shared = lru_cache(maxsize=4096)(PackedLayout)
 
 
 class PackedWeight:
@@ -68,7 +62,7 @@ class PackedWeight:
     def __init__(self, weight: np.ndarray | QuantizedArray, op: str, groups: int = 1) -> None:
         self._op, self._groups, self._shape, self._dtype = op, groups, weight.shape, weight.dtype
         self._forms: dict[Hashable, Any] = {}
-        self._ready: dict[Hashable, Operands] = {}  # by options and input, so that a repeated call is one look-up
+        self._ready: dict[Hashable, Any] = {}  # by options and input, so that a repeated call is one look-up
         self._cache_key: Hashable = None  # its place in the weight cache
         self._quantization = None
         self._holds_integers = isinstance(weight, np.ndarray) and weight.dtype.name in SMALL_INTEGERS
@@ -77,55 +71,47 @@ class PackedWeight:
             types = [None if p is None else p.dtype for p in (weight.scale, weight.zero_point, weight.offset)]
             self._quantization = self._oriented(weight).block_size, types, weight.group_index
         if op == "conv2d":
-            from .filters import Filter
-
             self._whole = Filter(weight, groups)
             self._forms["whole"] = self._whole
         elif isinstance(weight, QuantizedArray) and not _suits_panels(self._oriented(weight)):
-            self._whole = self._forms["whole"] = self._oriented(copy.copy(weight))
+            self._whole = self._forms["whole"] = copy.copy(weight)
         else:
-            target = settings.current().isa
-            self._whole = self._forms[self._key(target, Needs())] = Pack(self._matrices(weight), target)
+            how = settings.current().isa, self._dtype.name
+            self._whole = self._forms[pack_key(*how)] = Pack(self._oriented(weight), *how)
 
     def _oriented(self, weight: Any) -> Any:
         """[..., N, K] from the caller's axes, or back."""
         return weight.mT if self._op == "matmul" and weight.ndim > 1 else weight
 
-    def _matrices(self, weight: np.ndarray | QuantizedArray) -> Matrices:
-        weight = self._oriented(weight)
-        return (
-            matrices_of(weight) if isinstance(weight, QuantizedArray) else Matrices(np.atleast_2d(weight)[..., None, :])
-        )
+    def _described(self, pack: Pack) -> tuple[PackedLayout, tuple[Any, ...]]:
+        layout = _shared(self._shape, self._dtype.name, self._quantization is not None, pack.geometry)
+        return layout, (pack.data, pack.order)
 
-    def _key(self, target: Target, needs: Needs) -> Hashable:
-        return format_for(target, needs.dtype or self._dtype.name, needs.unsigned_input), needs.sums
-
-    def _derived(self, key: Hashable, build: Callable[[], Any]) -> Any:
-        """The form with this key, made on first use. It has `nbytes`."""
-        if key not in self._forms:
-            with tracing.packing():
-                self._forms.setdefault(key, code_cache.in_default_float_mode(build))
-        return self._forms[key]
-
-    def _operands(self, precision: str, unsigned_input: bool = False, zero_point: bool = False) -> Operands:
-        """What `linear` and `matmul` pass to their plans, under the options in force."""
-        target, name, quantized = settings.current().isa, self._dtype.name, self._quantization is not None
+    def _for_product(self, precision: str, unsigned_input: bool = False, zero_point: bool = False) -> tuple[Any, Any]:
+        """Its description and arrays for `linear` or `matmul`, under the options in force."""
         if isinstance(self._whole, QuantizedArray):
-            return form(self._shape, name, True, None, self._whole._layout), self._whole._arrays
-        rounded = ROUNDED[precision] if name == "float32" else ""
-        needs = Needs(rounded, unsigned_input, zero_point and self._whole.order is None and name in ("int8", "uint8"))
-        pack = self._derived(self._key(target, needs), lambda: Pack(self._matrices(self.unpack()), target, needs))
-        return form(self._shape, name, quantized, pack.geometry), (pack.data, pack.order)
+            return self._whole._layout, self._whole._arrays
+        dtype = rounded(self._dtype.name, precision)
+        sums = zero_point and self._whole.order is None and dtype in ("int8", "uint8")
+        how = settings.current().isa, dtype, unsigned_input, sums
+        return self._described(derived(self._forms, pack_key(*how), lambda: Pack(self._oriented(self.unpack()), *how)))
+
+    def _for_convolution(self, wanted: Wanted) -> tuple[PackedLayout, tuple[Any, ...]]:
+        return self._described(self._whole.pack_for(wanted, self._forms))
+
+    def _bytes_read(self, precision: str | None) -> int:
+        """By one call. `nbytes` also counts the packs that other calls derived."""
+        if precision and self._dtype == np.float32 and self._op != "conv2d":
+            return self._for_product(precision)[0].geometry.nbytes
+        return self._whole.nbytes
 
     def _take_rows(self, ids: np.ndarray, dtype: Any) -> np.ndarray:
         """Rows of a [N, K] table, for checked ids."""
         name = np.dtype(dtype).name
         if isinstance(self._whole, QuantizedArray):
-            from .._ops.quantization import dequantize
-
-            return dequantize(self._whole[ids], name)
+            return hooks.dequantize(self._whole[ids], name)
         rows = self._whole.take(ids, "float64" if "float64" in (name, self._dtype.name) else "float32")
-        return rows if rows.dtype == name and rows.flags.c_contiguous else cast(rows, name)
+        return rows if rows.dtype == name and rows.flags.c_contiguous else hooks.cast(rows, name)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -154,7 +140,7 @@ class PackedWeight:
         if self._op == "conv2d":
             return self._whole.unpack()
         if isinstance(self._whole, QuantizedArray):
-            return self._oriented(copy.copy(self._whole))
+            return copy.copy(self._whole)
         shape = self._oriented(np.broadcast_to(0, self._shape)).shape
         codes = self._whole.codes().reshape(shape)
         if self._quantization is None:
@@ -174,14 +160,17 @@ class PackedWeight:
         raise TypeError(f"a PackedWeight serves only as the weight of {self._op}; call unpack() for its values")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return PackedWeight, (self.unpack(), self._op, self._groups)
+        return _pickles.restore, ("PackedWeight", self.unpack(), self._op, self._groups)
 
     def _repr_html_(self) -> str:
-        return cards.packed_weight(self)
+        return hooks.html(self)
 
     def __repr__(self) -> str:
         kind = f"{'quantized ' if self._quantization else ''}{self._dtype}"
         return f"PackedWeight(op={self._op!r}, shape={self._shape}, dtype={kind}, nbytes={self.nbytes})"
+
+
+_pickles.restorers["PackedWeight"] = PackedWeight
 
 
 def _suits_panels(q: QuantizedArray) -> bool:

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .._tools.notebook import cards
+from .. import _pickles
 from ..dispatch.planners.quantization import Layout
 from ..kernels.quant.codes import FOUR_BIT, LIMITS
-from . import granularity
+from . import granularity, hooks
 from .arrays import as_array
-from .nibbles import pack_nibbles, unpack_nibbles
+from .nibbles import pack_nibbles
+from .rearranging import joined, take
+from .stored import Stored
 
 _CODE_NAMES = {np.dtype(name): name for name in LIMITS}  # `dtype.name` takes microseconds
 _PARAMETERS = ("scale", "zero_point", "offset")
-_new = object.__new__
 
 
 def _frozen(array: Any) -> Any:
@@ -30,7 +31,7 @@ def _frozen(array: Any) -> Any:
     return array.view()
 
 
-class QuantizedArray:
+class QuantizedArray(Stored):
     """An immutable array whose values are `(codes - zero_point) * scale + offset`.
 
     `codes` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. Each block of `block_size`
@@ -38,13 +39,7 @@ class QuantizedArray:
     `group_index` gives the group of each index of the last axis, for groups that are not consecutive.
     """
 
-    # `_arrays` is the stored codes, scale, zero point, offset and group index; see `dispatch.quantization.Quantized`.
-    # `_packs` belongs to the matrix products. `_views` remembers transposes, so that their packs are reused.
-    __slots__ = ("__weakref__", "_arrays", "_layout", "_packs", "_views")
-    _arrays: tuple[Any, ...]
-    _layout: Layout
-    _packs: dict[Any, Any]
-    _views: dict[Any, QuantizedArray] | None
+    __slots__ = ()
 
     def __new__(
         cls,
@@ -88,13 +83,6 @@ class QuantizedArray:
         return cls._wrap(layout, (stored, scale, zero_point, granularity.offsets(offset, scale.shape), group_index))
 
     @classmethod
-    def _wrap(cls, layout: Layout, arrays: tuple[Any, ...]) -> QuantizedArray:
-        """The array with this `_layout` and these `_arrays`, unchecked."""
-        self = _new(cls)
-        self._layout, self._arrays, self._packs, self._views = layout, arrays, {}, None
-        return self
-
-    @classmethod
     def _trusted(
         cls,
         codes: np.ndarray,
@@ -133,10 +121,6 @@ class QuantizedArray:
             codes >>= 4
         return codes
 
-    def _nibbles(self) -> np.ndarray:
-        (_, shape, _, axis), stored = self._layout, self._arrays[0]
-        return unpack_nibbles(stored, shape[axis], axis) if shape else stored.copy()
-
     @property
     def codes(self) -> np.ndarray:
         """One code per element, in the code type. Four-bit codes are unpacked on each use."""
@@ -159,18 +143,6 @@ class QuantizedArray:
     def group_index(self) -> np.ndarray | None:
         """The group of each index of the last axis. In a transpose, it stays with the axis that was last."""
         return _frozen(self._arrays[4])
-
-    @property
-    def block_size(self) -> tuple[int, ...]:
-        return self._layout.block
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._layout.shape
-
-    @property
-    def ndim(self) -> int:
-        return len(self._layout.shape)
 
     @property
     def size(self) -> int:
@@ -210,45 +182,34 @@ class QuantizedArray:
             raise ValueError(f"mT needs at least 2 axes, but the array has shape {self.shape}")
         return self._transposed((*range(ndim - 2), ndim - 1, ndim - 2))
 
-    def __len__(self) -> int:
-        if not self._layout.shape:
-            raise TypeError("a QuantizedArray with no axes has no length")
-        return self._layout.shape[0]
-
     def __iter__(self) -> Iterator[QuantizedArray]:
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, key: Any) -> QuantizedArray:
         """Index the first axis with an integer, a slice, or a list of integers or booleans."""
-        from .rearranging import take
-
         return take(self, key)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        from .._ops.quantization import dequantize
-
         if copy is False:
             raise ValueError("a QuantizedArray cannot become an ndarray without a copy")
-        values = dequantize(self, "float64" if dtype is not None and dtype == np.float64 else None)
+        values = hooks.dequantize(self, "float64" if dtype is not None and dtype == np.float64 else None)
         return values if dtype is None else values.astype(dtype, copy=False)
 
     def __matmul__(self, other: Any) -> Any:
-        return _matmul(self, other)
+        return hooks.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> Any:
-        return _matmul(other, self)
+        return hooks.matmul(other, self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         out = keywords.get("out", ())
         if any(isinstance(array, QuantizedArray) for array in (*out, *(inputs[:1] if method == "at" else ()))):
             raise TypeError("a QuantizedArray is immutable, so it cannot take a result")
         if ufunc is np.matmul and method == "__call__" and keywords.keys() <= {"out", "dtype"}:
-            return _matmul(*inputs, dtype=keywords.get("dtype"), out=out[0] if out else None)
+            return hooks.matmul(*inputs, dtype=keywords.get("dtype"), out=out[0] if out else None)
         return getattr(ufunc, method)(*_dequantized(inputs), **_dequantized(keywords))
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        from .rearranging import joined
-
         if function in (np.shape, np.ndim, np.size):
             return function(
                 np.broadcast_to(0, self.shape), *arguments[1:], **{k: v for k, v in keywords.items() if k != "a"}
@@ -262,7 +223,7 @@ class QuantizedArray:
         return function(*_dequantized(arguments), **_dequantized(keywords))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (tuple(self._layout), self._arrays)
+        return _pickles.restore, ("QuantizedArray", tuple(self._layout), self._arrays)
 
     def __repr__(self) -> str:
         code, shape, block, _ = self._layout
@@ -277,7 +238,7 @@ class QuantizedArray:
         return f"QuantizedArray({', '.join(fields)})"
 
     def _repr_html_(self) -> str:
-        return cards.quantized_array(self)
+        return hooks.html(self)
 
 
 _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal)
@@ -289,10 +250,7 @@ def _unpickled(layout: tuple[Any, ...], arrays: Sequence[Any]) -> QuantizedArray
     return QuantizedArray._wrap(Layout(*layout), tuple(owned))
 
 
-def _matmul(a: Any, b: Any, **keywords: Any) -> Any:
-    from .._ops.products import matmul
-
-    return matmul(a, b, **keywords)
+_pickles.restorers["QuantizedArray"] = _unpickled
 
 
 def _dequantized(item: Any) -> Any:

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..dispatch.planners.quantization import Layout
 from ..kernels.quant.codes import FOUR_BIT
 from .nibbles import pack_nibbles, take_nibbles
-from .quantized import QuantizedArray
+from .stored import Stored
 
-_wrap = QuantizedArray._wrap
+Q = TypeVar("Q", bound=Stored)
 
 
-def _first_axis_groups(q: QuantizedArray, positions: Any) -> Any:
+def _first_axis_groups(q: Stored, positions: Any) -> Any:
     """Where the parameters of these indices of the first axis lie."""
     index = q._arrays[-1]
     if index is not None and q._layout.axis == 0:
@@ -23,7 +23,7 @@ def _first_axis_groups(q: QuantizedArray, positions: Any) -> Any:
     return positions // max(min(q.block_size[0], len(q)), 1)
 
 
-def _parameters(q: QuantizedArray, key: Any) -> list[Any]:
+def _parameters(q: Stored, key: Any) -> list[Any]:
     return [None if p is None else p[key, ...] for p in q._arrays[1:-1]]
 
 
@@ -46,7 +46,7 @@ def _checked_key(key: Any, shape: tuple[int, ...]) -> Any:
     return int(picks) if not picks.ndim else picks if picks.size else picks.astype(np.intp)
 
 
-def take(q: QuantizedArray, key: Any) -> QuantizedArray:
+def take(q: Q, key: Any) -> Q:
     key = _checked_key(key, q.shape)
     if key is ...:
         return q
@@ -67,7 +67,7 @@ def _positions(key: Any, length: int) -> np.ndarray:
     return np.flatnonzero(picks) if picks.dtype == bool else np.asarray(picks.astype(np.intp) % max(length, 1))
 
 
-def _taken(q: QuantizedArray, key: Any) -> QuantizedArray:
+def _taken(q: Q, key: Any) -> Q:
     (code, shape, block, axis), (stored, scale, *_, index) = q._layout, q._arrays
     repacking = code in FOUR_BIT and axis == 0
     codes = take_nibbles(stored, _positions(key, shape[0])) if repacking else stored[key, ...]
@@ -89,16 +89,16 @@ def _taken(q: QuantizedArray, key: Any) -> QuantizedArray:
         shape, block, last = (len(codes), *shape[1:]), (size, *block[1:]), axis
     if axis == 0:
         codes, last, index = pack_nibbles(codes) if repacking else codes, len(shape) - 1, None
-    return _wrap(Layout(code, shape, block, last), (codes, *parameters, index))
+    return q._wrap(Layout(code, shape, block, last), (codes, *parameters, index))
 
 
-def _with_new_axis(q: QuantizedArray) -> QuantizedArray:
+def _with_new_axis(q: Q) -> Q:
     code, shape, block, axis = q._layout
     arrays = (None if array is None else array[None] for array in q._arrays[:-1])
-    return _wrap(Layout(code, (1, *shape), (1, *block), axis + 1), (*arrays, q._arrays[-1]))
+    return q._wrap(Layout(code, (1, *shape), (1, *block), axis + 1), (*arrays, q._arrays[-1]))
 
 
-def _traits(q: QuantizedArray) -> dict[str, Any]:
+def _traits(q: Stored) -> dict[str, Any]:
     """What the parts of one array must share."""
     return {
         "dtype": q._layout.code,
@@ -118,7 +118,7 @@ def _joined_parameter(parts: list[Any], scales: list[np.ndarray]) -> np.ndarray 
     )
 
 
-def _concatenated(parts: list[QuantizedArray]) -> QuantizedArray:
+def _concatenated(parts: list[Q]) -> Q:
     # A group index along the first axis becomes a scale for each index.
     parts = [_taken(q, slice(None)) if q._layout.axis == 0 and q._arrays[-1] is not None else q for q in parts]
     first = parts[0]
@@ -139,13 +139,13 @@ def _concatenated(parts: list[QuantizedArray]) -> QuantizedArray:
     columns = zip(*(_parameters(q, _first_axis_groups(q, np.arange(0, len(q), size))) for q in parts), strict=True)
     scales, *others = map(list, columns)
     layout = Layout(code, (sum(map(len, parts)), *shape[1:]), (size, *block[1:]), axis)
-    return _wrap(layout, (codes, *(_joined_parameter(p, scales) for p in (scales, *others)), index))
+    return first._wrap(layout, (codes, *(_joined_parameter(p, scales) for p in (scales, *others)), index))
 
 
-def joined(stacking: bool, arrays: Any, axis: Any = 0, out: Any = None, **keywords: Any) -> QuantizedArray | None:
+def joined(stacking: bool, arrays: Any, axis: Any = 0, out: Any = None, **keywords: Any) -> Any:
     """`np.stack` or `np.concatenate`, or None where the result is not to stay quantized."""
     parts = list(arrays)
-    if out is not None or keywords.get("dtype") is not None or not all(isinstance(q, QuantizedArray) for q in parts):
+    if out is not None or keywords.get("dtype") is not None or not all(isinstance(q, Stored) for q in parts):
         return None
     if not parts or axis not in (0, -parts[0].ndim - stacking):
         return None

@@ -13,6 +13,9 @@ from .. import formats, integer, post
 from .._ops.elementwise import apply
 from .._ops.products import matmul
 from .._ops.quantization import dequantize, quantize
+from .._tensors.arguments import (
+    arguments,
+)
 from .._tensors.quantized import QuantizedArray
 from ..kernels.quant.codes import FOUR_BIT
 from ._steps import in_memory_order
@@ -30,7 +33,8 @@ def plain(result: Any) -> np.ndarray:
     """An operator's fresh result as ONNX has it. `codes` would lock the memory, and so force a copy of an output."""
     if type(result) is np.ndarray:
         return result
-    return result.codes if result._layout.code in FOUR_BIT else result._arrays[0]
+    layout, (stored, *_) = arguments(result)
+    return result.codes if layout.code in FOUR_BIT else stored
 
 
 def _other_sign(codes: np.ndarray, dtype: Any) -> np.ndarray:

@@ -16,6 +16,9 @@ from .. import post
 from .._ops import attention as _attention
 from .._ops import convolution, norms, pooling, products, transformer
 from .._ops.elementwise import apply, cast
+from .._tensors.arguments import (
+    arguments,
+)
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners.attention import MAX_DIM
@@ -33,8 +36,9 @@ def transposed(x: Any, axes: tuple[int, ...]) -> Any:
         raise ValueError(f"expected a tensor with {len(axes)} axes, got shape {x.shape}")
     if type(x) is not QuantizedArray:
         return x.transpose(axes)
-    if x._arrays[1].size == 1 and x._layout.code in ("int8", "uint8"):
-        return QuantizedArray._trusted(x._arrays[0].transpose(axes), *x._arrays[1:3])
+    layout, (codes, scale, zero_point, _, _) = arguments(x)
+    if scale.size == 1 and layout.code in ("int8", "uint8"):
+        return QuantizedArray._trusted(codes.transpose(axes), scale, zero_point)
     return x._transposed(axes)
 
 

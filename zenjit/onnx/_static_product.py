@@ -14,18 +14,24 @@ import numpy as np
 from .._call import Operator, call
 from .._chains import Steps, resolve
 from .._ops.products import plan_product
-from .._ops.sides import Side, weight_arguments
-from .._tensors.packed import Form
+from .._tensors.arguments import (
+    Description,
+    arguments,
+    read,
+    weight_arguments,
+)
 from ..dispatch.planners.quantization import Layout
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ._codes import Encoding
 
 
-def _plan(plan: Plan, form: Form, steps: Steps, x: Operand, scale: Operand, zero: Operand | None, *rest: Any) -> None:
+def _plan(
+    plan: Plan, form: Description, steps: Steps, x: Operand, scale: Operand, zero: Operand | None, *rest: Any
+) -> None:
     layout, ones = Layout(x.dtype, x.shape, tuple(max(n, 1) for n in x.shape), x.ndim - 1), (1,) * x.ndim
     operands: Iterator[Any] = iter((x, scale.view(ones), zero and zero.view(ones), None, None, *rest))
-    a, b = Side.of_input("a", layout, operands), Side.of_weight("b", form, operands)
+    a, b = read("a", layout, operands), read("b", form, operands)
     plan_product(plan, a, b, steps, list(operands))
     plan.wrap = None
 
@@ -36,7 +42,7 @@ _OPERATORS = {False: Operator("matmul", "a", _plan), True: Operator("linear", "x
 def static_product(source: Encoding) -> Callable[..., np.ndarray]:
     """What runs the MatMul. With `linear`, its weight is [N, K]."""
     like = source.reader()(np.zeros((), source.dtype))
-    _, scale, zero_point, _, _ = like._arrays
+    _, scale, zero_point, _, _ = arguments(like)[1]
 
     def run(codes: np.ndarray, weight: Any, *, linear: bool = False, post_ops: Any = ()) -> np.ndarray:
         operator = _OPERATORS[linear]

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ..._tensors.packed import PackedWeight
-    from ..._tensors.quantized import QuantizedArray
+from ..._tensors.arguments import arguments
+from ..._tensors.packed import PackedWeight
+from ..._tensors.quantized import QuantizedArray
 
 _CELL = 'style="text-align:left;vertical-align:top;padding:2px 10px"'
 _CORNER = 4, 8  # the rows and columns of codes that are shown
@@ -52,13 +52,14 @@ def _first_codes(q: QuantizedArray) -> str:
         return ""
     counts = ((1,) * q.ndim + _CORNER)[2:][-q.ndim :] if q.ndim else ()
     shape = tuple(map(min, q.shape, counts))
-    stored = q._arrays[0][(*map(slice, shape), ...)]
-    codes = q._wrap(q._layout._replace(shape=shape), (stored.copy(), *q._arrays[1:])).codes
+    layout, (stored, *parameters) = arguments(q)
+    corner = stored[(*map(slice, shape), ...)].copy()
+    codes = q._wrap(layout._replace(shape=shape), (corner, *parameters)).codes
     rows = codes.astype(np.float32).reshape(-1, shape[-1] if shape else 1)
     return "\n".join(" ".join(f"{code:7.5g}" for code in row) for row in rows)
 
 
-def quantized_array(q: QuantizedArray) -> str:
+def _quantized_array(q: QuantizedArray) -> str:
     parameters = {name: getattr(q, name) for name in ("scale", "zero_point", "offset", "group_index")}
     fields = {
         "shape": q.shape,
@@ -70,7 +71,7 @@ def quantized_array(q: QuantizedArray) -> str:
     return card("QuantizedArray", fields, {"first codes": _first_codes(q)})
 
 
-def packed_weight(weight: PackedWeight) -> str:
+def _packed_weight(weight: PackedWeight) -> str:
     fields = {
         "packed for": weight._op + (f", {weight._groups} groups" if weight._groups > 1 else ""),
         "shape": weight.shape,
@@ -79,3 +80,7 @@ def packed_weight(weight: PackedWeight) -> str:
         "memory": _memory(weight.nbytes, int(np.prod(weight.shape))),
     }
     return card("PackedWeight", fields)
+
+
+def tensor(value: QuantizedArray | PackedWeight) -> str:
+    return _quantized_array(value) if isinstance(value, QuantizedArray) else _packed_weight(value)

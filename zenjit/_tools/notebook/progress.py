@@ -13,9 +13,9 @@ import traceback
 from html import escape
 from typing import Any, NamedTuple
 
+from ... import _ipython as ipython
 from ...dispatch.runtime import code_cache, pool
 from ...kernels import runtime
-from . import ipython
 
 QUIET_SECONDS = 2.0  # a shorter wait, such as most first calls have, is not worth a message
 _TICK_SECONDS = 0.2

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..._chains import PostOp
-from ..._ops.sides import chosen_precision
+from ..._checks import chosen_precision
+from ..._tensors.arguments import arguments
 from ..._tensors.arrays import as_array
 from ..._tensors.packed import PackedWeight
 from ..._tensors.quantized import QuantizedArray
@@ -32,11 +33,9 @@ def _nbytes(item: Any, precision: Any = None) -> int:
     if isinstance(item, PostOp):
         return _nbytes(item.arrays)
     if isinstance(item, QuantizedArray):
-        return _nbytes(item._arrays)
-    if isinstance(item, PackedWeight):  # its own `nbytes` counts the forms that other calls derived
-        if precision and item.dtype == np.float32 and item._op != "conv2d":
-            return _nbytes(item._operands(precision)[1])
-        return item._whole.nbytes
+        return _nbytes(arguments(item)[1])
+    if isinstance(item, PackedWeight):
+        return item._bytes_read(precision)
     if isinstance(item, list | tuple) and not (item and isinstance(item[0], int | float | np.generic)):
         return sum(_nbytes(part, precision) for part in item)
     if callable(item):

@@ -1,0 +1,11 @@
+"""What tensors need from the layers above them. `zenjit/__init__.py` fills these in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+cast: Callable[..., Any]
+dequantize: Callable[..., Any]
+matmul: Callable[..., Any]
+html: Callable[[Any], str]

@@ -1,0 +1,50 @@
+"""The storage of a `QuantizedArray`, which is all that indexing and joining need of one."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import numpy as np
+
+from ..dispatch.planners.quantization import Layout
+from .nibbles import unpack_nibbles
+
+_new = object.__new__
+
+
+class Stored:
+    # `_arrays` is the stored codes, scale, zero point, offset and group index.
+    # `_packs` belongs to the matrix products. `_views` remembers transposes, so that their packs are reused.
+    __slots__ = ("__weakref__", "_arrays", "_layout", "_packs", "_views")
+    _arrays: tuple[Any, ...]
+    _layout: Layout
+    _packs: dict[Any, Any]
+    _views: dict[Any, Any] | None
+
+    @classmethod
+    def _wrap(cls, layout: Layout, arrays: tuple[Any, ...]) -> Self:
+        """The array with this `_layout` and these `_arrays`, unchecked."""
+        self = _new(cls)
+        self._layout, self._arrays, self._packs, self._views = layout, arrays, {}, None
+        return self
+
+    def _nibbles(self) -> np.ndarray:
+        (_, shape, _, axis), stored = self._layout, self._arrays[0]
+        return unpack_nibbles(stored, shape[axis], axis) if shape else stored.copy()
+
+    @property
+    def block_size(self) -> tuple[int, ...]:
+        return self._layout.block
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("a QuantizedArray with no axes has no length")
+        return self._layout.shape[0]
