@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...kernels import legacy, simd
-from ...kernels.attention import in_place
-from ...kernels.attention import online as kernels
-from ...kernels.formats import Format
+from ...kernels import simd
+from ...kernels.attention import in_place, softmax, states, task
+from ...kernels.attention.signatures import Sight
 from ...kernels.gemm import packing, tile
 from ...kernels.gemm.in_place import InPlace
-from ...kernels.lang import Bound
+from ...kernels.gemm.microkernels import Microkernel
 from ...kernels.runtime import SCRATCH_BYTES
-from ...kernels.simd import ceil_div, round_up
-from ..machine import tuning
+from ...kernels.simd import Target, ceil_div, round_up
 from ..program.operands import Operand, c_strides
 from ..program.plans import Length, Plan
 from . import elementwise
@@ -77,190 +75,244 @@ def _spread(plan: Plan, x: Operand, batch: tuple[int, ...]) -> Operand:
     return x if x.shape[:-3] == batch else x.broadcast_to((*batch, *x.shape[-3:]), "")
 
 
-def _heads(x: Operand, matrices: int, quantized: bool) -> tuple[Any, ...]:
-    """The `Rows` table of each matrix's first key or value: its address, or if quantized the number of its row."""
-    unit, repeats = x.shape[-1] * x.itemsize if quantized else 1, matrices // x.shape[-3]
-    strides = (*(stride // unit for stride in x.strides[:-2]), 0)
-    first, *words = Operand(x.slot, x.dtype, (*x.shape[:-2], repeats), strides, x.offset).rows(None)
-    return (0 if quantized else first, *words)
-
-
-def _offsets(start: int, **sizes: int) -> dict[str, int]:
-    found = {}
-    for name, size in sizes.items():
-        found[name], start = start, start + round_up(size, simd.CACHE_LINE)
-    assert start <= SCRATCH_BYTES
-    return found
-
-
 def capacity(keys: int) -> int:
     """The most keys of the numbers that are cut into the same parts as this one, and so may share its plan."""
     return round_up(keys, next(step for step in _CAPACITY_STEPS if keys <= step or step == _BLOCK_IN_PLACE))
 
 
-class Attention:
-    """Fills in a plan. The arrays are [..., heads, length, dim], and known to fit together.
+class Side(NamedTuple):
+    """The keys, or the values."""
+
+    x: Operand
+    rounded: str  # the type that they pass through
+    quantized: Quantized | None
+
+    @property
+    def dim(self) -> int:
+        return self.x.shape[-1]
+
+    @property
+    def decoded_bytes(self) -> int:
+        """Of one row, in scratch."""
+        return self.dim * self.x.itemsize if self.quantized else 0
+
+    def in_place(self, compute: str) -> InPlace:
+        return InPlace(compute, self.x.dtype, compute, self.rounded)
+
+
+class Problem(NamedTuple):
+    matrices: int  # in the whole batch
+    rows: int  # of each
+    lag: int  # see `Sight`
+    window: int
+    q_type: str  # that queries pass through
+    k: Side
+    v: Side
+    compute: str
+
+    def scores(self, keys: int) -> float:
+        """Roughly how many the call computes."""
+        return self.matrices * self.rows * min(keys - max(min(self.lag, keys - 1), 0) / 2, self.window)
+
+    def flops(self, keys: int) -> int:
+        return round(2 * self.scores(keys) * (self.k.dim + self.v.dim))
+
+
+class Method(NamedTuple):
+    strip: int  # rows
+    block: int  # keys
+    overhang: int  # the widest run of sums that a tile may write
+    a: str  # the type of the queries' copies
+    scoring: Microkernel | None = None  # None where keys and values are read in place
+    mixing: Microkernel | None = None
+
+
+def _method(target: Target, problem: Problem, batch_invariant: bool) -> Method:
+    k, v, compute = problem.k, problem.v, problem.compute
+    longest = max(k.dim, v.dim)
+    if longest > _MAX_PACKED_DIM or (problem.rows <= _ROWS_IN_PLACE and not batch_invariant):
+        block = min(_BLOCK_IN_PLACE, _DECODED_BYTES // max(k.decoded_bytes, v.decoded_bytes, 1))
+        return Method(in_place.HEIGHT, block, in_place.WIDTH * target.lanes(compute), compute)
+    # Only queries and keys take the bfloat16 step: it would round the weights of the values to 8 bits.
+    narrow = target.bfloat16_dot and compute == "float32" and problem.q_type == k.rounded == "bfloat16"
+    a = "bfloat16" if narrow else compute
+    keys, values = (packs.fitted(target, packs.format_for(target, dtype)[0], v.dim) for dtype in (a, compute))
+    assert keys.columns == values.columns
+    scoring, mixing = (float_microkernel(target, b.code, b, compute) for b in (keys, values))
+    block = min(_BLOCK, round_up(_BLOCK_BYTES // (simd.itemsize(compute) * longest), keys.columns))
+    return Method(scoring.height, block, keys.columns * scoring.shapes[0].panels, a, scoring, mixing)
+
+
+class Split(NamedTuple):
+    """See `states.Cuts`."""
+
+    height: int
+    parts: int
+    span: int
+    threads: int
+
+
+def _split(plan: Plan, problem: Problem, method: Method, row_bytes: int) -> Split:
+    """`row_bytes` is what a task keeps for each row."""
+    matrices, rows, keys = problem.matrices, problem.rows, problem.k.x.shape[-2]
+    whole = plan.settings.batch_invariant or rows > _LEAST_TASK_ROWS
+    length = max(min(capacity(keys), problem.lag + problem.window + method.block - 1), 1)  # from a block's start
+    span = round_up(ceil_div(length, 1 if whole else ceil_div(_WANTED_TASKS, matrices)), method.block)
+    parts = ceil_div(length, span)
+    steps = (problem.k.dim + problem.v.dim) / plan.target.lanes(problem.compute) * (1 + 1 / rows)  # reading is a row
+    threads = plan.threads_for(
+        problem.scores(keys) * (steps / plan.tuning.fmas_per_nanosecond + _NANOSECONDS_PER_SCORE)
+    )
+    wanted = ceil_div(threads * 2 * plan.tuning.tasks_per_thread, matrices * parts) if threads > 1 else 1
+    down = max(ceil_div(rows, max(_TASK_BYTES // row_bytes, 1)), min(wanted, ceil_div(rows, _LEAST_TASK_ROWS)))
+    return Split(round_up(ceil_div(rows, down), method.strip), parts, span, threads)
+
+
+class _Scratch:
+    """Hands out places in a task's scratch."""
+
+    def __init__(self, taken: int) -> None:
+        self.end = taken
+
+    def take(self, nbytes: int) -> int:
+        start = round_up(self.end, simd.CACHE_LINE)
+        self.end = start + nbytes
+        assert self.end <= SCRATCH_BYTES
+        return start
+
+
+def _source(plan: Plan, side: Side, heads: int, decoded_at: int, product: Any) -> task.Source:
+    """One whose product reads the rows as they are."""
+    x, unit = side.x, side.decoded_bytes or 1
+    strides = (*(stride // unit for stride in x.strides[:-2]), 0)
+    matrices = Operand(x.slot, x.dtype, (*x.shape[:-2], heads // x.shape[-3]), strides, x.offset).rows(None)
+    if not side.quantized:
+        return task.Source(matrices, x.strides[-2], None, decoded_at, product, x.strides[-2])
+    decode: Any = row_reader(plan, side.quantized, "float32")
+    return task.Source(matrices.replace(first=None), unit, decode, decoded_at, product, unit)
+
+
+def _sources(
+    plan: Plan, problem: Problem, method: Method, heads: int, depth: int, scratch: _Scratch
+) -> list[task.Source]:
+    """Of the keys and of the values."""
+    k, v, block = problem.k, problem.v, method.block
+
+    def plain(side: Side, product: Any) -> task.Source:
+        return _source(plan, side, heads, scratch.take(block * side.decoded_bytes), product)
+
+    if not (method.scoring and method.mixing):
+        return [
+            plain(side, product.bind(spacing=side.x.step(-2), types=side.in_place(problem.compute)))
+            for side, product in ((k, in_place.score), (v, in_place.mix))
+        ]
+
+    def packed(side: Side, m: Microkernel, packer: Any, length: int, nbytes: int) -> task.Source:
+        how = packing.Conversion(side.x.dtype, m.b, "" if side.rounded == side.x.dtype else side.rounded)
+        pack = packer.bind(plain=packing.Plain(length, 0, side.x.step(-2)), segment=_ENDLESS, how=how)
+        source = plain(side, tile.strip.bind(segment=_ENDLESS, run=_ENDLESS, m=m))
+        return source.replace(pack=pack, packed_at=scratch.take(nbytes))
+
+    nr = method.scoring.b.columns
+    key_bytes, value_bytes = depth * simd.itemsize(method.a), nr * simd.itemsize(problem.compute)
+    value_panel = block * value_bytes + simd.CACHE_LINE
+    keys = packed(k, method.scoring, packing.pack_rows, k.dim, round_up(block, nr) * key_bytes)
+    # The task asks for no more values than there are.
+    values = packed(v, method.mixing, packing.pack_columns, _ENDLESS, ceil_div(v.dim, nr) * value_panel)
+    return [
+        keys.replace(key_bytes=key_bytes, panel_bytes=nr * key_bytes),
+        values.replace(key_bytes=value_bytes, panel_bytes=value_panel),
+    ]
+
+
+def _scoring(plan: Plan, how: Options, heads: int) -> softmax.Scoring:
+    if not (mask := how.mask):
+        return softmax.Scoring(how.scale, None, False)
+    varies = mask.strides[-1] != 0
+    rows = _by_matrix(_spread(plan, mask, mask.shape[:-3]) if varies else mask, heads).rows()
+    return softmax.Scoring(how.scale, rows.replace(dtype="uint8") if mask.dtype == "bool" else rows, varies)
+
+
+def _explained(problem: Problem, method: Method, split: Split) -> str:
+    reading = "packed a block at a time" if method.scoring else "read in place, as few rows share them"
+    decoding = "decoded, then " if problem.k.quantized or problem.v.quantized else ""
+    tasks = f"tasks of {min(split.height, problem.rows)} rows" + (f" and {split.span} keys" if split.parts > 1 else "")
+    return f"online softmax; keys and values are {decoding}{reading}; {tasks}"
+
+
+def attend(plan: Plan, qkv: Sequence[Operand], keys: int | Length, out: Operand, how: Options) -> Problem:
+    """Fill in a plan. The arrays are [..., heads, length, dim], and known to fit together.
 
     `keys` is their number. As a `Length` it may be anything up to the length of `k` and `v`, which then must have
     contiguous rows and no mask, since a copy would read them to the end.
     """
+    batch, queries = out.shape[:-3], out.shape[-2]
+    q, k, v = (_spread(plan, x, batch) for x in qkv)
+    heads = math.lcm(k.shape[-3], v.shape[-3])  # matrices of one sequence
+    problem = Problem(
+        matrices=math.prod(batch) * heads,
+        rows=queries * out.shape[-3] // heads,
+        lag=queries - 1 if how.causal else 0,
+        window=min(how.window or _ENDLESS, _ENDLESS),
+        q_type=rounded(q.dtype, how.precision),
+        k=Side(k, rounded(k.dtype, how.precision), how.quantized[0]),
+        v=Side(v, rounded(v.dtype, how.precision), how.quantized[1]),
+        compute="float64" if out.dtype == "float64" else "float32",
+    )
+    method = _method(plan.target, problem, plan.settings.batch_invariant)
+    _add_phases(plan, problem, method, _by_matrix(q, heads), keys, _by_matrix(out, heads), how)
+    return problem
 
-    def __init__(self, plan: Plan, qkv: Sequence[Operand], keys: int | Length, out: Operand, how: Options) -> None:
-        self.plan, self.how, self.target, self.key_count = plan, how, plan.target, keys
-        *batch, heads, self.queries, self.value_dim = out.shape
-        self.q, self.k, self.v = (_spread(plan, x, out.shape[:-3]) for x in qkv)
-        self.values = [rounded(x.dtype, how.precision) for x in qkv]
-        self.keys, self.dim = self.k.shape[-2:]
-        self.matrices = math.lcm(self.k.shape[-3], self.v.shape[-3])
-        self.count, self.group = math.prod(batch) * self.matrices, heads // self.matrices
-        self.rows, self.lag = self.queries * self.group, (self.queries - 1) * how.causal
-        self.window = min(how.window or _ENDLESS, _ENDLESS)
-        self.compute = self.a = "float64" if out.dtype == "float64" else "float32"
-        many = self.rows > _ROWS_IN_PLACE or plan.settings.batch_invariant
-        self.products = (
-            self._packed() if many and max(self.dim, self.value_dim) <= _MAX_PACKED_DIM else self._in_place()
-        )
-        self._cut()
-        self._add_phases(_by_matrix(out, self.matrices))
 
-    def _shape_blocks(self, strip: int, block: int, panel: int, overhang: int) -> None:
-        """`overhang` is the widest run of sums that a tile may write."""
-        self.strip, self.block, self.panel, self.stride = strip, block, panel, block + overhang
-        self.pitch = round_up(self.value_dim, overhang) + kernels.vector_width(self.target, self.compute)
-
-    def _packed(self) -> dict[str, Any]:
-        """Only queries and keys take the bfloat16 step: it would round the weights of the values to 8 bits."""
-        target, compute = self.target, self.compute
-        if target.bfloat16_dot and compute == "float32" and set(self.values[:2]) == {"bfloat16"}:
-            self.a = "bfloat16"
-        keys, values = (packs.fitted(target, packs.format_for(target, a)[0], self.value_dim) for a in (self.a, compute))
-        assert keys.columns == values.columns
-        scoring, mixing = (float_microkernel(target, b.code, b, compute) for b in (keys, values))
-        panel, strip, shapes = keys.columns, scoring.height, scoring.shapes
-        fitting = round_up(_BLOCK_BYTES // (simd.itemsize(compute) * max(self.dim, self.value_dim)), panel)
-        self._shape_blocks(strip, min(_BLOCK, fitting), panel, panel * shapes[0][1])
-
-        def packer(x: Operand, passed: str, form: Format, along_k: bool) -> Bound:
-            # The task asks for no more keys than there are.
-            plain = packing.Plain(self.dim if along_k else _ENDLESS, 0, x.step(-2))
-            how = packing.Conversion(x.dtype, form, "" if passed == x.dtype else passed)
-            return (packing.pack_rows if along_k else packing.pack_columns).bind(plain=plain, segment=_ENDLESS, how=how)
-
-        return {
-            "score": tile.strip.bind(segment=_ENDLESS, run=_ENDLESS, m=scoring),
-            "mix": tile.strip.bind(segment=_ENDLESS, run=_ENDLESS, m=mixing),
-            "pack_keys": packer(self.k, self.values[1], keys, True),
-            "pack_values": packer(self.v, self.values[2], values, False),
-        }
-
-    def _decoded_bytes(self) -> list[int]:
-        """Of one key and of one value, in scratch."""
-        return [x.shape[-1] * x.itemsize if q else 0 for x, q in zip((self.k, self.v), self.how.quantized, strict=True)]
-
-    def _in_place(self) -> dict[str, Any]:
-        block = min(_BLOCK_IN_PLACE, _DECODED_BYTES // max(*self._decoded_bytes(), 1))
-        self._shape_blocks(in_place.HEIGHT, block, 0, 4 * self.target.lanes(self.compute))
-        scoring = in_place.scoring(self.target, InPlace(self.a, self.k.dtype, self.compute, self.values[1]))
-        score = legacy.Bound(scoring, dim=self.dim, spacing=self.k.step(-2))
-        return {"score": score, "mix": self._mixer(in_place.mixing), "pack_keys": None, "pack_values": None}
-
-    def _mixer(self, generator: Callable[..., simd.Kernel], **more: int) -> Bound:
-        kernel = generator(self.target, InPlace(self.compute, self.v.dtype, self.compute, self.values[2]))
-        return legacy.Bound(kernel, dim=self.value_dim, spacing=self.v.step(-2), pitch=self.pitch, **more)
-
-    def _scores(self, keys: int) -> float:
-        """Roughly how many the call computes."""
-        return self.count * self.rows * min(keys - max(min(self.lag, keys - 1), 0) / 2, self.window)
-
-    def _cut(self) -> None:
-        """Choose the parts of the keys, and the threads."""
-        whole = self.plan.settings.batch_invariant or self.rows > _LEAST_TASK_ROWS
-        length = max(min(capacity(self.keys), self.lag + self.window + self.block - 1), 1)  # from a block's start
-        self.span = round_up(ceil_div(length, 1 if whole else ceil_div(_WANTED_TASKS, self.count)), self.block)
-        self.parts = ceil_div(length, self.span)
-        steps = (self.dim + self.value_dim) / self.target.lanes(self.compute) * (1 + 1 / self.rows)  # reading is a row
-        each = steps / tuning.tuning().fmas_per_nanosecond + _NANOSECONDS_PER_SCORE
-        self.threads = self.plan.threads_for(self._scores(self.keys) * each)
-
-    def _query_bytes(self) -> int:
-        return round_up(self.dim, kernels.vector_width(self.target, self.compute)) * simd.itemsize(self.a)
-
-    def _height(self) -> int:
-        """Rows of a task."""
-        parts, threads = self.parts, self.threads
-        tallest = max(_TASK_BYTES // (self._query_bytes() + self.pitch * simd.itemsize(self.compute)), 1)
-        wanted = ceil_div(threads * 2 * tuning.tuning().tasks_per_thread, self.count * parts) if threads > 1 else 1
-        down = max(ceil_div(self.rows, tallest), min(wanted, ceil_div(self.rows, _LEAST_TASK_ROWS)))
-        return round_up(ceil_div(self.rows, down), self.strip)
-
-    def _scratch(self, height: int) -> dict[str, int]:
-        size, a_size, panel = simd.itemsize(self.compute), simd.itemsize(self.a), self.panel
-        key_bytes, value_bytes = self._decoded_bytes()
-        return _offsets(
-            round_up(height * self.pitch * size, simd.CACHE_LINE),
-            table_at=8 * (kernels.MAX_STRIP + height),
-            queries_at=height * self._query_bytes(),
-            scores_at=self.strip * self.stride * size,
-            weights_at=self.strip * self.stride * size,
-            keys_at=panel and self.block * (self.dim + 1) * a_size,
-            values_at=panel and ceil_div(self.value_dim, panel) * (self.block * panel * size + simd.CACHE_LINE),
-            decoded_keys_at=self.block * key_bytes,
-            decoded_values_at=self.block * value_bytes,
-        )
-
-    def _weigher(self, shared: dict[str, int]) -> Bound:
-        mask, spec = self.how.mask, kernels.WeighSpec(self.compute)
-        if mask:
-            spec = spec._replace(mask=mask.dtype, mask_varies=mask.strides[-1] != 0)
-            mask = _by_matrix(_spread(self.plan, mask, mask.shape[:-3]) if spec.mask_varies else mask, self.matrices)
-        return legacy.Bound(
-            kernels.weighing(self.target, spec), mask=mask and mask.rows(), scale=self.how.scale, **shared
-        )
-
-    def _add_phases(self, out: Operand) -> None:
-        plan, target, compute, pitch = self.plan, self.target, self.compute, self.pitch
-        span, parts, threads, height = self.span, self.parts, self.threads, self._height()
-        blocks = self.count * ceil_div(self.rows, height)
-        parted = plan.temporary((blocks * parts * height * pitch,), compute) if parts > 1 else None
-        state = {"value_dim": self.value_dim, "pitch": pitch}
-        sight = state | {"group": self.group, "window": self.window}
-        sizes = {"rows": self.rows, "height": height, "parts": parts}
-        finish = elementwise.epilogue(plan, compute, compute, out)
-        conclude = legacy.Bound(kernels.concluding(target, compute), states=parted, finish=finish, **sizes, **state)
-        starting = kernels.starting(target, self.q.dtype, self.values[0], self.a, compute)
-        hides, run = self.how.mask or self.lag or self.how.window, self.block if self.panel else in_place.RUN
-        decode_keys, decode_values = (q and row_reader(plan, q, "float32") for q in self.how.quantized)
-        key_bytes, value_bytes = self._decoded_bytes()
-        task = legacy.Bound(
-            kernels.attention_task(target, compute, self.a, self.panel),
-            keys=self.key_count,
-            k=_heads(self.k, self.matrices, bool(decode_keys)),
-            v=_heads(self.v, self.matrices, bool(decode_values)),
-            decode_keys=decode_keys,
-            decode_values=decode_values,
-            k_spacing=key_bytes or self.k.strides[-2],
-            v_spacing=value_bytes or self.v.strides[-2],
-            start=legacy.Bound(starting, q=_by_matrix(self.q, self.matrices).rows(), dim=self.dim, pitch=pitch),
-            weigh=self._weigher(sight),
-            mix_unmasked=self._mixer(in_place.mixing_unmasked, run=run) if hides else None,
-            conclude=None if parted else conclude,
-            parted=parted,
-            strip=self.strip,
-            block=self.block,
-            span=span,
-            lag=self.lag,
-            dim=self.dim,
-            stride=self.stride,
-            **self.products | sizes | sight | self._scratch(height),
-        )
-        plan.phase(task, blocks * parts, threads)
-        if parted:
-            plan.phase(conclude, blocks, plan.threads_for(parted.size * _NANOSECONDS_PER_MERGED))
-        reading = "packed a block at a time" if self.panel else "read in place, as few rows share them"
-        reading = "decoded, then " * any(self.how.quantized) + reading
-        tasks = f"tasks of {min(height, self.rows)} rows" + f" and {span} keys" * (parts > 1)
-        why, score = f"online softmax; keys and values are {reading}; {tasks}", self.products["score"]
-        plan.describe(score, why, (self.strip, self.block), f"attention, {score.variant.name}")
-
-    def flops(self, keys: int) -> int:
-        return round(2 * self._scores(keys) * (self.dim + self.value_dim))
+def _add_phases(
+    plan: Plan, problem: Problem, method: Method, q: Operand, keys: Any, out: Operand, how: Options
+) -> None:
+    """`q` and `out` are [..., matrices, queries, group, dim]."""
+    compute, dim, v, heads = problem.compute, problem.k.dim, problem.v, out.shape[-4]
+    itemsize, lanes = simd.itemsize(compute), states.VECTORS * plan.target.lanes(compute)
+    layout = states.States(v.dim, round_up(v.dim, method.overhang) + lanes, compute)
+    query_bytes, state_bytes = round_up(dim, lanes) * simd.itemsize(method.a), layout.pitch * itemsize
+    split = _split(plan, problem, method, query_bytes + state_bytes)
+    blocks = problem.matrices * ceil_div(problem.rows, split.height)
+    parted: Any = (
+        plan.temporary((blocks * split.parts * split.height, layout.pitch), compute) if split.parts > 1 else None
+    )
+    cuts = states.Cuts(problem.rows, split.height, split.parts, split.span, parted)
+    size = task.Blocks(
+        strip=method.strip,
+        keys=method.block,
+        unit=method.scoring.b.columns if method.scoring else lanes,
+        depth=round_up(dim, 2) if method.a == "bfloat16" else dim,
+        stride=method.block + method.overhang,
+    )
+    scratch = _Scratch(split.height * state_bytes)
+    room = task.Room(
+        weight_rows=scratch.take(8 * size.strip),
+        query_rows=scratch.take(8 * split.height),
+        queries=scratch.take(split.height * query_bytes),
+        scores=scratch.take(size.strip * size.stride * itemsize),
+        weights=scratch.take(size.strip * size.stride * itemsize),
+    )
+    k_source, v_source = _sources(plan, problem, method, heads, size.depth, scratch)
+    conclude = states.conclude.bind(cuts=cuts, states=layout, finish=elementwise.epilogue(plan, compute, compute, out))
+    unmasked: Any = None
+    if how.mask or problem.lag or how.window:
+        run = method.block if method.mixing else in_place.RUN
+        unmasked = in_place.mix_unmasked.bind(spacing=v.x.step(-2), states=layout, run=run, types=v.in_place(compute))
+    steps = task.Steps(
+        start=states.start.bind(q=q.rows(), dim=dim, states=layout, rounded=problem.q_type, a=method.a),
+        weigh=softmax.weigh.bind(scoring=_scoring(plan, how, heads), states=layout),
+        mix_unmasked=unmasked,
+        conclude=None if parted else conclude,
+    )
+    sight = Sight(keys, problem.lag, problem.window, group=out.shape[-2])
+    main = task.attend.bind(
+        k=k_source, v=v_source, sight=sight, cuts=cuts, size=size, room=room, states=layout, steps=steps
+    )
+    plan.phase(main, blocks * split.parts, split.threads)
+    if parted:
+        plan.phase(conclude, blocks, plan.threads_for(parted.size * _NANOSECONDS_PER_MERGED))
+    score: Any = k_source.product
+    plan.describe(
+        score, _explained(problem, method, split), (size.strip, size.keys), f"attention, {score.variant.name}"
+    )

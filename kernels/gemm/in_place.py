@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import simd
@@ -40,29 +41,54 @@ class InPlace(NamedTuple):
         return simd.dot_bfloat16(sums, a, b) if self.a == "bfloat16" else simd.fma(a, b, sums)
 
 
-def _starts(first: Pointer, spacing: Any, count: Any, most: int) -> Registers:
+def spaced_rows(first: Pointer, spacing: Any, count: Any, most: int) -> list[Pointer]:
     """Past the last of `count` rows, that one repeats."""
-    return registers_of([first + simd.at_most(n, count - 1) * spacing for n in range(most)])
+    return [first + simd.at_most(n, count - 1) * spacing for n in range(most)]
 
 
-def _listed(table: Table, dtype: str, count: Any, most: int) -> Registers:
-    return registers_of([simd.pointer(table[simd.at_most(n, count - 1)], dtype) for n in range(most)])
+def listed_rows(table: Table, dtype: str, count: Any, most: int) -> list[Pointer]:
+    return [simd.pointer(table[simd.at_most(n, count - 1)], dtype) for n in range(most)]
 
 
-def _add_dots(types: InPlace, sums: Registers, a: Registers, b: Registers, k: Any, count: Any = None) -> None:
-    """One vector of each row of A times one of each row of B."""
+def add_outer(types: InPlace, sums: Registers, left: Callable[[int], Value], right: Callable[[int], Value]) -> None:
+    """`sums[r, c] += left(r) * right(c)`. The shorter side is held in registers while the other passes by."""
     height, width = sums.shape
-    weights = [types.weights(b[c] + k, types.step, count).to(types.a) for c in range(width)]
-    for r in range(height):
-        x = simd.load(a[r] + k, types.step, count)
-        for c in range(width):
-            sums[r, c] = types.dot(sums[r, c], x, weights[c])
+    if height < width:
+        held = [left(r) for r in range(height)]
+        for c, y in enumerate(map(right, range(width))):
+            for r in range(height):
+                sums[r, c] = types.dot(sums[r, c], held[r], y)
+    else:
+        held = [right(c) for c in range(width)]
+        for r, x in enumerate(map(left, range(height))):
+            for c in range(width):
+                sums[r, c] = types.dot(sums[r, c], x, held[c])
 
 
-def _totals(sums: Registers) -> Registers:
-    """For each row, its sums across lanes as one vector."""
-    height, width = sums.shape
-    return registers_of(simd.split(simd.totals([sums[r, c] for r in range(height) for c in range(width)]), width))
+def dot_tile(types: InPlace, a: list[Pointer], b: list[Pointer], k: Span, ahead: Any) -> Registers:
+    """For each row of A, a vector of its dot products with the rows of B. It prefetches `ahead` bytes past those."""
+    sums = registers(simd.zeros(types.compute, simd.lanes(types.compute)), len(a), len(b))
+
+    def add(at: Value, count: Any = None) -> None:
+        add_outer(
+            types,
+            sums,
+            lambda r: simd.load(a[r] + at, types.step, count),
+            lambda c: types.weights(b[c] + at, types.step, count).to(types.a),
+        )
+
+    line = max(simd.CACHE_LINE // simd.itemsize(types.b), types.step)
+    tail = k.stop - k.size % line
+    for start in simd.loop(k.start, tail, line):
+        for row in b:
+            simd.prefetch(simd.advance(row + start, ahead))
+        for step in range(0, line, types.step):
+            add(start + step)
+    for at in simd.loop(tail, k.stop, types.step):
+        add(at, k.stop - at)
+    flat = [sums[r, c] for r in range(len(a)) for c in range(len(b))]
+    eights = [simd.totals(flat[n : n + 8]) for n in range(0, len(flat), 8)]  # `totals` takes a power of two
+    return registers_of([row for eight in eights for row in simd.split(eight, len(b))])
 
 
 @routine
@@ -79,25 +105,12 @@ def _dot_tiles(
     shape: Any,
 ) -> None:
     height, width = shape
-    line = max(simd.CACHE_LINE // simd.itemsize(types.b), types.step)
     for j in range(0, columns, width):
         for i in range(0, rows, height):
-            left, right = (
-                _listed(table + i, types.a, rows - i, height),
-                _starts(b + j * spacing, spacing, columns - j, width),
-            )
+            left = listed_rows(table + i, types.a, rows - i, height)
+            right = spaced_rows(b + j * spacing, spacing, columns - j, width)
             for start in range(0, max(depth, 1), _RUN):
-                sums = registers(simd.zeros(types.compute, simd.lanes(types.compute)), height, width)
-                k, end = start, min(start + _RUN, depth)
-                while k + line <= end:
-                    for c in unroll(width):
-                        simd.prefetch(simd.advance(right[c] + k, _AHEAD))
-                    for at in unroll(0, line, types.step):
-                        _add_dots(types, sums, left, right, k + at)
-                    k += line
-                for at in range(k, end, types.step):
-                    _add_dots(types, sums, left, right, at, end - at)
-                totals = _totals(sums)
+                totals = dot_tile(types, left, right, Span(start, min(_RUN, depth - start)), _AHEAD)
                 for r in unroll(height):
                     place = block + (i + r) * _DOT_COLUMNS + j
                     simd.store(place, simd.where(start > 0, simd.load(place, width) + totals[r], totals[r]))

@@ -26,7 +26,7 @@ from ..dispatch.runtime import pool
 from ..kernels.simd import FLOATS
 
 _MAX_SHARED = 64  # a model has one or two in use for each cache
-_shared: dict[Any, tuple[Plan, planning.Attention | None]] = {}
+_shared: dict[Any, tuple[Plan, planning.Problem | None]] = {}
 
 
 def _with_heads(x: Operand) -> Operand:
@@ -83,7 +83,7 @@ def _plan(
     v: Operand,
     mask: Operand | None,
     *parameters: Operand | None,
-) -> planning.Attention | None:
+) -> planning.Problem | None:
     """With `capacity`, the plan is made for that many keys, and never learns how many this call has.
 
     If `k` or `v` holds codes, it has a layout, and the rest of its arrays are its half of `parameters`.
@@ -106,7 +106,7 @@ def _plan(
     plan.allow_in_place(q)
     if not out.size:
         return None
-    return planning.Attention(plan, [_with_heads(x) for x in (q, k, v)], keys, _with_heads(out), how)
+    return planning.attend(plan, [_with_heads(x) for x in (q, k, v)], keys, _with_heads(out), how)
 
 
 def _can_grow(k: np.ndarray | None, v: np.ndarray | None) -> bool:
