@@ -6,7 +6,24 @@ from typing import Any
 
 from . import simd
 from .lang import Record, Span, nth_span
+from .lang.loops import run_time_range
 from .simd import ceil_div
+
+
+class Batches(Record):
+    """`count` items, such as rows, dealt out `size` to a task."""
+
+    count: int
+    size: int
+
+    @property
+    def tasks(self) -> int:
+        return ceil_div(self.count, self.size)
+
+    def __getitem__(self, index: Any) -> Any:
+        """The `range` of a task's items."""
+        own = nth_span(index, self.size, self.count)
+        return run_time_range(own.start, own.stop)
 
 
 class Grid(Record):

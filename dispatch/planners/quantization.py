@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple, cast
 
-from ...kernels import legacy, simd
+from ...kernels import simd
+from ...kernels.grids import Batches
 from ...kernels.lang import Bound
 from ...kernels.quant import blocks, ranges
-from ...kernels.quant.codes import FOUR_BIT
-from ...kernels.quant.quantization import NARROW, WIDE, RowSpec, convert_row
+from ...kernels.quant.codes import per_element
+from ...kernels.quant.quantization import WIDE, Conversion, Parameters, convert_row
+from ...kernels.rows.sweeps import NARROW
 from ...kernels.simd import ceil_div, round_up
 from ..program.operands import Operand
 from ..program.plans import Plan
@@ -41,8 +43,7 @@ class Layout(NamedTuple):
     @property
     def stored_shape(self) -> tuple[int, ...]:
         """The shape of the array that holds the codes."""
-        paired = self.axis if self.code in FOUR_BIT else None
-        return tuple(ceil_div(n, 2) if axis == paired else n for axis, n in enumerate(self.shape))
+        return tuple(ceil_div(n, per_element(self.code)) if a == self.axis else n for a, n in enumerate(self.shape))
 
 
 class Quantized(NamedTuple):
@@ -83,7 +84,7 @@ def _merged(q: Quantized, floats: Operand) -> tuple[Quantized, Operand]:
         inner = axis + 1
         if block[inner] != shape[inner] and (block[axis] > 1 or shape[inner] % block[inner]):
             continue
-        if inner == last and (q.group_index or (code in FOUR_BIT and shape[inner] % 2)):
+        if inner == last and (q.group_index or shape[inner] % per_element(code)):
             continue
         given = [floats, *q.ranked]
         arrays = [
@@ -96,32 +97,41 @@ def _merged(q: Quantized, floats: Operand) -> tuple[Quantized, Operand]:
     return q, floats
 
 
-def _axes(layout: Layout) -> list[int]:
-    """The `Axes` table of `kernels/quant/blocks.py`."""
-    outermost, *inner = list(zip(layout.shape[:-1], layout.block[:-1], strict=True)) or [(1, 1)]
-    return [*outermost, len(inner), *(word for n, block in reversed(inner) for word in (n, block, ceil_div(n, block)))]
+def _axes(layout: Layout) -> blocks.Axes:
+    sizes = list(zip(layout.shape[:-1], layout.block[:-1], strict=True)) or [(1, 1)]
+    outermost, *inner = (blocks.BlockedAxis(n, block, ceil_div(n, block)) for n, block in sizes)
+    return blocks.Axes(outermost, len(inner), cast(Any, inner[::-1]))
 
 
-def _converter(plan: Plan, q: Quantized, floats: str, encoding: bool) -> Bound:
+def _conversion(plan: Plan, q: Quantized, floats: str, encoding: bool) -> Conversion:
     code, columns, block = q.layout.code, q.layout.shape[-1], q.layout.block[-1]
     if q.group_index:
         lookup = "index"
     elif block == 1 < columns:
         lookup = "each"
     else:
-        lookup = "divide" if code in FOUR_BIT and block % 2 and block < columns else "run"  # a run starts on a byte
-    types = tuple(o.dtype if o else None for o in (q.scale, q.zero_point, q.offset))
+        lookup = "divide" if block % per_element(code) and block < columns else "run"  # a run starts on a byte
     half = plan.settings.f16_fma and floats == "float16" and code in ("int8", "uint8") and lookup == "run"
-    half = half and q.scale.size == 1 and not q.offset and types[1] != "float32"
-    return legacy.Bound(
-        convert_row(plan.target, RowSpec(encoding, floats, code, types, lookup, half)),
-        codes=q.codes.rows(),
-        scale=q.scale and q.scale.rows(),
-        zero_point=q.zero_point and q.zero_point.rows(),
-        offset=q.offset and q.offset.rows(),
-        index=q.group_index,
-        block=block,
+    half = half and q.scale.size == 1 and not q.offset and not (q.zero_point and q.zero_point.dtype == "float32")
+    return Conversion(encoding, floats, code, lookup, half)
+
+
+def _converter(q: Quantized, how: Conversion) -> Bound:
+    parameters = Parameters(*(o and o.rows() for o in (q.scale, q.zero_point, q.offset)))
+    return convert_row.bind(
+        codes=q.codes.rows(), parameters=parameters, index=q.group_index, block=q.layout.block[-1], how=how
     )
+
+
+class Main(NamedTuple):
+    """The kernel that does most of the work, for `plan.describe`."""
+
+    kernel: Bound
+    why: str
+
+
+def _main(kernel: Bound, half: bool) -> Main:
+    return Main(kernel, "FP16 arithmetic where the scale fits" if half else "exact arithmetic")
 
 
 class _Walk:
@@ -135,7 +145,7 @@ class _Walk:
         groups = ceil_div(columns, self.block)
         reach = _PIECE_ELEMENTS if self.members == 1 else max(_TASK_ELEMENTS // self.members, _MIN_TILE_COLUMNS)
         # Tiles start on a byte, and with small blocks on a whole step.
-        unit = WIDE if self.block < WIDE else 1 + (q.layout.code in FOUR_BIT and self.block % 2)
+        unit = WIDE if self.block < WIDE else math.lcm(self.block, per_element(q.layout.code)) // self.block
         self.chunk = min(round_up(ceil_div(reach, self.block), unit), groups)
         self.tiles = math.prod(q.scale.shape[:-1]) * ceil_div(groups, self.chunk)
         self.height, self.width = self.members, self.chunk * self.block
@@ -150,33 +160,35 @@ class _Walk:
                 self.across = ceil_div(self.block, self.width)
         self.parts = self.down * self.across
 
-    def phase(self, kept: Operand | None = None, *, whole_tiles: bool = False, **steps: Bound | None) -> None:
-        pieces, threads = (self.tiles, 1) if whole_tiles else (self.tiles * self.parts, self.threads)
+    def phase(
+        self,
+        *,
+        measure: Bound | None = None,
+        solve: Bound | None = None,
+        convert: Bound | None = None,
+        kept: Operand | None = None,
+        whole_tiles: bool = False,
+    ) -> None:
+        down, across, threads = (1, 1, 1) if whole_tiles else (self.down, self.across, self.threads)
+        count, columns = self.tiles * down * across, self.floats.shape[-1]
         share = max(_TASK_ELEMENTS, self.floats.size // (_PIECES_PER_THREAD * threads))
-        batch = min(ceil_div(share, self.height * self.width), ceil_div(pieces, threads))
-        task = legacy.Bound(
-            blocks.each_piece(self.plan.target),
+        pieces = Batches(count, min(ceil_div(share, self.height * self.width), ceil_div(count, threads)))
+        task = blocks.each_piece.bind(
             floats=self.floats.rows(),
             itemsize=self.floats.itemsize,
             axes=_axes(self.layout),
-            members=self.members,
-            columns=self.floats.shape[-1],
-            block=self.block,
-            chunk=self.chunk,
-            down=1 if whole_tiles else self.down,
-            across=1 if whole_tiles else self.across,
-            height=self.height,
-            width=self.width,
+            tiling=blocks.Tiling(self.members, columns, self.block, self.chunk, down, across, self.height, self.width),
             pieces=pieces,
-            batch=batch,
             ranges=kept,
-            ranges_bytes=kept.nbytes // pieces if kept else 0,
-            **(dict.fromkeys(("measure", "solve", "convert")) | steps),
+            ranges_bytes=kept.nbytes // count if kept else 0,
+            measure=measure,
+            solve=solve,
+            convert=convert,
         )
-        self.plan.phase(task, ceil_div(pieces, batch), threads)
+        self.plan.phase(task, pieces.tasks, threads)
 
 
-def quantize(plan: Plan, x: Operand, q: Quantized, rule: ranges.Rule | None) -> Bound | None:
+def quantize(plan: Plan, x: Operand, q: Quantized, rule: ranges.Rule | None) -> Main | None:
     """Add phases that fill `q`'s parameters by the rule, if there is one, and its codes, if it has any.
 
     What is filled must have contiguous rows. Returns the main kernel.
@@ -184,15 +196,17 @@ def quantize(plan: Plan, x: Operand, q: Quantized, rule: ranges.Rule | None) -> 
     if not x.size:
         return None
     q, x = _merged(_in_rows(plan, q), elementwise.contiguous(plan, x.view(x.shape or (1,))))
-    walk = _Walk(plan, q, x, bool(q.codes) + bool(rule))
-    convert = _converter(plan, q, x.dtype, encoding=True) if q.codes else None
+    walk = _Walk(plan, q, x, 2 if q.codes and rule else 1)
+    how = _conversion(plan, q, x.dtype, encoding=True)
     if rule is None:
-        walk.phase(convert=convert)
-        return convert
+        walk.phase(convert=(main := _converter(q, how)))
+        return _main(main, how.half)
+    convert = _converter(q, how) if q.codes else None
     compute, pitch = ranges.range_type(x.dtype), round_up(walk.chunk, NARROW)
-    measure = legacy.Bound(ranges.measure(plan.target, x.dtype, walk.block == 1), block=walk.block, pitch=pitch)
-    solve = legacy.Bound(
-        ranges.solve(plan.target, compute, rule),
+    measure = ranges.measure.bind(block=walk.block, pitch=pitch, source=x.dtype, each=walk.block == 1)
+    solve = ranges.solve.bind(
+        compute=compute,
+        rule=rule,
         parts=walk.parts,
         pitch=pitch,
         scale=q.scale.rows(),
@@ -202,19 +216,19 @@ def quantize(plan: Plan, x: Operand, q: Quantized, rule: ranges.Rule | None) -> 
         walk.phase(measure=measure, solve=solve, convert=convert)
     else:
         kept = plan.temporary((walk.tiles, walk.parts, 2, pitch), compute)
-        walk.phase(kept, measure=measure)
-        walk.phase(kept, whole_tiles=True, solve=solve)
+        walk.phase(measure=measure, kept=kept)
+        walk.phase(solve=solve, kept=kept, whole_tiles=True)
         if convert:
             walk.phase(convert=convert)
-    return convert or measure
+    return _main(convert, how.half) if convert else _main(measure, half=False)
 
 
 def is_turned(q: Quantized) -> bool:
     """Whether rows cannot be decoded as they are, because pairs or the group index run along another axis."""
-    return q.layout.axis < len(q.layout.shape) - 1 and (q.layout.code in FOUR_BIT or q.group_index is not None)
+    return q.layout.axis < len(q.layout.shape) - 1 and (per_element(q.layout.code) > 1 or q.group_index is not None)
 
 
-def dequantize(plan: Plan, q: Quantized, out: Operand) -> Bound | None:
+def dequantize(plan: Plan, q: Quantized, out: Operand) -> Main | None:
     """Add phases that store `q`'s values in `out`, whose rows are contiguous. Returns the main kernel."""
     if not out.size:
         return None
@@ -222,13 +236,14 @@ def dequantize(plan: Plan, q: Quantized, out: Operand) -> Bound | None:
         axes = list(range(out.ndim))
         axes[q.layout.axis], axes[-1] = axes[-1], axes[q.layout.axis]
         values = plan.temporary([out.shape[axis] for axis in axes], out.dtype)
-        convert = dequantize(plan, q.transpose(*axes), values)
+        main = dequantize(plan, q.transpose(*axes), values)
         elementwise.apply(plan, values.transpose(*axes), out, "float64" if out.dtype == "float64" else "float32")
-        return convert
+        return main
     q, out = _merged(_in_rows(plan, q), out.view(out.shape or (1,)))
-    convert = _converter(plan, q, out.dtype, encoding=False)
+    how = _conversion(plan, q, out.dtype, encoding=False)
+    convert = _converter(q, how)
     _Walk(plan, q, out, 1).phase(convert=convert)
-    return convert
+    return _main(convert, how.half)
 
 
 def dequantized(plan: Plan, q: Quantized, dtype: str) -> Operand:
@@ -238,14 +253,16 @@ def dequantized(plan: Plan, q: Quantized, dtype: str) -> Operand:
     return out
 
 
-def row_decoder(plan: Plan, q: Quantized, dtype: str) -> Bound:
-    """The closure `decode(row, out)`: a row's values in this float type. Rows count through all but the last axis.
-
-    A transposed array is first copied whole, by phases added here.
-    """
+def coded_rows(plan: Plan, q: Quantized, dtype: str) -> blocks.CodedRows:
+    """`q` for a kernel that decodes it to this type. A transposed array is first copied whole, by phases added here."""
     if is_turned(q):  # its values stand in as codes with no parameters
         q = Quantized(q.layout._replace(code=dtype), dequantized(plan, q, dtype), None)
     q = _in_rows(plan, q)
     layout = q.layout._replace(block=tuple(max(size, 1) for size in q.layout.block))
-    convert = _converter(plan, q, dtype, encoding=False)
-    return legacy.Bound(blocks.one_row(plan.target), axes=_axes(layout), columns=layout.shape[-1], convert=convert)
+    convert: Any = _converter(q, _conversion(plan, q, dtype, encoding=False))
+    return blocks.CodedRows(_axes(layout), layout.shape[-1], layout.block[-1], convert)
+
+
+def row_decoder(plan: Plan, q: Quantized, dtype: str) -> Bound:
+    """The `DecodeRow` of `coded_rows`."""
+    return blocks.one_row.bind(source=coded_rows(plan, q, dtype))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from ...kernels import legacy
+from typing import Any
+
 from ...kernels.lang import Bound
-from ...kernels.quant.scattered_rows import ScatteredSpec, scattered_row
+from ...kernels.quant.scattered_rows import Scattered, Strided, scattered_row
 from ..program.plans import Plan
 from .quantization import Quantized, is_turned, row_decoder
 
@@ -16,14 +17,7 @@ def row_reader(plan: Plan, q: Quantized, dtype: str) -> Bound:
     code, shape, block, axis = q.layout
     block = tuple(max(min(sizes), 1) for sizes in zip(block, shape, strict=True))
     lookup = "one" if block[-1] == shape[-1] else "each" if block[-1] == 1 else "divide"
-    types = tuple(o and o.dtype for o in q.ranked[1:])
-    spec = ScatteredSpec(dtype, code, types, len(shape), axis, bool(q.group_index), lookup)
-    return legacy.Bound(
-        scattered_row(plan.target, spec),
-        axes=[word for a, n in enumerate(shape) for word in (n, block[a], *(o and o.step(a) for o in q.ranked))],
-        index=q.group_index,
-        codes=q.codes,
-        scale=q.scale,
-        zero_point=q.zero_point,
-        offset=q.offset,
-    )
+    codes, *parameters = (o and Strided(o, tuple(map(o.step, range(o.ndim)))) for o in q.ranked)
+    index: Any = q.group_index
+    source = Scattered(codes, tuple(parameters), index, shape, block, code, axis, lookup)
+    return scattered_row.bind(source=source, floats=dtype)

@@ -33,6 +33,11 @@ def storage_type(code_type: str) -> str:
     return "uint8" if code_type in FOUR_BIT else code_type
 
 
+def per_element(code_type: str) -> int:
+    """How many codes share one element of their storage."""
+    return 2 if code_type in FOUR_BIT else 1
+
+
 def load_codes(row: Pointer, code_type: str, column: Any, lanes: int, count: Any = None) -> Value:
     """Codes as numbers, in any type that holds them. Four-bit ones come in eights, from an even column."""
     if code_type not in FOUR_BIT:
@@ -44,10 +49,17 @@ def load_codes(row: Pointer, code_type: str, column: Any, lanes: int, count: Any
         loaded = simd.load(row, lanes // 2, (count + 1) >> 1).view("uint32")
         words = [loaded[i] for i in range(lanes // 8)]
     spread = simd.join([simd.splat(word, "uint32", 8) for word in words])
-    return from_top_nibble(spread << simd.constant([28 - 4 * (i % 8) for i in range(lanes)], "uint32"), code_type)
+    return _from_top_nibble(spread << simd.constant([28 - 4 * (i % 8) for i in range(lanes)], "uint32"), code_type)
 
 
-def from_top_nibble(on_top: Value, code_type: str) -> Value:
+def pick_codes(elements: Value, code_type: str, place: Value) -> Value:
+    """The codes that stand at these places of the axis along which they share `elements`."""
+    if code_type not in FOUR_BIT:
+        return elements
+    return _from_top_nibble(elements.to("uint32") << (28 - 4 * (place & 1).to("uint32")), code_type)
+
+
+def _from_top_nibble(on_top: Value, code_type: str) -> Value:
     """The number that the top four bits of each uint32 stand for."""
     nibbles = on_top.view("int32") >> 28 if code_type == "int4" else (on_top >> 28).view("int32")
     return simd.decode_minifloat(nibbles, code_type) if simd.is_float(code_type) else nibbles

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .. import simd
-from ..legacy import Kernel, Rows, generator, kernel, row_at
-from ..simd import Pointer, Target, Value, saturated_bytes, truncated
-from .codes import FOUR_BIT, INTEGER_CODES, LIMITS, load_codes, storage_type, store_codes
+from ..addresses import Addresses, Rows
+from ..lang import Bytes, Record, kernel
+from ..rows.sweeps import Read, Sweep
+from ..simd import Pointer, Value, saturated_bytes, truncated
+from .codes import INTEGER_CODES, LIMITS, load_codes, per_element, storage_type, store_codes
+from .signatures import Convert, Stretch
 
 WIDE = 32  # elements in a step: the commonest group, and one AVX2 register of byte codes
-NARROW = 8  # for what is left of a block: one word of four-bit codes
 
 _AHEAD = 1 << 14  # bytes: the next piece of a dynamic quantization arrives while this one is encoded
 
@@ -91,112 +93,115 @@ def _decode_half(code: Value, scale: Value, zero_point: Value | None) -> Value:
     return (carried - _carrier(zero_point, code.lanes)) * simd.splat(scale, "float16", code.lanes)
 
 
-class RowSpec(NamedTuple):
+class Conversion(NamedTuple):
     encoding: bool
     floats: str
     code: str
-    parameters: tuple[str | None, ...]  # the types of the scale, the zero point and the offset
     # How a column finds its parameters. "run": a block shares one. "each": they lie side by side.
     # "divide" and "index": lane by lane, from the block's size or from the group index.
     lookup: str
     half: bool = False  # FP16 arithmetic, where the parameters fit
 
-
-def sweep(start: Value, end: Value, step: Callable[..., Any], carried: Sequence[Value] = (), unit: int = 1) -> Any:
-    """`carried = step(column, lanes, count, *carried)` over the columns. Steps start on multiples of `unit`.
-
-    The last wide step goes over some columns again rather than need a mask, so `step` must not mind repeats.
-    """
-    last = (end - WIDE) & -unit
-    rest = simd.where(start <= last, last + WIDE, start)
-    carried = simd.fold(start, rest, WIDE, lambda j, *now: step(simd.at_most(j, last), WIDE, None, *now), carried)
-    return simd.fold(rest, end, NARROW, lambda j, *now: step(j, NARROW, end - j, *now), carried)
+    @property
+    def compute(self) -> str:
+        return "float64" if self.floats == "float64" and not self.encoding else "float32"
 
 
-@generator
-def convert_row(target: Target, spec: RowSpec) -> Kernel:
-    """Encode or decode the columns from `start` to `end` of a row. `group` is the block that holds `start`."""
-    compute = "float64" if spec.floats == "float64" and not spec.encoding else "float32"
-    in_runs = spec.lookup == "run"
-    in_bytes = spec.code in INTEGER_CODES and simd.itemsize(spec.code) == 1
-    estimating = spec.encoding and in_runs and in_bytes and target.native.truncates
+class Parameters(Record):
+    """The scale, zero point and offset, by grid row. A kernel narrows them to one grid row's, then to their values."""
 
-    def fetch(parameter: Any, index: Pointer, block: Value, column: Value, lanes: int, count: Any) -> Value | None:
-        if parameter is None or in_runs:
-            return parameter
-        if spec.lookup == "each":
-            return simd.load_as(compute, parameter + column, lanes, count)
-        if spec.lookup == "index":
-            groups = simd.load(index + column, lanes, count)
+    scale: Rows | None
+    zero_point: Rows | None
+    offset: Rows | None
+
+    def each(self, function: Callable[[Any], Any]) -> Any:
+        return Parameters(*(p and function(p) for p in (self.scale, self.zero_point, self.offset)))
+
+    def of_row(self, grid_row: int) -> Any:
+        return self.each(lambda rows: rows[grid_row])
+
+    def of_block(self, group: int, dtype: str) -> Any:
+        return self.each(lambda row: row[group].to(dtype))
+
+
+class _Row(Record):
+    floats: Pointer
+    codes: Pointer
+    index: Any
+    block: int
+    how: Conversion
+
+    def _lanewise(self, parameters: Parameters, read: Read) -> Any:
+        """The parameters of each lane of a vector."""
+        if self.how.lookup == "run":
+            return parameters
+        if self.how.lookup == "each":
+            return parameters.each(read)
+        if self.how.lookup == "index":
+            groups = simd.load(self.index + read.offset, read.width, read.available)
         else:
-            groups = (simd.constant(range(lanes), "int64") + column) // block
-        return simd.gather(parameter, groups, count).to(compute)
+            groups = (simd.constant(range(read.width), "int64") + read.offset) // self.block
+        return parameters.each(lambda row: simd.gather(row, groups, read.available).to(self.how.compute))
 
-    def exact(arrays: Any, parameters: Any, start: Value, end: Value) -> None:
-        floats, codes, index, block = arrays
-        estimator = _estimator(*parameters[:2]) if estimating else None
+    def _encoder(self, parameters: Any) -> Callable[[Read], None]:
+        code = self.how.code
+        in_bytes = code in INTEGER_CODES and simd.itemsize(code) == 1
+        estimating = self.how.lookup == "run" and in_bytes and simd.target().native.truncates
+        estimator = _estimator(parameters.scale, parameters.zero_point) if estimating else None
 
-        def step(column: Value, lanes: int, count: Any) -> None:
-            scale, zero_point, offset = (fetch(p, index, block, column, lanes, count) for p in parameters)
-            if not spec.encoding:
-                code = load_codes(codes, spec.code, column, lanes, count).to(compute)
-                simd.store(floats + column, decode(code, scale, zero_point, offset), count)
-                return
-            x = simd.load_as(compute, floats + column, lanes, count)
-            exactly = functools.partial(encode, x, scale, zero_point, spec.code)
-            found = _encode_quickly(x, estimator, spec.code, exactly) if estimator and lanes == WIDE else exactly()
-            store_codes(codes, spec.code, column, found, count)
-            for line in range(0, lanes * simd.itemsize(spec.floats), simd.CACHE_LINE):
-                simd.prefetch(simd.advance(floats + column, _AHEAD + line), 2)
+        def step(read: Read) -> None:
+            own, x = self._lanewise(parameters, read), read(self.floats)
+            exactly = functools.partial(encode, x, own.scale, own.zero_point, code)
+            found = _encode_quickly(x, estimator, code, exactly) if estimator and read.width == WIDE else exactly()
+            store_codes(self.codes, code, read.offset, found, read.available)
+            for line in range(0, read.width * simd.itemsize(self.floats.dtype), simd.CACHE_LINE):
+                simd.prefetch(simd.advance(self.floats + read.offset, _AHEAD + line), 2)
 
-        sweep(start, end, step, unit=2 if spec.code in FOUR_BIT else 1)
+        return step
 
-    def in_halves(arrays: Any, parameters: Any, start: Value, end: Value) -> None:
-        (floats, codes, *_), (scale, zero_point, _) = arrays, parameters
-        source, destination = (floats, codes) if spec.encoding else (codes, floats)
+    def _decode(self, parameters: Parameters, read: Read) -> None:
+        own = self._lanewise(parameters, read)
+        code = load_codes(self.codes, self.how.code, read.offset, read.width, read.available).to(self.how.compute)
+        simd.store(self.floats + read.offset, decode(code, own.scale, own.zero_point, own.offset), read.available)
 
-        def step(column: Value, lanes: int, count: Any) -> None:
-            x = simd.load(source + column, lanes, count)
-            y = _encode_half(x, scale, zero_point, spec.code) if spec.encoding else _decode_half(x, scale, zero_point)
-            simd.store(destination + column, y, count)
+    def convert(self, parameters: Parameters, start: Any, end: Any) -> None:
+        step = self._encoder(parameters) if self.how.encoding else functools.partial(self._decode, parameters)
+        Sweep(self.how.compute, WIDE).cover(start, end, step, unit=per_element(self.how.code))
 
-        sweep(start, end, step)
+    def convert_in_halves(self, own: Any, start: Any, end: Any) -> None:
+        def step(read: Read) -> None:
+            if self.how.encoding:
+                codes = _encode_half(read(self.floats), own.scale, own.zero_point, self.how.code)
+                simd.store(self.codes + read.offset, codes, read.available)
+            else:
+                codes = simd.load(self.codes + read.offset, read.width, read.available)
+                simd.store(self.floats + read.offset, _decode_half(codes, own.scale, own.zero_point), read.available)
 
-    def locate(tables: list[Rows], grid_row: int) -> list[Pointer | None]:
-        return [row_at(t, grid_row, dtype) if dtype else None for t, dtype in zip(tables, spec.parameters, strict=True)]
+        Sweep("float16", WIDE).cover(start, end, step)
 
-    def stretch(arrays: Any, parameters: Any, group: Value, start: Value, end: Value) -> None:
-        if in_runs:
-            parameters = [p and p[group].to(compute) for p in parameters]
-        simd.branch(
-            spec.half and _fits_half(*parameters[:2]),
-            lambda: in_halves(arrays, parameters, start, end),
-            lambda: exact(arrays, parameters, start, end),
-        )
 
-    stored = storage_type(spec.code)
-
-    @kernel(floats=spec.floats, index="int32")
-    def convert(
-        floats: Pointer,
-        row: int,
-        grid_row: int,
-        group: int,
-        start: int,
-        end: int,
-        *,
-        codes: Rows,
-        scale: Rows,
-        zero_point: Rows,
-        offset: Rows,
-        index: Pointer,
-        block: int,
-    ) -> None:
-        arrays = floats, row_at(codes, row, stored), index, block
-        parameters = locate((scale, zero_point, offset), grid_row)
-        while start < end:
-            stop = min((group + 1) * block, end) if in_runs else end
-            stretch(arrays, parameters, group, start, stop)
-            group, start = group + 1, stop
-
-    return convert
+@kernel(Convert)
+def convert_row(
+    floats: Bytes,
+    at: Stretch,
+    /,
+    codes: Addresses,
+    parameters: Parameters,
+    index: Pointer | None,
+    block: int,
+    *,
+    how: Conversion,
+) -> None:
+    row = _Row(floats.view(how.floats), codes[at.row].view(storage_type(how.code)), index, block, how)
+    found = parameters.of_row(at.grid_row)
+    if how.lookup != "run":
+        row.convert(found, at.start, at.end)
+        return
+    group, start = at.group, at.start
+    while start < at.end:
+        own, stop = found.of_block(group, how.compute), min((group + 1) * block, at.end)
+        if how.half and _fits_half(own.scale, own.zero_point):
+            row.convert_in_halves(own, start, stop)
+        else:
+            row.convert(own, start, stop)
+        group, start = group + 1, stop

@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import ml_dtypes
 
 from .. import simd
-from ..legacy import Kernel, Rows, generator, kernel, row_at
-from ..simd import Pointer, Target, Value
+from ..addresses import Rows
+from ..lang import Bytes, Span, kernel, spans
+from ..rows.sweeps import NARROW, Read, Sweep
+from ..simd import Pointer, Value
 from .codes import LIMITS
-from .quantization import NARROW, sweep
+from .quantization import WIDE
+from .signatures import Measure, Solve
 
 _MAX_ZERO_POINT = 2.0**22  # beyond it, float32 cannot place x / scale within a quarter of a code
 _SOLVED = 4  # blocks at a time: one AVX2 register of float64
@@ -35,70 +38,65 @@ def range_type(source: str) -> str:
     return "float32" if source == "float32" or simd.itemsize(source) < 4 else "float64"
 
 
-@generator
-def measure(target: Target, source: str, each: bool) -> Kernel:
-    """Widen the ranges by `count` values in blocks of `block`; with `each`, blocks of one. A count of 0 clears them."""
+def _no_bounds(dtype: str, lanes: int) -> list[Value]:
+    return [simd.splat(bound, dtype, lanes) for bound in (math.inf, -math.inf)]
+
+
+def _widened(low: Value, high: Value, values: Value) -> list[Value]:
+    """Comparisons pass over NaN."""
+    parts = simd.split(simd.join([values] * max(low.lanes // values.lanes, 1)), low.lanes)
+    return [functools.reduce(simd.at_most, parts, low), functools.reduce(simd.at_least, parts, high)]
+
+
+def _finite(values: Value) -> Value:
+    return values - values + values  # an infinity becomes NaN
+
+
+def _widen_each(x: Pointer, count: Value, lows: Pointer, highs: Pointer) -> None:
+    def step(read: Read) -> None:
+        values, low, high = _finite(read(x, math.nan)), lows + read.offset, highs + read.offset
+        simd.store(low, simd.at_most(simd.load(low, read.width), values))
+        simd.store(high, simd.at_least(simd.load(high, read.width), values))
+
+    Sweep(lows.dtype, WIDE).cover(simd.constant(0, "int64"), count, step)
+
+
+def _bounds(x: Pointer, block: Span, compute: str) -> list[Value]:
+    """The least and the greatest finite value. Only a block that proves to hold an infinity pays to screen them."""
+
+    def step(read: Read, low: Value, high: Value) -> list[Value]:
+        return _widened(low, high, read(x, math.nan))
+
+    def screened(j: Value, low: Value, high: Value) -> list[Value]:
+        return _widened(low, high, _finite(simd.load_as(compute, x + j, NARROW, block.stop - j, math.nan)))
+
+    def folded(low: Value, high: Value) -> list[Value]:
+        return [simd.smallest(low), simd.largest(high)]
+
+    lanes = max(2 * simd.lanes(compute), NARROW)  # two registers of each bound hide a comparison's latency
+    low, high = folded(*Sweep(compute, WIDE).cover(block.start, block.stop, step, _no_bounds(compute, lanes)))
+    return simd.branch(
+        high - low < math.inf,
+        lambda: [low, high],
+        lambda: folded(*simd.fold(block.start, block.stop, NARROW, screened, _no_bounds(compute, NARROW))),
+    )
+
+
+@kernel(Measure)
+def measure(values: Bytes, count: int, ranges: Bytes, /, block: int, pitch: int, *, source: str, each: bool) -> None:
+    """`each` is for blocks of one value."""
     compute = range_type(source)
-    lanes = max(2 * target.lanes(compute), NARROW)  # two registers of each bound hide a comparison's latency
-
-    def nothing(lanes: int) -> list[Value]:
-        return [simd.splat(bound, compute, lanes) for bound in (math.inf, -math.inf)]
-
-    def widened(low: Value, high: Value, values: Value) -> list[Value]:
-        """Comparisons pass over NaN."""
-        parts = simd.split(simd.join([values] * max(low.lanes // values.lanes, 1)), low.lanes)
-        return [functools.reduce(simd.at_most, parts, low), functools.reduce(simd.at_least, parts, high)]
-
-    def finite(values: Value) -> Value:
-        return values - values + values  # an infinity becomes NaN
-
-    def clear(lows: Pointer, highs: Pointer) -> None:
-        for destination, bound in zip((lows, highs), nothing(NARROW), strict=True):
-            simd.store(destination, bound)
-
-    def widen_each(x: Pointer, count: Value, lows: Pointer, highs: Pointer) -> None:
-        def step(j: Value, width: int, left: Any) -> None:
-            values = finite(simd.load_as(compute, x + j, width, left, math.nan))
-            simd.store(lows + j, simd.at_most(simd.load(lows + j, width), values))
-            simd.store(highs + j, simd.at_least(simd.load(highs + j, width), values))
-
-        sweep(simd.constant(0, "int64"), count, step)
-
-    def bounds(x: Pointer, start: Value, end: Value) -> list[Value]:
-        """The least and the greatest finite value. Only a block that proves to hold an infinity pays to screen them."""
-
-        def step(j: Value, width: int, count: Any, low: Value, high: Value) -> list[Value]:
-            return widened(low, high, simd.load_as(compute, x + j, width, count, math.nan))
-
-        def screened(j: Value, low: Value, high: Value) -> list[Value]:
-            return widened(low, high, finite(simd.load_as(compute, x + j, NARROW, end - j, math.nan)))
-
-        def folded(low: Value, high: Value) -> list[Value]:
-            return [simd.smallest(low), simd.largest(high)]
-
-        low, high = folded(*sweep(start, end, step, nothing(lanes)))
-        return simd.branch(
-            high - low < math.inf,
-            lambda: [low, high],
-            lambda: folded(*simd.fold(start, end, NARROW, screened, nothing(NARROW))),
-        )
-
-    @kernel(x=source, ranges=compute)
-    def widen(x: Pointer, count: int, ranges: Pointer, *, block: int, pitch: int) -> None:
-        lows, highs = ranges, ranges + pitch
-        if count == 0:
-            for j in range(0, pitch, NARROW):
-                clear(lows + j, highs + j)
-        elif each:
-            widen_each(x, count, lows, highs)
-        else:
-            group = 0
-            while group * block < count:
-                low, high = bounds(x, group * block, min((group + 1) * block, count))
-                lows[group], highs[group] = min(lows[group], low), max(highs[group], high)
-                group += 1
-
-    return widen
+    x, lows, highs = values.view(source), ranges.view(compute), ranges.view(compute) + pitch
+    if count == 0:
+        for j in range(0, pitch, NARROW):
+            simd.store(lows + j, simd.splat(math.inf, compute, NARROW))
+            simd.store(highs + j, simd.splat(-math.inf, compute, NARROW))
+    elif each:
+        _widen_each(x, count, lows, highs)
+    else:
+        for group in spans(0, count, block):
+            low, high = _bounds(x, group, compute)
+            lows[group.index], highs[group.index] = min(lows[group.index], low), max(highs[group.index], high)
 
 
 def _stored_scale(span: Value, steps: int, dtype: str) -> Value:
@@ -140,24 +138,29 @@ def _parameters(low: Value, high: Value, rule: Rule) -> list[Value]:
     return [scale, simd.clamp(zero_point, -_MAX_ZERO_POINT, _MAX_ZERO_POINT)]  # reached only if the scale saturated
 
 
-@generator
-def solve(target: Target, compute: str, rule: Rule) -> Kernel:
-    """Store the parameters of `count` blocks from `group` on, whose ranges were measured in `parts` sets."""
-
-    def finish(low: Value, high: Value, tables: list[Rows], grid_row: int, group: int, count: int) -> None:
+@kernel(Solve)
+def solve(
+    ranges: Bytes,
+    grid_row: int,
+    group: int,
+    count: int,
+    /,
+    parts: int,
+    pitch: int,
+    scale: Rows,
+    zero_point: Rows | None,
+    *,
+    compute: str,
+    rule: Rule,
+) -> None:
+    """The ranges were measured in `parts` sets."""
+    for j in range(0, count, _SOLVED):
+        first = ranges.view(compute) + j
+        low, high = simd.load(first, _SOLVED), simd.load(first + pitch, _SOLVED)
+        for part in range(1, parts):
+            low = min(low, simd.load(first + 2 * part * pitch, _SOLVED))
+            high = max(high, simd.load(first + (2 * part + 1) * pitch, _SOLVED))
         found = _parameters(low.to("float64"), high.to("float64"), rule)
-        for values, table, dtype in zip(found, tables, (rule.scale, "int32"), strict=False):
-            simd.store(row_at(table, grid_row, dtype) + group, values, count)
-
-    @kernel(ranges=compute)
-    def parameters(
-        ranges: Pointer, grid_row: int, group: int, count: int, *, parts: int, pitch: int, scale: Rows, zero_point: Rows
-    ) -> None:
-        for j in range(0, count, _SOLVED):
-            low, high = simd.load(ranges + j, _SOLVED), simd.load(ranges + pitch + j, _SOLVED)
-            for part in range(1, parts):
-                low = min(low, simd.load(ranges + 2 * part * pitch + j, _SOLVED))
-                high = max(high, simd.load(ranges + (2 * part + 1) * pitch + j, _SOLVED))
-            finish(low, high, (scale, zero_point), grid_row, group + j, count - j)
-
-    return parameters
+        simd.store(scale[grid_row] + group + j, found[0], count - j)
+        if zero_point is not None:
+            simd.store(zero_point[grid_row] + group + j, found[1], count - j)

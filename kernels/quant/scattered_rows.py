@@ -2,79 +2,76 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import simd
-from ..legacy import Kernel, Table, generator, kernel
-from ..simd import Pointer, Target, Value
-from .codes import FOUR_BIT, from_top_nibble, storage_type
+from ..lang import Bytes, Constant, Record, kernel
+from ..simd import Pointer, Value
+from .codes import per_element, pick_codes
 from .quantization import decode
-
-# The words that describe an axis. STEPS are in elements: of the codes, the scale, the zero point and the offset.
-SIZE, BLOCK, STEPS, WORDS = 0, 1, 2, 6
+from .signatures import DecodeRow
 
 
-class ScatteredSpec(NamedTuple):
-    floats: str
+class Strided(Record):
+    first: Pointer
+    steps: tuple[int, ...]  # in elements, for each axis
+
+    def moved(self, places: list[Any]) -> Strided:
+        """To these places on the leading axes."""
+        return self.replace(first=self.first + sum(p * step for p, step in zip(places, self.steps, strict=False)))
+
+    def gather(self, columns: Value | None, count: Any) -> Value:
+        """None stands for the first column alone."""
+        return self.first[0] if columns is None else simd.gather(self.first, columns * self.steps[-1], count)
+
+
+class Scattered(Record):
+    """A quantized array with any strides."""
+
+    codes: Strided
+    parameters: tuple[Strided | None, ...]  # the scale, the zero point and the offset
+    index: Pointer | None
+    shape: tuple[int, ...]
+    block: tuple[int, ...]
     code: str
-    parameters: tuple[str | None, ...]  # the types of the scale, the zero point and the offset
-    rank: int
-    axis: int  # along which four-bit codes share bytes and a group index runs
-    indexed: bool
+    axis: Constant[int]  # along which codes share bytes and a group index runs
     lookup: str  # without a group index along it, a row has "one" block, one for "each" element, or must "divide"
 
+    def places(self, row: Any) -> list[Any]:
+        """A row's place on each leading axis."""
+        places: list[Any] = []
+        for size in reversed(self.shape[:-1]):
+            row, place = divmod(row, size)
+            places.insert(0, place)
+        return places
 
-@generator
-def scattered_row(target: Target, spec: ScatteredSpec) -> Kernel:
-    """`decode(row, out)`, where rows count through all but the last axis. `axes` holds WORDS words for each."""
-    compute = "float64" if spec.floats == "float64" else "float32"
-    lanes, last, paired = target.lanes(), spec.rank - 1, spec.axis if spec.code in FOUR_BIT else None
+    def _element(self, axis: int, place: Any) -> Any:
+        return place >> (per_element(self.code).bit_length() - 1) if axis == self.axis else place
 
-    def column_groups(at: Value, block: Value, index: Pointer, count: Any) -> Value | None:
-        if spec.indexed and spec.axis == last:
-            return simd.gather(index, at, count).to("int64")
-        return None if spec.lookup == "one" else at if spec.lookup == "each" else at // block
+    def _group(self, axis: int, place: Any) -> Any:
+        if self.index is not None and axis == self.axis:
+            return self.index[place].to("int64")
+        return place // self.block[axis]
 
-    def decode_row(row: Value, out: Pointer, axes: Table, index: Pointer, codes: Pointer, *given: Pointer) -> None:
-        parameters = {n: p for n, p in enumerate(given, STEPS + 1) if spec.parameters[n - STEPS - 1]}
-        places = {}
-        for axis in reversed(range(last)):
-            words = axes + axis * WORDS
-            places[axis], row = row % words[SIZE], row // words[SIZE]
-            group = index[places[axis]] if spec.indexed and axis == spec.axis else places[axis] // words[BLOCK]
-            codes += (places[axis] >> int(axis == paired)) * words[STEPS]
-            parameters = {n: p + group.to("int64") * words[n] for n, p in parameters.items()}
-        size, block, *steps = (axes[last * WORDS + n] for n in range(WORDS))
+    def _groups(self, columns: Value, count: Any) -> Value | None:
+        if self.index is not None and self.axis == len(self.shape) - 1:
+            return simd.gather(self.index, columns, count).to("int64")
+        return None if self.lookup == "one" else columns if self.lookup == "each" else columns // self.block[-1]
 
-        def step(column: Value) -> None:
-            at, count = simd.constant(range(lanes), "int64") + column, size - column
-            code = simd.gather(codes, (at >> int(last == paired)) * steps[0], count)
-            if paired is not None:
-                odd = (places.get(paired, at) & 1).to("uint32")
-                code = from_top_nibble(code.to("uint32") << (28 - 4 * odd), spec.code)
-            groups = column_groups(at, block, index, count)
-            found = {
-                n: (p[0] if groups is None else simd.gather(p, groups * steps[n - STEPS], count)).to(compute)
-                for n, p in parameters.items()
-            }
-            simd.store(out + column, decode(code.to(compute), *map(found.get, range(STEPS + 1, WORDS))), count)
+    def decode(self, row: Any, out: Pointer) -> None:
+        compute, places = "float64" if out.dtype == "float64" else "float32", self.places(row)
+        codes = self.codes.moved([self._element(axis, place) for axis, place in enumerate(places)])
+        blocks = [self._group(axis, place) for axis, place in enumerate(places)]
+        parameters = [p and p.moved(blocks) for p in self.parameters]
+        for j in simd.loop(0, self.shape[-1], simd.lanes()):
+            columns, count = simd.constant(range(simd.lanes()), "int64") + j, self.shape[-1] - j
+            elements = codes.gather(self._element(len(places), columns), count)
+            code = pick_codes(elements, self.code, [*places, columns][self.axis])
+            groups = self._groups(columns, count)
+            found = (p and p.gather(groups, count).to(compute) for p in parameters)
+            simd.store(out + j, decode(code.to(compute), *found), count)
 
-        simd.fold(0, size, lanes, step)
 
-    types = {name: t or "uint8" for name, t in zip(("scale", "zero_point", "offset"), spec.parameters, strict=True)}
-
-    @kernel(out=spec.floats, index="int32", codes=storage_type(spec.code), **types)
-    def decode_scattered(
-        row: int,
-        out: Pointer,
-        *,
-        axes: Table,
-        index: Pointer,
-        codes: Pointer,
-        scale: Pointer,
-        zero_point: Pointer,
-        offset: Pointer,
-    ) -> None:
-        decode_row(row, out, axes, index, codes, scale, zero_point, offset)
-
-    return decode_scattered
+@kernel(DecodeRow)
+def scattered_row(row: int, out: Bytes, /, source: Scattered, *, floats: str) -> None:
+    source.decode(row, out.view(floats))

@@ -15,6 +15,8 @@ from ..simd import Pointer, Value
 
 Formula = Callable[["Read"], Value]
 
+NARROW = 8  # lanes for a stretch too short for a vector: one word of four-bit codes
+
 # Elements summed in vectors before the sum widens: floats lose no accuracy, and the squares of bytes fit in int32.
 _BLOCK = 4096
 _ALIGNING_VECTORS = 8  # aligning its stores costs a row one more vector, which a shorter one does not repay
@@ -37,9 +39,9 @@ class Sweep(NamedTuple):
         paired = dtype == "float32" and set(arrays) - {None} == {"bfloat16"}
         return cls(dtype, registers * target.lanes(dtype), paired)
 
-    def load(self, source: Pointer, count: Any = None) -> Value:
+    def load(self, source: Pointer, count: Any = None, fill: Any = None) -> Value:
         if not self.paired:
-            return simd.load_as(self.dtype, source, self.width, count)
+            return simd.load_as(self.dtype, source, self.width, count, fill)
         pairs = simd.load(source, self.width, count).view("int32")
         return simd.join([pairs << 16, pairs & -0x10000]).view("float32")
 
@@ -58,9 +60,28 @@ class Sweep(NamedTuple):
                 simd.prefetch(simd.advance(row + j, offset))
         return self._in_order(formula(Read(self, j)))
 
+    def _last(self, start: Any, end: Value, unit: int = 1) -> Value:
+        """Where the last vector of a stretch starts."""
+        return simd.at_least((end - self.width) & -unit, start)
+
+    def cover(
+        self, start: Any, end: Value, step: Callable[..., Any], carried: Sequence[Value] = (), unit: int = 1
+    ) -> list[Value]:
+        """`carried = step(read, *carried)` over a stretch, for a step that does not mind meeting an element twice.
+
+        Vectors start on multiples of `unit`. What whole ones cannot reach goes in `NARROW` lanes, since a stretch may
+        be a block of only a few elements.
+        """
+        last, narrow = self._last(start, end, unit), self._replace(width=NARROW)
+        rest = simd.where(end - start >= self.width, last + self.width, start)
+        carried = simd.fold(
+            start, rest, self.width, lambda j, *now: step(Read(self, simd.at_most(j, last)), *now), carried
+        )
+        return simd.fold(rest, end, NARROW, lambda j, *now: step(Read(narrow, j, end - j), *now), carried)
+
     def fill(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
         """Store `formula(read)` all along `out`, which may be a row that it reads. `upcoming` rows are prefetched."""
-        back = simd.at_least(size - self.width, 0)
+        back = self._last(0, size)
         last = self._in_order(formula(Read(self, back, size)))  # before any of it is overwritten
 
         def middle(start: Any) -> None:
@@ -98,7 +119,7 @@ class Sweep(NamedTuple):
         count: int,
     ) -> Sequence[Value]:
         """Run `totals = combine(term(read), *totals)` lane by lane, from `count` totals that are `neutral`."""
-        back = simd.at_least(size - self.width, 0)
+        back = self._last(0, size)
         totals = [simd.splat(neutral, self.dtype, self.width)] * count
         totals = simd.fold(0, back, self.width, lambda j, *now: combine(term(Read(self, start + j)), *now), totals)
         last = term(Read(self, start + back, size))  # first, since LLVM packs a mask that has to cross a branch
@@ -133,5 +154,9 @@ class Read(NamedTuple):
     offset: Value
     available: Value | None = None
 
-    def __call__(self, row: Pointer) -> Value:
-        return self.sweep.load(row + self.offset, self.available)
+    @property
+    def width(self) -> int:
+        return self.sweep.width
+
+    def __call__(self, row: Pointer, fill: Any = None) -> Value:
+        return self.sweep.load(row + self.offset, self.available, fill)

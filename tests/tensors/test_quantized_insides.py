@@ -12,26 +12,19 @@ from tests.api.test_quantized_array import equal, samples
 from tests.support import f64, normal
 from zenjit._call import Operator, call
 from zenjit.dispatch.planners.quantization import Quantized, row_decoder
-from zenjit.kernels import simd
-from zenjit.kernels.lang import Bound
-from zenjit.kernels.simd import Closure, Pointer
+from zenjit.kernels.lang import Bytes, Task, kernel
+from zenjit.kernels.quant.signatures import DecodeRow
 
 
-@simd.generator
-def each_row(target):
-    @simd.kernel()
-    def task(index: int, scratch: Pointer, *, out: Pointer, stride: int, decode: Closure):
-        simd.call(decode, index, out + index * stride)
-
-    return task
+@kernel(Task)
+def each_row(index: int, scratch: Bytes, /, out: Bytes, stride: int, decode: DecodeRow):
+    decode(index, out + index * stride)
 
 
 def test_rows_decode_one_at_a_time(rng):
     def planner(plan, layout, *arrays):
         out, decode = plan.result(layout.shape, "float32"), row_decoder(plan, Quantized(layout, *arrays), "float32")
-        plan.phase(
-            Bound(each_row(plan.target), out=out, stride=4 * out.shape[-1], decode=decode), out.size // out.shape[-1], 1
-        )
+        plan.phase(each_row.bind(out=out, stride=4 * out.shape[-1], decode=decode), out.size // out.shape[-1], 1)
 
     for q in samples(rng):
         equal(call(Operator("rows", "q", planner), (q._layout,), None, *q._arrays), np.asarray(q))

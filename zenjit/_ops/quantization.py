@@ -21,7 +21,6 @@ from ..dispatch.planners import quantization
 from ..dispatch.planners.quantization import Layout, Quantized
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
-from ..kernels.lang import Bound
 from ..kernels.quant.codes import LIMITS, storage_type
 from ..kernels.quant.ranges import Rule
 from ..kernels.simd import is_float
@@ -58,10 +57,9 @@ def _recipe(
     return _shared(Layout(code, shape, block, len(shape) - 1), grid, rule)
 
 
-def _describe(plan: Plan, main: Bound | None) -> None:
+def _describe(plan: Plan, main: quantization.Main | None) -> None:
     if main:
-        half = "half=True" in main.kernel.name
-        plan.describe(main, "FP16 arithmetic where the scale fits" if half else "exact arithmetic")
+        plan.describe(main.kernel, main.why)
 
 
 def _plan_dynamic(plan: Plan, recipe: _Recipe, encoding: bool, x: Operand) -> None:

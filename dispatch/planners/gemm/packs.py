@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from ....kernels import formats, legacy, simd
+from ....kernels import formats, simd
 from ....kernels.formats import Format, Geometry
 from ....kernels.gemm import dequantizing, packing
 from ....kernels.lang import Bound
@@ -127,18 +127,17 @@ def dequantizer(plan: Plan, weight: Weight, into: Geometry) -> Bound:
     ndim = len(q.layout.shape)
     turned = q.layout.axis == ndim - 2
     q = q.transpose(*range(ndim - 2), ndim - 1, ndim - 2) if turned else q
-    decoder = quantization.row_decoder(plan, q, dtype)
     height, width = dequantizing.PIECE[turned]
     piece = Operand(0, dtype, (height, width), c_strides((height, width), simd.itemsize(dtype)))
     piece = piece.mT if turned else piece
-    return legacy.Bound(
-        dequantizing.dequantize_block(plan.target, dtype, turned, into.format.columns),
+    return dequantizing.dequantize_block.bind(
         first=weight.data,
         stored_rows=math.prod(q.layout.shape[-2:-1]),
-        axes=decoder["axes"],
-        block=decoder["convert"]["block"],
-        convert=decoder["convert"],
+        source=quantization.coded_rows(plan, q, dtype),
         pack=packer(piece.view((piece.shape[0], 1, piece.shape[1])), into.format, into.segment),
+        dtype=dtype,
+        turned=turned,
+        nr=into.format.columns,
     )
 
 
