@@ -21,7 +21,6 @@ from .dispatch.planners import integer as _integer
 from .dispatch.program.operands import Operand, broadcast_shapes
 from .dispatch.program.plans import Plan
 from .kernels.quant.codes import INTEGER_CODES, LIMITS
-from .kernels.quant.integer import FLOAT32_REACH
 
 __all__ = ["add", "layer_norm", "softmax"]
 __dir__ = __all__.copy  # leaves out what is only imported
@@ -113,8 +112,7 @@ def add(
     result = _encoding(scale, zero_point, dtype)
     step = result.scale.item()
     numbers = a_scale / step, b_scale / step, (a_intercept + b_intercept) / step + result.zero_point.item()
-    reach = abs(numbers[0]) * 256**a_codes.itemsize + abs(numbers[1]) * 256**b_codes.itemsize + abs(numbers[2])
-    compute = "float32" if reach < FLOAT32_REACH else "float64"
+    compute = _integer.sum_type(numbers, a_codes.itemsize, b_codes.itemsize)
     return result.wrap(call(_ADD, (result.code, compute), None, a_codes, b_codes, np.array(numbers)))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from ...kernels import legacy, simd
+from typing import Any
+
+from ...kernels import simd
 from ...kernels.data import embedding as kernels
 from ...kernels.lang import Bound
 from ...kernels.runtime import SCRATCH_BYTES
@@ -23,8 +25,13 @@ def shape_of(table: Operand | Quantized) -> tuple[int, ...]:
 def _decoder(plan: Plan, table: Operand | Quantized, dtype: str) -> Bound:
     if isinstance(table, Quantized):
         return row_reader(plan, table, dtype)
-    kernel = kernels.table_row(plan.target, table.dtype, dtype, not table.is_contiguous(-1))
-    return legacy.Bound(kernel, table=table, down=table.step(0), across=table.step(1), columns=table.shape[1])
+    across = None if table.is_contiguous(-1) else table.step(1)
+    return kernels.table_row.bind(table=table, down=table.step(0), across=across, columns=table.shape[1], floats=dtype)
+
+
+def _ids(plan: Plan, ids: Operand, limit: int) -> kernels.Ids:
+    first: Any = contiguous(plan, ids, 0)
+    return kernels.Ids(first, ids.size, limit)
 
 
 def embedding(plan: Plan, table: Operand | Quantized, ids: Operand, out: Operand) -> None:
@@ -33,11 +40,10 @@ def embedding(plan: Plan, table: Operand | Quantized, ids: Operand, out: Operand
         decode = _decoder(plan, table, out.dtype)
         each_row(
             plan,
-            kernels.lookup(plan.target, ids.dtype),
+            kernels.lookup,
             ids.size,
             _NANOSECONDS_PER_ROW + columns * _NANOSECONDS_PER_ELEMENT,
-            ids=contiguous(plan, ids, 0),
-            entries=entries,
+            ids=_ids(plan, ids, entries),
             decode=decode,
             out=out.rows(),
         )
@@ -58,27 +64,24 @@ def embedding_bag(
         return
     (entries, columns), bags = shape_of(table), out.shape[0]
     direct = table if isinstance(table, Operand) and table.is_contiguous(-1) else None
-    table_type, offset_type, weight_type = (o.dtype if o else None for o in (direct, offsets, weights))
-    spec = kernels.BagSpec(table_type, ids.dtype, offset_type, weight_type, out.dtype, compute, mode)
     room = kernels.bag_room(columns)
     # Rows too wide for scratch share one buffer, so their bags go in turn.
     spare = plan.temporary((2, room), compute) if 2 * room * simd.itemsize(compute) > SCRATCH_BYTES else None
     task = each_row(
         plan,
-        kernels.bags(plan.target, spec),
+        kernels.bags,
         bags,
         0 if spare else (1 + ids.size / bags) * (_NANOSECONDS_PER_ROW + columns * _NANOSECONDS_PER_ELEMENT),
         table=direct,
         down=direct.strides[0] if direct else 0,
         decode=None if direct or not entries else _decoder(plan, table, compute),
-        entries=entries,
         columns=columns,
-        ids=contiguous(plan, ids, 0),
-        count=ids.size,
-        offsets=offsets and contiguous(plan, offsets),
+        ids=_ids(plan, ids, entries),
+        offsets=offsets and _ids(plan, offsets, ids.size + 1),
         weights=weights and contiguous(plan, weights, 0),
         out=out.rows(),
         spare=spare,
-        room=room,
+        compute=compute,
+        mode=mode,
     )
     plan.describe(task, "each bag is reduced in order, by one thread")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...kernels.post_ops import Step
 from ...kernels.quant import integer as kernels
 from ..program.operands import Operand
@@ -12,6 +14,12 @@ from .rowwise import each_row
 
 # Nanoseconds on data in L2.
 _PER_ROW, _PER_NORMALIZED, _PER_LOOKUP = 30, 0.25, 0.6
+
+
+def sum_type(numbers: tuple[float, float, float], a_itemsize: int, b_itemsize: int) -> str:
+    """The `compute` of `add`, for its two factors and its constant."""
+    reach = abs(numbers[0]) * 256**a_itemsize + abs(numbers[1]) * 256**b_itemsize + abs(numbers[2])
+    return "float32" if reach < kernels.FLOAT32_REACH else "float64"
 
 
 def add(plan: Plan, a: Operand, b: Operand, numbers: Operand, out: Operand, code: str, compute: str) -> None:
@@ -33,28 +41,17 @@ def layer_norm(
 ) -> None:
     if x.size:
         size = x.shape[-1]
-        spec = kernels.LayerNormSpec(
-            x.dtype, weight.dtype if weight else None, bias.dtype if bias else None, out.dtype, code
-        )
-        task = each_row(
-            plan,
-            kernels.integer_layer_norm(plan.target, spec),
-            x.size // size,
-            _PER_ROW + size * _PER_NORMALIZED,
-            x=contiguous(plan, x).rows(),
-            weight=weight and contiguous(plan, weight),
-            bias=bias and contiguous(plan, bias),
-            numbers=numbers,
-            out=out.rows(),
-            size=size,
-            eps=eps,
-        )
+        x = contiguous(plan, x)
+        vectors: Any = (operand and contiguous(plan, operand) for operand in (weight, bias, numbers))
+        norm = kernels.LayerNorm(*vectors, size, eps, code)
+        cost = _PER_ROW + size * _PER_NORMALIZED
+        task = each_row(plan, kernels.integer_layer_norm, x.size // size, cost, x=x.rows(), out=out.rows(), norm=norm)
         plan.describe(task, "exact integer sums, then one pass to the new codes")
 
 
 def softmax(plan: Plan, x: Operand, numbers: Operand, out: Operand) -> None:
     if x.size:
-        size, kernel = x.shape[-1], kernels.integer_softmax(plan.target, x.dtype, out.dtype)
-        arrays = {"x": contiguous(plan, x).rows(), "numbers": numbers, "out": out.rows()}
-        task = each_row(plan, kernel, x.size // size, _PER_ROW + size * _PER_LOOKUP, size=size, **arrays)
+        x, size = contiguous(plan, x), x.shape[-1]
+        kernel, cost = kernels.integer_softmax, _PER_ROW + size * _PER_LOOKUP
+        task = each_row(plan, kernel, x.size // size, cost, x=x.rows(), scale=numbers, out=out.rows(), size=size)
         plan.describe(task, "exponentials come from a table")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
-from ...kernels import legacy
 from ...kernels.post_ops import Step
 from ...kernels.rows import norms as kernels
 from ..program.operands import Operand
@@ -18,8 +18,8 @@ _STREAMED_BYTES = 1 << 25  # a result that fills L3 will not be found there, so 
 _REPEATED_ELEMENTS = 512  # a row this long hides the epilogue's cost per row, and its parameters take 6 KiB of L1
 
 
-def _type(operand: Operand | None) -> str | None:
-    return operand.dtype if operand else None
+def _dense(plan: Plan, vector: Operand | None) -> Any:
+    return vector and contiguous(plan, vector, 0)
 
 
 def row_norm(
@@ -40,23 +40,21 @@ def row_norm(
         return
     assert centered or not residual or residual.is_contiguous(axis)
     x, residual = contiguous(plan, x, axis), residual and contiguous(plan, residual, axis)
-    weight, bias = (operand and contiguous(plan, operand, 0) for operand in (weight, bias))
+    weight, bias = _dense(plan, weight), _dense(plan, bias)
     scaled = x if centered else residual or x, residual, weight, bias, out
     half = plan.settings.f16_fma and all(operand.dtype == "float16" for operand in scaled if operand)
-    spec = kernels.NormSpec(centered, x.dtype, _type(residual), _type(weight), _type(bias), out.dtype, compute, half)
     size = math.prod(x.shape[axis:])
     task = each_row(
         plan,
-        kernels.row_norm(plan.target, spec),
+        kernels.row_norm,
         x.size // size,
         _NANOSECONDS_PER_ROW + size * _NANOSECONDS_PER_ELEMENT * (1.5 if residual else 1),
         x=x.rows(axis),
-        residual=(residual or x).rows(axis),
-        weight=weight,
-        bias=bias,
+        residual=residual and residual.rows(axis),
         out=out.rows(axis),
-        size=size,
-        streaming=int(out.nbytes >= _STREAMED_BYTES),
+        scaling=kernels.Scaling(
+            weight, bias, size, out.nbytes >= _STREAMED_BYTES, kernels.Norm(centered, compute, half)
+        ),
         eps=eps,
     )
     plan.describe(task, f"one pass sums each row, and one scales it in {'float16' if half else compute}")
@@ -95,11 +93,8 @@ def batch_norm(
         arrays, axis = [a.view((x.size // (repeats * channels), repeats * channels)) for a in arrays], 1
     x, out, *operands = arrays
     table = plan.temporary((3, repeats * channels, *(1,) * (x.ndim - 1 - axis)), compute)
-    spec = kernels.ChannelSpec(mean.dtype, var.dtype, _type(weight), _type(bias), compute)
-    given = {"mean": mean, "var": var, "weight": weight, "bias": bias}
-    vectors = {name: operand and contiguous(plan, operand) for name, operand in given.items()}
-    kernel = kernels.channel_parameters(plan.target, spec)
-    plan.phase(legacy.Bound(kernel, **vectors, out=table, channels=channels, repeats=repeats, eps=eps), 1, 1)
+    vectors = kernels.Channels(*(_dense(plan, vector) for vector in (mean, var, weight, bias)), channels, eps)
+    plan.phase(kernels.channel_parameters.bind(channels=vectors, out=table, repeats=repeats), 1, 1)
     # Folding the mean into the bias would save a step, and lose the values near a large mean.
     steps = tuple(Step(name, 1) for name in ("subtract", "mul", "add")[: 3 if bias else 2])
     planes = (table.sliced(0, i, i + 1).view(table.shape[1:]).broadcast_to(x.shape, "") for i in range(len(steps)))

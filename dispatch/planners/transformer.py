@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ...kernels.addresses import Rows
 from ...kernels.rows import rope as rope_kernels
 from ...kernels.rows import softmax as softmax_kernels
 from ...kernels.simd import ceil_div
@@ -24,27 +25,34 @@ def contiguous_from(shape: tuple[int, ...], axis: int) -> int:
 def softmax(plan: Plan, x: Operand, out: Operand, axis: int, log: bool, compute: str) -> None:
     if not x.size:
         return
-    spec = softmax_kernels.SoftmaxSpec(x.dtype, out.dtype, compute, log)
     size, columns = x.shape[axis], math.prod(x.shape[axis + 1 :])
     if columns == 1:
-        kernel, cost = softmax_kernels.row_softmax(plan.target, spec), _PER_ROW + size * _PER_EXPONENTIAL
-        x = contiguous(plan, x, axis)
-        task = each_row(plan, kernel, x.size // size, cost, x=x.rows(axis), out=out.rows(axis), size=size)
+        task = each_row(
+            plan,
+            softmax_kernels.row_softmax,
+            x.size // size,
+            _PER_ROW + size * _PER_EXPONENTIAL,
+            x=contiguous(plan, x, axis).rows(axis),
+            out=out.rows(axis),
+            size=size,
+            compute=compute,
+            log=log,
+        )
         plan.describe(task, "a row's maximum, its exponentials, then their scaling")
         return
     x = contiguous(plan, reshaped(plan, x, (*x.shape[: axis + 1], columns)))
-    width = softmax_kernels.strip_width(plan.target, compute)
+    width = softmax_kernels.strip_width(compute)
     task = each_row(
         plan,
-        softmax_kernels.column_softmax(plan.target, spec),
+        softmax_kernels.column_softmax,
         math.prod(x.shape[:axis]) * ceil_div(columns, width),
         _PER_ROW + size * width * _PER_EXPONENTIAL,
-        x=x.rows(axis),
-        down=x.step(axis),
-        out=out.rows(axis),
-        out_down=out.step(axis),
+        x=softmax_kernels.Matrices(x.rows(axis), x.step(axis)),
+        out=softmax_kernels.Matrices(out.rows(axis), out.step(axis)),
         size=size,
         columns=columns,
+        compute=compute,
+        log=log,
     )
     plan.describe(task, "the axis is not the last, so vectors run across it, in strips", (width,))
 
@@ -55,15 +63,13 @@ def rope(plan: Plan, x: Operand, cos: Operand, sin: Operand, out: Operand, inter
         return
     pairs = x.shape[-1] // 2
 
-    def angle_rows(angles: Operand) -> tuple[object, ...]:
+    def angle_rows(angles: Operand) -> Rows:
         whole_rows = contiguous(plan, angles.broadcast_to((*angles.shape[:-1], pairs), ""))
         return whole_rows.broadcast_to((*x.shape[:-1], pairs), "").rows()
 
     task = each_row(
         plan,
-        rope_kernels.rope(
-            plan.target, rope_kernels.RopeSpec(x.dtype, cos.dtype, sin.dtype, out.dtype, compute, interleaved)
-        ),
+        rope_kernels.rope,
         math.prod(x.shape[:-1]),
         _PER_ROW + x.shape[-1] * _PER_ROTATED,
         x=contiguous(plan, x).rows(),
@@ -71,5 +77,7 @@ def rope(plan: Plan, x: Operand, cos: Operand, sin: Operand, out: Operand, inter
         sin=angle_rows(sin),
         out=out.rows(),
         pairs=pairs,
+        compute=compute,
+        interleaved=interleaved,
     )
     plan.describe(task, "one pass")

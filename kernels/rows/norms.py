@@ -7,193 +7,200 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import simd
-from ..legacy import Kernel, Rows, generator, kernel, row_at
-from ..simd import Pointer, Target, Value
+from ..addresses import Rows
+from ..grids import Batches
+from ..lang import Bytes, Record, Task, kernel, routine
+from ..simd import Pointer, Value
 from .sweeps import Read, Sweep
 
 _PIVOTS = 4  # each is the last one's mean; a constant row needs the most, three after rescaling
 _HALF_FACTORS = 2.0**-9, 2.0**15  # between these, two float16 numbers hold a factor to 16 bits
 
 
-class NormSpec(NamedTuple):
-    """Types by name, with None for an absent array."""
-
+class Norm(NamedTuple):
     centered: bool  # LayerNorm, which adds its residual last. RMSNorm adds it first, and stores that sum.
-    x: str
-    residual: str | None
-    weight: str | None
-    bias: str | None
-    out: str
     compute: str
     half: bool = False  # scale in float16 arithmetic
 
+    @property
+    def smallest(self) -> float:
+        return float(np.finfo(self.compute).smallest_normal)
 
-@generator
-def row_norm(target: Target, spec: NormSpec) -> Kernel:
-    """A task that normalizes `height` rows.
+    def shifted(self, x: Value, prescale: Any, pivot: Any) -> Value:
+        return simd.fma(x, prescale, -pivot) if self.centered else x * prescale
 
-    One pass sums a row and its squares, and one scales it. Where those sums cannot be trusted, they are taken again
-    of `x * prescale - pivot`: a power of two keeps the squares in range, and a pivot near the mean keeps them small.
-    """
-    centered, compute = spec.centered, spec.compute
-    adds_first, adds_last = bool(spec.residual) and not centered, bool(spec.residual) and centered
-    x_type, residual_type, out_type = spec.x, spec.residual or spec.x, spec.out
-    source = residual_type if adds_first else x_type
-    smallest = float(np.finfo(compute).smallest_normal)
-    # The variance can be 2^-48 / size of the mean square, and must still be a normal number.
-    least_square, most_squares = smallest * 2.0**80, 1 / smallest
-
-    # Four sums in flight cover the latency of an FMA; two registers fill one with 16-bit results.
-    summing = Sweep.over(target, compute, 4, source)
-    scaling = Sweep.over(target, compute, 2, source, spec.residual, spec.weight, spec.bias, out_type)
-    halves = Sweep("float16", scaling.width)
-    narrow = all(simd.is_float(dtype) and dtype != "float64" for dtype in (x_type, residual_type))
-    adding = Sweep.over(target, "float32" if narrow else "float64", 2, x_type, residual_type)
-
-    def accumulate(x: Pointer, residual: Pointer, size: Value) -> Pointer:
-        """The row to normalize."""
-        if adds_first:
-            adding.fill(residual, size, lambda read: read(x) + read(residual))
-        return residual if adds_first else x
-
-    def shifted(x: Value, prescale: Value | None, pivot: Value | None) -> Value:
-        return x if prescale is None or pivot is None else simd.fma(x, prescale, -pivot) if centered else x * prescale
-
-    def sums(row: Pointer, size: Value, prescale: Value | None, pivot: Value | None) -> list[Value]:
+    def sums(self, row: Pointer, size: int, prescale: Any = None, pivot: Any = None) -> list[Value]:
         """The sum, which is 0 unless the norm is centered, and the sum of squares."""
-        found = summing.sums(size, lambda read: shifted(read(row), prescale, pivot), *((1, 2) if centered else (2,)))
-        return found if centered else [simd.constant(0, "float64"), *found]
 
-    def prescale_for(row: Pointer, size: Value, eps: Value) -> Value:
+        def term(read: Read) -> Value:
+            return read(row) if prescale is None else self.shifted(read(row), prescale, pivot)
+
+        sweep = Sweep.over(self.compute, 4, row)  # four sums in flight cover the latency of an FMA
+        if self.centered:
+            return sweep.sums(size, term, 1, 2)
+        return [simd.constant(0, "float64"), *sweep.sums(size, term, 2)]
+
+    def prescale_for(self, row: Pointer, size: int, eps: float) -> Any:
         """The power of two that brings the largest magnitude near 1."""
-        peak = summing.largest(size, lambda read: abs(read(row)))
-        peak = simd.clamp(simd.at_least(simd.sqrt(eps), peak), smallest, 1 / smallest)
+        peak = Sweep.over(self.compute, 4, row).largest(size, lambda read: abs(read(row)))
+        peak = simd.clamp(simd.at_least(simd.sqrt(eps), peak), self.smallest, 1 / self.smallest)
         return ((2 * 1023 - (simd.bits(peak) >> 52)) << 52).view("float64")
 
-    def scale(
-        out: Pointer, size: Value, arrays: list[Pointer], upcoming: list[Pointer], found: list[Value], streaming: Value
-    ) -> None:
-        row, weight, bias, residual = arrays
-        prescale, pivot, mean, factor = found
-        ahead = upcoming[: 1 + bool(spec.residual)]
 
-        def affine(y: Value, read: Read) -> Value:
-            if spec.weight and spec.bias:
-                y = simd.fma(y, read(weight), read(bias))
-            elif spec.weight or spec.bias:
-                y = y * read(weight) if spec.weight else y + read(bias)
-            return y + read(residual) if adds_last else y
+class _Statistics(Record):
+    """A row's standard form is `(x * prescale - pivot - mean) * factor`."""
 
-        def standard(x: Value) -> Value:
-            return simd.fma(x, factor, -mean * factor) if centered else x * factor
+    prescale: float
+    pivot: float
+    mean: float
+    factor: float
 
-        def standard_half(x: Value) -> Value:
-            if centered:  # float16 would lose the values near the mean
-                return standard(x.to(compute)).to("float16")
-            whole = simd.splat(factor, compute, x.lanes)
-            high = whole.to("float16")
-            return simd.fma(x, high, x * (whole - high.to(compute)).to("float16"))
 
-        def usual() -> None:
-            sweep, formula = (halves, standard_half) if spec.half else (scaling, standard)
-            arguments = out, size, lambda read: affine(formula(read(row)), read), ahead
-            cached = (streaming == 0) | ~sweep.is_whole_lines(out, size)
-            simd.branch(cached, lambda: sweep.fill(*arguments), lambda: sweep.stream(*arguments))
+@routine
+def _statistics(row: Pointer, size: int, eps: float, *, norm: Norm) -> _Statistics:
+    """One pass sums a row and its squares. Where those sums cannot be trusted, they are taken again.
 
-        def any_row() -> None:
-            scaling.fill(out, size, lambda read: affine(standard(shifted(read(row), prescale, pivot)), read), ahead)
-
-        plain: Any = (prescale == 1) & (pivot == 0)
-        if spec.half and not centered:
-            plain &= (factor >= _HALF_FACTORS[0]) & (factor <= _HALF_FACTORS[1])
-        simd.branch(plain, usual, any_row)
-
-    @kernel(weight=spec.weight or compute, bias=spec.bias or compute)
-    def task(
-        index: int,
-        scratch: Pointer,
-        *,
-        x: Rows,
-        residual: Rows,
-        weight: Pointer,
-        bias: Pointer,
-        out: Rows,
-        rows: int,
-        size: int,
-        height: int,
-        eps: float,
-        streaming: int,
-    ) -> None:
-        i, share = index * height, 1 / size
-        end = min(i + height, rows)
-        upcoming = row_at(x, i, x_type), row_at(residual, i, residual_type)
-        while i < end:
-            x_row, residual_row = upcoming
-            following = min(i + 1, rows - 1)
-            upcoming = row_at(x, following, x_type), row_at(residual, following, residual_type)
-            row = accumulate(x_row, residual_row, size)
-            total, squares = sums(row, size, None, None)
-            prescale, pivot, mean = 1.0, 0.0, total * share
+    A power of two then keeps the squares in range, and a pivot near the mean keeps them small.
+    """
+    share = 1 / size
+    total, squares = norm.sums(row, size)
+    prescale, pivot, mean = 1.0, 0.0, total * share
+    variance = squares * share - mean * mean
+    # The variance can be 2^-48 / size of the mean square, and must still be a normal number.
+    in_range = (squares * share + eps > norm.smallest * 2.0**80) & (squares < 1 / norm.smallest)
+    if not in_range or mean * mean > variance:
+        if not in_range:
+            prescale, mean = norm.prescale_for(row, size, eps), 0.0
+        for _ in range(_PIVOTS):
+            pivot = float(simd.convert(pivot + mean, norm.compute))
+            total, squares = norm.sums(row, size, prescale, pivot)
+            mean = total * share
             variance = squares * share - mean * mean
-            in_range = (squares * share + eps > least_square) & (squares < most_squares)
-            if not in_range or mean * mean > variance:
-                if not in_range:
-                    prescale, mean = prescale_for(row, size, eps), 0.0
-                for _ in range(_PIVOTS):
-                    pivot = simd.convert(simd.convert(pivot + mean, compute), "float64")
-                    total, squares = sums(row, size, prescale, pivot)
-                    mean = total * share
-                    variance = squares * share - mean * mean
-                    if not mean * mean > variance:
-                        break
-            # Rescaling may take eps below the smallest number, and a constant row must still give zeros.
-            factor = 1 / simd.sqrt(variance + max(eps * prescale * prescale, min(eps, smallest)))
-            arrays = row, weight, bias, residual_row
-            scale(row_at(out, i, out_type), size, arrays, upcoming, (prescale, pivot, mean, factor), streaming)
-            i += 1
-        if streaming:
-            simd.fence()
-
-    return task
+            if not mean * mean > variance:
+                break
+    # Rescaling may take eps below the smallest number, and a constant row must still give zeros.
+    factor = 1 / simd.sqrt(variance + max(eps * prescale * prescale, min(eps, norm.smallest)))
+    return _Statistics(prescale, pivot, mean, factor)
 
 
-class ChannelSpec(NamedTuple):
-    mean: str
-    var: str
-    weight: str | None
-    bias: str | None
-    compute: str
+class _Inputs(Record):
+    """One row of each."""
+
+    x: Pointer
+    residual: Pointer | None
 
 
-@generator
-def channel_parameters(target: Target, spec: ChannelSpec) -> Kernel:
-    """A task that fills `out[3, repeats, channels]` with the means, `weight / sqrt(var + eps)`, and the biases."""
-    sweep = Sweep.over(target, spec.compute, 1)
+def _inputs(x: Rows, residual: Rows | None, i: int) -> _Inputs:
+    return _Inputs(x[i], None if residual is None else residual[i])
 
-    def write(out: Pointer, channels: Value, plane: Value, arrays: list[Pointer], eps: Value) -> None:
-        mean, var, weight, bias = arrays
-        sweep.fill(out, channels, lambda read: read(mean))
-        sweep.fill(
-            out + plane, channels, lambda read: (read(weight) if spec.weight else 1) / simd.sqrt(read(var) + eps)
-        )
-        if spec.bias:
-            sweep.fill(out + 2 * plane, channels, lambda read: read(bias))
 
-    @kernel(mean=spec.mean, var=spec.var, weight=spec.weight or spec.var, bias=spec.bias or spec.var, out=spec.compute)
-    def task(
-        index: int,
-        scratch: Pointer,
-        *,
-        mean: Pointer,
-        var: Pointer,
-        weight: Pointer,
-        bias: Pointer,
-        out: Pointer,
-        channels: int,
-        repeats: int,
-        eps: float,
-    ) -> None:
-        for i in range(repeats):
-            write(out + i * channels, channels, repeats * channels, (mean, var, weight, bias), eps)
+def _add_first(own: _Inputs, size: int, norm: Norm) -> _Inputs:
+    """The row to normalize, and what is still to be added after that."""
+    x, residual = own.x, own.residual
+    if residual is None or norm.centered:
+        return own
+    narrow = all(simd.is_float(row.dtype) and row.dtype != "float64" for row in (x, residual))
+    sweep = Sweep.over("float32" if narrow else "float64", 2, x, residual)
+    sweep.fill(residual, size, lambda read: read(x) + read(residual))
+    return _Inputs(residual, None)
 
-    return task
+
+class Scaling(Record):
+    """The pass that writes a row."""
+
+    weight: Pointer | None
+    bias: Pointer | None
+    size: int
+    streaming: bool  # past the caches
+    norm: Norm
+
+    def _affine(self, y: Value, read: Read, residual: Pointer | None) -> Value:
+        if self.weight is not None and self.bias is not None:
+            y = simd.fma(y, read(self.weight), read(self.bias))
+        elif self.weight is not None:
+            y = y * read(self.weight)
+        elif self.bias is not None:
+            y = y + read(self.bias)
+        return y if residual is None else y + read(residual)
+
+    def _standard(self, x: Value, found: _Statistics) -> Value:
+        if x.dtype != "float16":
+            return simd.fma(x, found.factor, -found.mean * found.factor) if self.norm.centered else x * found.factor
+        if self.norm.centered:  # float16 would lose the values near the mean
+            return self._standard(x.to(self.norm.compute), found).to("float16")
+        whole = simd.splat(found.factor, self.norm.compute, x.lanes)
+        high = whole.to("float16")
+        return simd.fma(x, high, x * (whole - high.to(whole.dtype)).to("float16"))
+
+    def write(self, out: Pointer, own: _Inputs, found: _Statistics, upcoming: _Inputs) -> None:
+        norm, size, ahead = self.norm, self.size, [row for row in (upcoming.x, upcoming.residual) if row is not None]
+        # Two registers fill one with 16-bit results.
+        full = Sweep.over(norm.compute, 2, own.x, own.residual, self.weight, self.bias, out)
+        quick = Sweep("float16", full.width) if norm.half else full
+
+        def usual(read: Read) -> Value:
+            return self._affine(self._standard(read(own.x), found), read, own.residual)
+
+        def rescaled(read: Read) -> Value:
+            x = norm.shifted(read(own.x), found.prescale, found.pivot)
+            return self._affine(self._standard(x, found), read, own.residual)
+
+        def write_usual() -> None:
+            cached = ~(quick.is_whole_lines(out, size) & self.streaming)
+            simd.branch(
+                cached, lambda: quick.fill(out, size, usual, ahead), lambda: quick.stream(out, size, usual, ahead)
+            )
+
+        plain = (found.prescale == 1) & (found.pivot == 0)
+        if norm.half and not norm.centered:
+            plain &= (found.factor >= _HALF_FACTORS[0]) & (found.factor <= _HALF_FACTORS[1])
+        simd.branch(plain, write_usual, lambda: full.fill(out, size, rescaled, ahead))
+
+
+@kernel(Task)
+def row_norm(
+    index: int,
+    scratch: Bytes,
+    /,
+    x: Rows,
+    residual: Rows | None,
+    out: Rows,
+    eps: float,
+    scaling: Scaling,
+    rows: Batches,
+) -> None:
+    upcoming = _inputs(x, residual, rows[index].start)
+    for i in rows[index]:
+        own = _add_first(upcoming, scaling.size, scaling.norm)
+        upcoming = _inputs(x, residual, min(i + 1, rows.count - 1))
+        scaling.write(out[i], own, _statistics(own.x, scaling.size, eps, norm=scaling.norm), upcoming)
+    if scaling.streaming:
+        simd.fence()
+
+
+class Channels(Record):
+    """BatchNorm's vectors."""
+
+    mean: Pointer
+    var: Pointer
+    weight: Pointer | None
+    bias: Pointer | None
+    count: int
+    eps: float
+
+    def write(self, out: Pointer, plane: int) -> None:
+        def factor(read: Read) -> Value:
+            return (1 if self.weight is None else read(self.weight)) / simd.sqrt(read(self.var) + self.eps)
+
+        sweep, bias = Sweep.over(out.dtype, 1), self.bias
+        sweep.fill(out, self.count, lambda read: read(self.mean))
+        sweep.fill(out + plane, self.count, factor)
+        if bias is not None:
+            sweep.fill(out + 2 * plane, self.count, lambda read: read(bias))
+
+
+@kernel(Task)
+def channel_parameters(index: int, scratch: Bytes, /, channels: Channels, out: Pointer, repeats: int) -> None:
+    """Fill `out[3, repeats, channels]` with the means, `weight / sqrt(var + eps)`, and the biases."""
+    for i in range(repeats):
+        channels.write(out + i * channels.count, repeats * channels.count)

@@ -34,10 +34,10 @@ class Sweep(NamedTuple):
     paired: bool = False
 
     @classmethod
-    def over(cls, target: simd.Target, dtype: str, registers: int, *arrays: str | None) -> Sweep:
-        """The best sweep for arrays of these types; None stands for an absent one."""
-        paired = dtype == "float32" and set(arrays) - {None} == {"bfloat16"}
-        return cls(dtype, registers * target.lanes(dtype), paired)
+    def over(cls, dtype: str, registers: int, *arrays: Pointer | None) -> Sweep:
+        """The best sweep for these arrays; None stands for an absent one."""
+        paired = dtype == "float32" and {a.dtype for a in arrays if a is not None} == {"bfloat16"}
+        return cls(dtype, registers * simd.lanes(dtype), paired)
 
     def load(self, source: Pointer, count: Any = None, fill: Any = None) -> Value:
         if not self.paired:

@@ -2,15 +2,20 @@
 
 import re
 
+import numpy as np
 import pytest
 
-from zenjit.kernels.rows import norms
+import zenjit as zj
+from tests.support import tier
+from zenjit.kernels import lang
 from zenjit.kernels.simd import TIERS
 
 
 @pytest.mark.parametrize("centered", [False, True])
 def test_the_real_float16_tier_computes_in_float16(centered):
-    spec = norms.NormSpec(centered, "float16", None, "float16", "float16" if centered else None, "float16", "float32")
     if not TIERS["avx512_fp16"].x86:
         pytest.skip("needs LLVM's x86 target")
-    assert re.search(r"vfmadd\d+ph\s.*zmm", norms.row_norm(TIERS["avx512_fp16"], spec._replace(half=True)).assembly())
+    x = np.ones((2, 64), np.float16)
+    with zj.options(isa=tier("avx512_fp16")):
+        plan = (zj.explain(zj.layer_norm, x, x[0], x[0]) if centered else zj.explain(zj.rms_norm, x, x[0]))._plan
+    assert re.search(r"vfmadd\d+ph\s.*zmm", lang.assembly(plan.main.variant, TIERS["avx512_fp16"]))

@@ -5,10 +5,9 @@ import pytest
 
 import zenjit as zj
 from tests.api.test_quantize import check, equal
-from tests.support import guarded, normal
+from tests.support import guarded, normal, tier
 from tests.support import quantization_reference as reference
-from zenjit.kernels.quant.quantization import RowSpec, convert_row
-from zenjit.kernels.quant.ranges import measure
+from zenjit.kernels import lang
 from zenjit.kernels.simd import TIERS
 
 
@@ -23,11 +22,13 @@ def test_no_byte_outside_an_array_is_touched(isa, rng, at):
 
 @pytest.mark.skipif(not TIERS["avx512"].x86, reason="compiles for x86")
 def test_assembly_of_tiers_that_this_cpu_may_lack():
-    def assembly(name, *spec):
-        return convert_row(TIERS[name], RowSpec(*spec)).assembly()
+    def assembly(name, op, *arguments, **keywords):
+        with zj.options(isa=tier(name)):
+            return lang.assembly(zj.explain(op, *arguments, **keywords)._plan.main.variant, TIERS[name])
 
-    types = ("float32", "int32", None)
-    encoding, decoding = (assembly("avx512_fp16", way, "float16", "uint8", types, "run", True) for way in (True, False))
+    x, halves = np.ones((2, 64), np.float32), np.ones((2, 64), np.float16)
+    encoding = assembly("avx512_fp16", zj.quantize, halves, "uint8")
+    decoding = assembly("avx512_fp16", zj.dequantize, zj.quantize(x, "uint8"), dtype="float16")
     assert any(f"vfmadd{order}ph" in encoding for order in (132, 213, 231)) and "vmulph" in decoding
-    assert "zmm" in assembly("avx512", True, "float32", "int4", types, "run")
-    assert "zmm" in measure(TIERS["avx512"], "float32", False).assembly()
+    assert "zmm" in assembly("avx512", zj.quantize, x, "int4", symmetric=False)
+    assert "zmm" in assembly("avx512", zj.quant_params, x, "int8")
