@@ -22,7 +22,7 @@ from ._tensors.quantized import QuantizedArray
 from ._tools.inspection import cpu_info, explain
 from ._tools.notebook import cards as _cards
 from ._tools.notebook import progress as _progress
-from ._tools.profiler import recording as _recording
+from ._tools.profiler import log_lines as _log_lines
 from ._tools.profiler.recording import profile
 from .dispatch.runtime import tracing as _tracing
 
@@ -80,6 +80,6 @@ __dir__ = __all__.copy  # leaves out what is only imported
 __version__ = "0.1.0"
 
 _hooks.cast, _hooks.dequantize, _hooks.matmul, _hooks.html = cast, dequantize, matmul, _cards.tensor
-_tracing.verbose_listener = _recording.log_record
+_tracing.verbose_listener = _log_lines.log_record
 _progress.install()
 _pickles.alias_moved_modules()

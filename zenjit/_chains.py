@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _checks, _pickles
-from ._tensors.arguments import (
-    arguments,
-)
+from ._tensors.arguments import arguments
 from ._tensors.arrays import as_array
 from ._tensors.quantized import QuantizedArray
 from .dispatch.planners.elementwise import Chain

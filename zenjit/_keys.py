@@ -62,15 +62,25 @@ def remembered(*sizes: str) -> Callable[[Callable[..., _Result]], Callable[..., 
     """
 
     def decorate(check: Callable[..., _Result]) -> Callable[..., _Result]:
-        cached, places = _memo(check), [list(inspect.signature(check).parameters).index(name) for name in sizes]
+        places = [list(inspect.signature(check).parameters).index(name) for name in sizes]
+
+        @_memo
+        def cached(*arguments: Any) -> tuple[_Result, list[int]]:
+            """Also which of the sizes are tuples, so that a repeated call looks into no others."""
+            tuples = [place for place in places if isinstance(arguments[place], tuple)]
+            if not all(_only_integers(arguments[place]) for place in tuples):
+                raise TypeError("an argument cannot be a key")
+            return check(*arguments), tuples
 
         @wraps(check)
         def ask(*arguments: Any) -> _Result:
-            for place in places:
-                if isinstance(arguments[place], tuple) and not _only_integers(arguments[place]):
-                    return check(*arguments)
             try:
-                return cached(*arguments)
+                result, tuples = cached(*arguments)
+                for place in tuples:
+                    if not _only_integers(arguments[place]):
+                        break
+                else:
+                    return result
             except TypeError:  # perhaps only an argument that cannot be a key, such as a list
                 pass
             return check(*arguments)

@@ -13,9 +13,7 @@ from . import _checks, _lookalikes
 from ._call import Operator, call
 from ._keys import remembered
 from ._tensors import granularity
-from ._tensors.arguments import (
-    arguments,
-)
+from ._tensors.arguments import arguments
 from ._tensors.quantized import QuantizedArray
 from .dispatch.planners import integer as _integer
 from .dispatch.program.operands import Operand, broadcast_shapes

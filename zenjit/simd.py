@@ -9,7 +9,6 @@ import functools as _functools
 import operator as _operator
 import typing as _typing
 
-import numba as _numba
 import numpy as _np
 
 from ._custom import njit as _njit
@@ -151,7 +150,4 @@ def lanes(kind: _typing.Any = "float32") -> int:
     return _njit.lanes(_np.dtype(kind.dtype if isinstance(kind, _np.ndarray) else kind).name)
 
 
-@_numba.extending.overload(lanes, prefer_literal=True, strict=False)
-def _lanes(kind: _typing.Any = "float32") -> _Function:
-    count = _njit.lanes_of_type(kind)
-    return lambda kind="float32": count
+_foreign.constant_of_type(lanes, _njit.lanes)

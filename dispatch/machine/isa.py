@@ -16,8 +16,8 @@ import llvmlite.binding as llvm
 import numba
 
 from ...kernels.simd import TIERS, Target
+from ...kernels.simd.tiers import lost_without
 
-_BENEATH_AVX = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2")  # LLVM drops AVX with any of these
 _OPENMP_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _OPENMP_LIBRARY = re.compile(r"/.*/lib[gi]?omp5?(?:-\w+)*\.so[.\d]*$", re.MULTILINE)
 
@@ -44,7 +44,7 @@ def _numba_features() -> frozenset[str]:
         if flag.startswith("+"):
             features.add(flag[1:])
         elif flag.startswith("-"):
-            features.discard("avx" if flag[1:] in _BENEATH_AVX else flag[1:])
+            features.discard(lost_without(flag[1:]))
     return frozenset(features)
 
 

@@ -10,7 +10,8 @@ from llvmlite import ir
 from numba.core import errors, types
 from numba.core.imputils import lower_constant
 from numba.core.typeconv.rules import default_type_manager
-from numba.extending import box, lower_cast, models, overload_method, register_model
+from numba.core.types.misc import Omitted
+from numba.extending import box, lower_cast, models, overload, overload_method, register_model
 
 from ..simd import targets
 from ..simd.dtypes import llvm_type
@@ -20,6 +21,7 @@ from .kinds import Array, UserVectorType, from_numba, to_numba
 from .staging import register
 
 FLOATS = ("float32", "float64")
+NumbaError = errors.NumbaError
 
 
 def compile_for(tier: Target) -> None:
@@ -75,6 +77,19 @@ def staged(function: Callable[..., Any]) -> Callable[..., Any]:
     """Let any @njit function call this staged one."""
     register(function, [(types.VarArg(types.Any),)])
     return function
+
+
+def constant_of_type(function: Callable[..., Any], of_name: Callable[[str], Any]) -> None:
+    """In @njit code, `function(kind="float32")` of an array, a dtype or its name is the constant `of_name(name)`."""
+
+    @overload(function, prefer_literal=True, strict=False)
+    def _(kind: Any = "float32") -> Callable[..., Any]:
+        named = kind.value if isinstance(kind, Omitted) else getattr(kind, "literal_value", kind)
+        try:
+            constant = of_name(str(getattr(named, "dtype", named)))
+        except TypeError as error:
+            raise errors.TypingError(str(error)) from None
+        return lambda kind="float32": constant
 
 
 def elements(array: Array) -> tuple[Pointer, Value]:

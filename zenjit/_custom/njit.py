@@ -4,9 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba.core import errors
-from numba.core.types.misc import Omitted
-
 from ..kernels import simd
 from ..kernels.lang import foreign
 from ..kernels.lang.kinds import Array
@@ -23,15 +20,6 @@ def lanes(dtype: str) -> int:
     if dtype not in foreign.FLOATS:
         raise TypeError(f"a vector holds float32 or float64, got {dtype}")
     return targets.default.lanes(dtype)
-
-
-def lanes_of_type(kind: Any) -> int:
-    """`lanes` for Numba's type of an array, a dtype, or its name."""
-    named = kind.value if isinstance(kind, Omitted) else getattr(kind, "literal_value", kind)
-    try:
-        return lanes(str(getattr(named, "dtype", named)))
-    except TypeError as error:
-        raise errors.TypingError(str(error)) from None
 
 
 def numbers(*operands: Any, beside: Any = None) -> list[Value]:

@@ -11,9 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from numba.core import errors
-
-from .. import _ipython as ipython
+from .. import _ipython, _pickles
 from .._chains import PostOp
 from .._ops.elementwise import apply
 from ..dispatch.runtime import code_cache
@@ -21,7 +19,7 @@ from ..kernels.lang import foreign, staging
 from ..kernels.post_ops import Step
 from ..kernels.simd import TIERS, Value, local
 from ..kernels.simd.targets import emitting
-from .tape import Entry, Result, Tape, Vector, recording, replay
+from .tape import FUNCTIONS, Entry, Result, Tape, Vector, recording, replay
 
 _LIBRARIES = ("zenjit", "numpy", "numba", "llvmlite")  # a mistake is never on one of their lines
 
@@ -57,8 +55,27 @@ class Custom(PostOp):
             results.append(recording.tape.record(function, *operands))
         return results[-1]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        names = {function: name for name, function in FUNCTIONS.items()}
+        entries = [
+            (names[function], [tuple(a) if isinstance(a, Result) else a for a in arguments])
+            for function, arguments in self._formula.entries
+        ]
+        return _pickles.restore, ("post.custom", self._formula.name, self._formula.digest, entries)
+
     def __repr__(self) -> str:
         return f"post.custom({self._formula.name})"
+
+
+def _unpickled(name: str, digest: str, listed: list[tuple[str, list[Any]]]) -> Custom:
+    entries = (
+        Entry(FUNCTIONS[function], tuple(Result(*a) if isinstance(a, tuple) else a for a in arguments))
+        for function, arguments in listed
+    )
+    return Custom(Formula(name, digest, tuple(entries)))
+
+
+_pickles.restorers["post.custom"] = _unpickled
 
 
 def _rehearsed(function: Callable[[Value], Any], dtype: str) -> str:
@@ -101,13 +118,13 @@ def _mistake(error: Exception, function: Callable[..., Any], name: str) -> TypeE
     for frame, line in traceback.walk_tb(error.__traceback__):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
             places.append((frame.f_code.co_filename, line))
-    if isinstance(error, errors.NumbaError):
+    if isinstance(error, foreign.NumbaError):
         problem = "an @njit function cannot be called here; leave it a plain Python function"
     else:
         problem = str(error) if type(error) is TypeError else f"{type(error).__name__}: {error}"
     lines = [f"post.custom cannot compile {name}: {problem}"]
     for file, line in places[-1:]:
-        lines += [f"  {ipython.source_name(file)}, line {line}", f"    {linecache.getline(file, line).strip()}"]
+        lines += [f"  {_ipython.source_name(file)}, line {line}", f"    {linecache.getline(file, line).strip()}"]
     return TypeError("\n".join(lines).rstrip())
 
 

@@ -39,6 +39,16 @@ def _power(base: Value, exponent: float) -> Value:
     return base ** int(exponent)
 
 
+# What an entry may call, by the name that it has in a pickle.
+_OPERATORS = "add sub mul truediv and_ or_ xor lt le gt ge eq ne neg pos abs invert"
+FUNCTIONS: dict[str, Callable[..., Value]] = {
+    **{name: getattr(operator, name) for name in _OPERATORS.split()},
+    **{name: getattr(simd, name) for name in ("minimum", "maximum", "fma", "sqrt", "exp", "log", "tanh", "erf")},
+    "where": choose,
+    "power": _power,
+}
+
+
 def _emit(entry: Entry, results: Sequence[Value]) -> Value:
     """Numbers, and comparisons where a number is wanted, take the type of the function's argument."""
     function, like = entry.function, results[0]

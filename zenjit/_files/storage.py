@@ -11,9 +11,7 @@ import numpy as np
 
 from .. import _checks
 from .._tensors import granularity
-from .._tensors.arguments import (
-    arguments,
-)
+from .._tensors.arguments import arguments
 from .._tensors.arrays import as_array
 from .._tensors.nibbles import pack_nibbles, unpack_nibbles
 from .._tensors.packed import PackedWeight, prepack

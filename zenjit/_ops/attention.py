@@ -12,9 +12,7 @@ import numpy as np
 from .. import _checks
 from .._call import Operator, call
 from .._checks import chosen_precision
-from .._tensors.arguments import (
-    arguments,
-)
+from .._tensors.arguments import arguments
 from .._tensors.arrays import dtype_name
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine.settings import Settings

@@ -12,13 +12,7 @@ from .. import _chains, _checks
 from .._call import Operator, call
 from .._checks import chosen_precision
 from .._keys import remembered
-from .._tensors.arguments import (
-    Description,
-    arguments,
-    as_packed,
-    filter_arguments,
-    read,
-)
+from .._tensors.arguments import Description, arguments, as_packed, filter_arguments, read
 from .._tensors.arrays import as_array, as_destination, dtype_name
 from .._tensors.filters import Wanted
 from .._tensors.packed import PACKABLE, PackedWeight

@@ -8,9 +8,7 @@ import numpy as np
 
 from .. import _checks
 from .._call import Operator, call
-from .._tensors.arguments import (
-    arguments,
-)
+from .._tensors.arguments import arguments
 from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray

@@ -8,12 +8,7 @@ from typing import Any
 from .. import _chains, _checks
 from .._call import Operator, call
 from .._checks import chosen_precision
-from .._tensors.arguments import (
-    Description,
-    arguments,
-    read,
-    weight_arguments,
-)
+from .._tensors.arguments import Description, arguments, read, weight_arguments
 from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name, note_write
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray

@@ -10,13 +10,7 @@ import numpy as np
 from .. import _chains, _checks
 from .._call import Operator, call
 from .._checks import chosen_precision
-from .._tensors.arguments import (
-    Description,
-    RemoteWeight,
-    arguments,
-    read,
-    weight_arguments,
-)
+from .._tensors.arguments import Description, RemoteWeight, arguments, read, weight_arguments
 from .._tensors.arrays import as_array, as_integers
 from ..dispatch.planners import elementwise
 from ..dispatch.planners.elementwise import Chain

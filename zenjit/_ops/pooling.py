@@ -9,9 +9,7 @@ import numpy as np
 from .. import _checks, _lookalikes
 from .._call import Operator, call
 from .._keys import remembered
-from .._tensors.arguments import (
-    arguments,
-)
+from .._tensors.arguments import arguments
 from .._tensors.arrays import as_array
 from .._tensors.nibbles import pack_nibbles
 from .._tensors.quantized import QuantizedArray

@@ -11,13 +11,7 @@ import numpy as np
 from .. import _chains
 from .._call import Operator, call
 from .._checks import chosen_precision
-from .._tensors.arguments import (
-    Description,
-    RemoteWeight,
-    arguments,
-    read,
-    weight_arguments,
-)
+from .._tensors.arguments import Description, RemoteWeight, arguments, read, weight_arguments
 from .._tensors.arrays import as_array, as_destination, dtype_name, note_write
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
@@ -30,6 +24,7 @@ from ..kernels.simd import FLOATS
 from .elementwise import apply
 from .sides import product_result, quantizes_input
 
+_NO_POST_OPS = ()  # the default, which is not worth a call to resolve
 _WIDE = ("int32", "uint32", "int64", "uint64")
 
 
@@ -135,7 +130,7 @@ def _multiply(
     else:
         right, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)
     left, inputs = (None, (a,)) if type(a) is np.ndarray else arguments(a)
-    steps, operands = _chains.resolve(post_ops)
+    steps, operands = ((), ()) if post_ops is _NO_POST_OPS else _chains.resolve(post_ops)
     return call(
         operator, (left, right, steps, precision, quantize_input, dtype), out, bias, *inputs, *weights, *operands
     )
@@ -159,7 +154,7 @@ def linear(
     for a quantized weight. `const_weights` promises that a plain weight will not change, so that its pack can be
     cached. The result has the type of `x`, unless `dtype` or `out` says otherwise.
     """
-    if isinstance(weight, RemoteWeight):
+    if issubclass(type(weight), RemoteWeight):
         keywords = {"precision": precision, "quantize_input": quantize_input}
         return weight._linear(x, bias, post_ops=post_ops, dtype=dtype, out=out, **keywords)
     return _multiply(_LINEAR, x, weight, bias, post_ops, precision, quantize_input, const_weights, dtype, out)

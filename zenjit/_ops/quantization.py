@@ -12,9 +12,7 @@ from .. import _checks
 from .._call import Operator, call
 from .._keys import remembered
 from .._tensors import granularity
-from .._tensors.arguments import (
-    arguments,
-)
+from .._tensors.arguments import arguments
 from .._tensors.arrays import as_array
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners import quantization

@@ -13,9 +13,7 @@ from .. import formats, integer, post
 from .._ops.elementwise import apply
 from .._ops.products import matmul
 from .._ops.quantization import dequantize, quantize
-from .._tensors.arguments import (
-    arguments,
-)
+from .._tensors.arguments import arguments
 from .._tensors.quantized import QuantizedArray
 from ..kernels.quant.codes import FOUR_BIT
 from ._steps import in_memory_order

@@ -16,9 +16,7 @@ from .. import post
 from .._ops import attention as _attention
 from .._ops import convolution, norms, pooling, products, transformer
 from .._ops.elementwise import apply, cast
-from .._tensors.arguments import (
-    arguments,
-)
+from .._tensors.arguments import arguments
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners.attention import MAX_DIM

@@ -14,12 +14,7 @@ import numpy as np
 from .._call import Operator, call
 from .._chains import Steps, resolve
 from .._ops.products import plan_product
-from .._tensors.arguments import (
-    Description,
-    arguments,
-    read,
-    weight_arguments,
-)
+from .._tensors.arguments import Description, arguments, read, weight_arguments
 from ..dispatch.planners.quantization import Layout
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan

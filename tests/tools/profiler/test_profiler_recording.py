@@ -10,7 +10,8 @@ import pytest
 from profiler_samples import by_shape, cli, onednn, read, report
 
 import zenjit as zj
-from zenjit._tools.profiler.recording import Profile, log_line
+from zenjit._tools.profiler.log_lines import log_line
+from zenjit._tools.profiler.recording import Profile
 from zenjit.dispatch.planners import limits
 from zenjit.dispatch.runtime import tracing
 
@@ -149,6 +150,6 @@ def test_plot():
 
 
 def test_importing_the_entry_points_loads_no_reporting_library():
-    code = "import sys, zenjit._profiler.recording, zenjit._profiler.command; print(*sys.modules)"
+    code = "import sys, zenjit._tools.profiler.recording, zenjit._tools.profiler.command; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"rich", "matplotlib", "xlsxwriter", "zenjit._tools.profiler.load"} & set(loaded)

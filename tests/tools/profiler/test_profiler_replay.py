@@ -7,7 +7,8 @@ from profiler_samples import LOGS, cli, onednn, read, report, zendnn
 
 import zenjit as zj
 from zenjit._tools.profiler import replay
-from zenjit._tools.profiler.recording import log_line, profile
+from zenjit._tools.profiler.log_lines import log_line
+from zenjit._tools.profiler.recording import profile
 
 
 def needs(operator):

@@ -1,12 +1,12 @@
-"""zenjit's own log, as `recording.log_line` writes it."""
+"""zenjit's own log, as `log_lines.log_line` writes it."""
 
 import re
 from contextlib import suppress
 from math import prod
 
+from .log_lines import MARKER
 from .model import DAMAGE, Call, LineReader, milliseconds, short_type, size, sizes
 from .problems import Axis, Convolution, Experts, Problem, Product, Rows, attention_shape, bags_shape, join
-from .recording import MARKER
 
 Shapes = list[list[int]]  # of the operands, then the result
 

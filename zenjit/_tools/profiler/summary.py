@@ -8,9 +8,9 @@ from typing import Any
 from rich.console import Console, Group
 
 from ...dispatch.runtime.tracing import Record
+from .log_lines import describe
 from .peaks import measured_peak
 from .read_zenjit import ZenjitReader
-from .recording import describe
 from .report import Peak, Report, make_report
 from .tables import Table, headline, report_tables
 from .text import format_cell, output_width, report_parts
