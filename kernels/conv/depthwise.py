@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .. import simd
-from ..legacy import Closure, Kernel, Table, call, generator, kernel
-from ..simd import Pointer, Target, Value
-from .windows import ACROSS, BEFORE, BYTES, DILATION, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, STRIDE, TAPS, ZEROS
+from ..epilogue import Finish, Place
+from ..lang import Bytes, Record, Registers, Span, Table, Task, kernel, nth_span, registers, spans
+from ..simd import CACHE_LINE, Pointer, Value, round_up
+from .images import Images
 
 # Outputs along a line that are summed at once. Their sums, a line of five weights and an input fit 16 registers,
 # and 7 divides every image side of a network made for 224 pixels.
@@ -16,147 +17,129 @@ CHANNELS = 1024  # summed before the epilogue runs; seven pixels of them fit L1
 TABLE_BYTES = 1 << 20
 
 
-class DepthwiseSpec(NamedTuple):
+class Tile(NamedTuple):
+    """How one vector of channels is summed for PIXELS outputs."""
+
     source: str
     real: str
     panel: int  # columns of the packed filter
     # How an input channel reaches the lanes of its group's outputs: "shuffle", for groups of this compile-time shape;
     # "broadcast", where a vector lies within one group; or "gather".
     spread: str
-    group: tuple[int, int] = (1, 1)  # inputs, outputs
+    inputs: int = 1
+    outputs: int = 1
     # `span` taps along a line are unrolled, so that one load serves each output that needs it.
     span: int = 1
     stride: int = 1
 
-    def __repr__(self) -> str:
-        spread = f"{self.spread} {self.group[0]}:{self.group[1]}" if self.spread == "shuffle" else self.spread
+    def __str__(self) -> str:
+        spread = f"{self.spread} {self.inputs}:{self.outputs}" if self.spread == "shuffle" else self.spread
         return f"{self.source} -> {self.real} x {self.panel}, {spread}, {self.span} taps by {self.stride}"
 
+    def reach(self, outputs: int) -> int:
+        """The input pixels that a span reads for this many outputs."""
+        return (outputs - 1) * self.stride + self.span
 
-@generator
-def depthwise(target: Target, spec: DepthwiseSpec) -> Kernel:
-    """A task that computes `height` lines of outputs, `length` pixels at a time.
 
-    Its table has `pitch` addresses for each turn of the loop over taps. With a span, `images` has one tap along a
-    line and a stride of one, so the table lists input pixels. The hardware cannot follow so many streams, so each
-    vector prefetches `pace` bytes of the input lines that the next line of outputs adds.
+class Groups(Record):
+    weights: Bytes
+    channels: int  # of the result
+    inputs: int  # of one group
+    outputs: int
+
+
+class Taps(Record):
+    """`pitch` addresses for each turn of the loop over taps."""
+
+    table: Table
+    pitch: int
+    turns: int
+
+
+def _spread(tile: Tile, pixel: Pointer, k: Any, offsets: Value | None, count: int | None) -> Value:
+    """Input `k` of each lane's group. `pixel` points to the first lane's; a gather has the others' `offsets`."""
+    lanes, inputs, outputs = simd.lanes(tile.real), tile.inputs, tile.outputs
+    if tile.spread == "broadcast":
+        return simd.splat(pixel[k], tile.real, lanes)
+    if tile.spread == "shuffle":
+        valid = None if count is None else count // outputs * inputs
+        picks = [lane // outputs * inputs + k for lane in range(lanes)]
+        return simd.load_as(tile.real, pixel, lanes // outputs * inputs, valid)[picks]
+    return simd.gather(pixel + k, offsets, count).to(tile.real)
+
+
+def _lane_groups(lanes: int, channel: int, outputs: int) -> Value:
+    """Each lane's group, counted from the first lane's."""
+    seen = simd.at_most(outputs, lanes)  # a wider group's count might not fit in int32
+    return (simd.constant(range(lanes), "int32") + simd.at_least(seen - outputs + channel % outputs, 0)) // seen
+
+
+def _add_pixel(tile: Tile, sums: Registers, column: int, value: Value, weights: list[Value]) -> None:
+    """To each output that has it among the taps of a span."""
+    for tap, weight in enumerate(weights):
+        output, between = divmod(column - tap, tile.stride)
+        if not between and 0 <= output < PIXELS:
+            sums[output] = simd.fma(value, weight, sums[output])
+
+
+def _sum_vector(tile: Tile, taps: Taps, groups: Groups, channel: int, count: Any, out: Pointer, width: int) -> None:
+    """`count` channels from `channel` on, or with None a whole vector. The outputs go `width` apart."""
+    lanes, unrolled = simd.lanes(tile.real), tile.spread == "shuffle"
+    group = tile if unrolled else groups
+    first, tap_step = channel // group.outputs * group.inputs, group.inputs * tile.panel
+    panel = groups.weights.view(tile.real) + channel // tile.panel * taps.turns * tile.span * tap_step
+    offsets = _lane_groups(lanes, channel, group.outputs) * group.inputs if tile.spread == "gather" else None
+    sums = registers(simd.zeros(tile.real, lanes), PIXELS)
+    for turn in simd.loop(0, taps.turns):
+        pixels = [simd.pointer(taps.table[turn * taps.pitch + n], tile.source) for n in range(tile.reach(PIXELS))]
+        line = panel + channel % tile.panel + turn * tile.span * tap_step
+        for k in range(tile.inputs) if unrolled else simd.loop(0, groups.inputs):
+            if unrolled and k:  # makes LLVM load each pixel again, rather than keep them all and spill the sums
+                for i in range(PIXELS):
+                    sums[i] = simd.pinned(sums[i])
+            weights = [simd.load(line + k * tile.panel + tap * tap_step, lanes) for tap in range(tile.span)]
+            for column, pixel in enumerate(pixels):
+                _add_pixel(tile, sums, column, _spread(tile, pixel + first, k, offsets, count), weights)
+    for i in range(PIXELS):
+        simd.store(out + i * width, sums[i])
+
+
+@kernel(Task)
+def depthwise(
+    index: int,
+    scratch: Bytes,
+    /,
+    images: Images,
+    groups: Groups,
+    finish: Finish,
+    height: int,
+    length: int,
+    pace: int,
+    *,
+    tile: Tile,
+) -> None:
+    """Compute `height` lines of outputs, with a table for `length` pixels at a time.
+
+    With a span, `images` has one tap along a line and a stride of one, so the table lists input pixels. The hardware
+    cannot follow so many streams, so each vector prefetches `pace` bytes of the input lines that the next line adds.
     """
-    real, span, stride, panel = spec.real, spec.span, spec.stride, spec.panel
-    lanes, words, reach = target.lanes(real), target.lanes("int64"), (PIXELS - 1) * stride + span
-
-    def addresses(table: Table, start: int, x: int, step: int, spacing: int, limit: int, zeros: int, n: int) -> None:
-        def body(i: Value, xs: Value, places: Value) -> list[Value]:
-            simd.store(table + i, simd.where((xs >= 0) & (xs < limit), places, zeros))
-            return [xs + words * step, places + words * step * spacing]
-
-        xs = simd.constant(range(words), "int64") * step + x
-        simd.fold(0, n, words, body, [xs, xs * spacing + start])
-
-    def add_channel(sums: list[Value], pixels: Any, weights: Pointer, inputs: Any, read: Any) -> list[Value]:
-        """One input channel of each group, for the taps of a span."""
-        sums, line = list(sums), [simd.load(weights + tap * panel * inputs, lanes) for tap in range(span)]
-        for column, pixel in enumerate(pixels):
-            value = read(pixel)
-            for tap, weight in enumerate(line):
-                output, between = divmod(column - tap, stride)
-                if not between and 0 <= output < PIXELS:
-                    sums[output] = simd.fma(value, weight, sums[output])
-        return sums
-
-    def vector(
-        table: Table,
-        pitch: int,
-        turns: int,
-        weights: Pointer,
-        channel: int,
-        count: int | None,
-        inputs: Any,
-        outputs: Any,
-        block: Pointer,
-        width: int,
-    ) -> None:
-        """The sums of `count` channels from `channel` on, for PIXELS outputs."""
-        if spec.spread == "shuffle":
-            inputs, outputs = spec.group
-        first = channel // outputs * inputs
-        weights += (channel // panel * turns * span * inputs) * panel + channel % panel
-        if spec.spread == "gather":
-            seen = simd.at_most(outputs, lanes)  # a wider group's count might not fit in int32
-            place = simd.at_least(seen - outputs + channel % outputs, 0)
-            index = (simd.constant(range(lanes), "int32") + place) // seen * inputs
-
-        def reader(k: Any) -> Any:
-            if spec.spread == "broadcast":
-                return lambda pixel: simd.splat(pixel[k], real, lanes)
-            if spec.spread == "gather":
-                return lambda pixel: simd.gather(pixel + k, index, count).to(real)
-            picks = [lane // outputs * inputs + k for lane in range(lanes)]
-            valid = None if count is None else count // outputs * inputs
-            return lambda pixel: simd.load_as(real, pixel, lanes // outputs * inputs, valid)[picks]
-
-        def turn(t: Value, *sums: Value) -> Any:
-            pixels = [simd.pointer(table[t * pitch + column], spec.source) + first for column in range(reach)]
-            line = weights + t * span * inputs * panel
-
-            def step(k: Any, *sums: Value) -> Any:
-                return add_channel(list(sums), pixels, line + k * panel, inputs, reader(k))
-
-            if spec.spread != "shuffle":
-                return simd.fold(0, inputs, 1, step, sums)
-            for k in range(inputs):
-                # Pinning makes LLVM load each pixel again, rather than keep them all and spill the sums.
-                sums = tuple(simd.pinned(s) if k else s for s in sums)
-                sums = step(k, *sums)
-            return sums
-
-        for i, total in enumerate(simd.fold(0, turns, 1, turn, [simd.zeros(real, lanes)] * PIXELS)):
-            simd.store(block + i * width, total)
-
-    @kernel(weights=real)
-    def task(
-        index: int,
-        scratch: Pointer,
-        *,
-        images: Table,
-        weights: Pointer,
-        finish: Closure,
-        lines: int,
-        height: int,
-        length: int,
-        pitch: int,
-        channels: int,
-        inputs: int,
-        outputs: int,
-        pace: int,
-    ) -> None:
-        down, across = images + DOWN, images + ACROSS
-        table, sums = simd.pointer(scratch, "int64"), simd.pointer(scratch + TABLE_BYTES, real)
-        turns, width = down[TAPS] * across[TAPS], (min(channels, CHANNELS) + lanes - 1) // lanes * lanes + lanes
-        for line in range(index * height, min(index * height + height, lines)):
-            image, top = line // down[OUT], line % down[OUT] * down[STRIDE] - down[BEFORE]
-            below = top + (down[TAPS] - 1) * down[DILATION] + 1
-            ahead = simd.pointer(images[FIRST] + image * images[IMAGE_BYTES] + below * down[BYTES], "uint8")
-            for left in range(0, across[OUT], length):
-                for i in range(down[TAPS]):
-                    y = top + i * down[DILATION]
-                    start = images[FIRST] + image * images[IMAGE_BYTES] + y * down[BYTES]
-                    limit = across[SIZE] if 0 <= y < down[SIZE] else 0
-                    for j in range(across[TAPS]):
-                        x = left * stride * across[STRIDE] - across[BEFORE] + j * across[DILATION]
-                        row = table + (i * across[TAPS] + j) * pitch
-                        addresses(row, start, x, across[STRIDE], across[BYTES], limit, images[ZEROS], pitch)
-                for x in range(left, min(left + length, across[OUT]), PIXELS):
-                    row = table + (x - left) * stride
-                    for first in range(0, channels, CHANNELS):
-                        c, end = first, min(first + CHANNELS, channels)
-                        while c + lanes <= end:
-                            vector(row, pitch, turns, weights, c, None, inputs, outputs, sums + c - first, width)
-                            for j in range(0, pace, simd.CACHE_LINE):
-                                simd.prefetch(ahead + j, 2)
-                            c, ahead = c + lanes, ahead + pace
-                        if c < end:
-                            vector(row, pitch, turns, weights, c, end - c, inputs, outputs, sums + c - first, width)
-                        count = min(PIXELS, across[OUT] - x)
-                        call(finish, sums, width, line * across[OUT] + x, count, first, end - first)
-
-    return task
+    lanes, words, own = simd.lanes(tile.real), simd.lanes("int64"), nth_span(index, height, images.lines)
+    table, pitch = scratch.view("int64"), round_up(tile.reach(length), words)
+    sums, width = (scratch + TABLE_BYTES).view(tile.real), round_up(min(groups.channels, CHANNELS), lanes) + lanes
+    for line in range(own.start, own.stop):
+        ahead = images.pixel(line // images.down.out, images.down.end(line % images.down.out))
+        for listed in spans(0, images.across.out, length):
+            images.list_taps(table, pitch, 1, line, Span(listed.start * tile.stride, pitch), lanes=words)
+            for pixels in spans(listed.start, listed.stop, PIXELS):
+                taps = Taps(table + (pixels.start - listed.start) * tile.stride, pitch, images.taps)
+                for block in spans(0, groups.channels, CHANNELS):
+                    whole = block.size - block.size % lanes
+                    for c in range(0, whole, lanes):
+                        _sum_vector(tile, taps, groups, block.start + c, None, sums + c, width)
+                        for j in range(0, pace, CACHE_LINE):
+                            simd.prefetch(ahead + j, 2)
+                        ahead += pace
+                    if whole < block.size:
+                        _sum_vector(tile, taps, groups, block.start + whole, block.size - whole, sums + whole, width)
+                    at = Place(line * images.across.out + pixels.start, pixels.size, block.start, block.size)
+                    finish(sums, width, at)

@@ -3,90 +3,92 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+import operator
+from typing import Any
 
 from .. import simd
-from ..legacy import Kernel, Table, generator, kernel, routine
+from ..lang import Bytes, Loop, Task, kernel, nth_span, routine
 from ..quant.codes import LIMITS
-from ..simd import Pointer, Target, Value
-from .windows import ACROSS, AFTER, BEFORE, BYTES, DILATION, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, STRIDE, TAPS
+from ..simd import Pointer, Value
+from .images import ImageAxis, Images
 
 REGISTERS = 4  # of channels at a time: enough to hide the latency of a sum
 
+# "min" is for codes whose scale is negative.
+_STARTS = {"max": -math.inf, "min": math.inf, "mean": 0.0}
+_MERGES = {"max": simd.maximum, "min": simd.minimum, "mean": operator.add}
 
-class PoolSpec(NamedTuple):
-    kind: str  # "max", "mean", or "min" for codes whose scale is negative
-    source: str
-    compute: str
-    out: str
+
+class Inside(Loop):
+    """The places of a window's taps along an axis, without those in the padding."""
+
+    start: int
+    stop: int
+    step: int
+    padded: int  # how far the window reaches in the padded image
+
+    def first(self) -> int:
+        return self.start
+
+    def holds(self, item: Any) -> Any:
+        return item < self.stop
+
+    def after(self, item: Any) -> Any:
+        return item + self.step
 
 
 @routine
-def _inside(axis: Table, position: int) -> tuple[int, int, int]:
-    """A window's first tap in the image, the end of those that are, and how far it reaches in the padded image."""
-    first = position * axis[STRIDE] - axis[BEFORE]
-    end = first + (axis[TAPS] - 1) * axis[DILATION] + 1
-    padded = min(end, axis[SIZE] + axis[AFTER]) - first
-    while first < 0:
-        first += axis[DILATION]
-    return first, min(end, axis[SIZE]), padded
+def _inside(axis: ImageAxis, output: int) -> Inside:
+    start, end = axis.place(output), axis.end(output)
+    padded = min(end, axis.size + axis.after) - start
+    while start < 0:
+        start += axis.dilation
+    return Inside(start, min(end, axis.size), axis.dilation, padded)
 
 
-@generator
-def pool(target: Target, spec: PoolSpec) -> Kernel:
-    """A task that pools `height` lines of outputs. For integer codes, `zero` points to the code of real 0."""
-    lanes, source, compute = REGISTERS * target.lanes(spec.compute), spec.source, spec.compute
-    initial, combine = {
-        "max": (-math.inf, simd.maximum),
-        "min": (math.inf, simd.minimum),
-        "mean": (0.0, lambda a, b: a + b),
-    }[spec.kind]
+def _mean(total: Value, count: int, divisor: int, zero: Pointer | None) -> Value:
+    if zero is None:
+        return total / divisor
+    whole = simd.rint(zero[0])  # ties round as `quantize` rounds them: before the zero point is added
+    return simd.rint((total + (zero[0] * (divisor - count) - whole * divisor)) / divisor) + whole
 
-    def start() -> Value:
-        return simd.splat(initial, compute, lanes)
 
-    def merge(a: Value, b: Value) -> Value:
-        return combine(a, b)
+def _within_limits(value: Value, dtype: str) -> Value:
+    return value if simd.is_float(dtype) else simd.clamp(value, *LIMITS[dtype])
 
-    def result(value: Any, count: int, divisor: int, zero: Pointer) -> Value:
-        if simd.is_float(spec.out):
-            return value / divisor if spec.kind == "mean" else value
-        if spec.kind == "mean":  # ties round as `quantize` rounds them: before the zero point is added
-            whole = simd.rint(zero[0])
-            value = simd.rint((value + (zero[0] * (divisor - count) - whole * divisor)) / divisor) + whole
-        return simd.clamp(value, *LIMITS[spec.out])
 
-    @kernel(out=spec.out, zero="float64")
-    def task(
-        index: int,
-        scratch: Pointer,
-        *,
-        images: Table,
-        out: Pointer,
-        zero: Pointer,
-        lines: int,
-        height: int,
-        channels: int,
-        counting_padding: int,
-    ) -> None:
-        down, across = images + DOWN, images + ACROSS
-        for line in range(index * height, min(index * height + height, lines)):
-            image = simd.pointer(images[FIRST] + line // down[OUT] * images[IMAGE_BYTES], source)
-            top, bottom, tall = _inside(down, line % down[OUT])
-            for position in range(across[OUT]):
-                left, right, wide = _inside(across, position)
-                count, place = (bottom - top) * (right - left), out + (line * across[OUT] + position) * channels
-                for c in range(0, channels, lanes):
-                    total, y = start(), top
-                    while y < bottom:
-                        part, x = start(), left  # a line at a time, which keeps a large window's sum accurate
-                        while x < right:
-                            pixel = simd.advance(image + c, y * down[BYTES] + x * across[BYTES])
-                            part = merge(part, simd.load_as(compute, pixel, lanes, channels - c))
-                            x += across[DILATION]
-                        total, y = merge(total, part), y + down[DILATION]
-                    simd.store(
-                        place + c, result(total, count, tall * wide if counting_padding else count, zero), channels - c
-                    )
-
-    return task
+@kernel(Task)
+def pool(
+    index: int,
+    scratch: Bytes,
+    /,
+    images: Images,
+    out: Pointer,
+    zero: Pointer | None,
+    height: int,
+    channels: int,
+    counting_padding: bool,
+    *,
+    kind: str,
+    source: str,
+    compute: str,
+) -> None:
+    """Pool `height` lines of outputs. For integer codes, `zero` points to the code of real 0."""
+    lanes, merge, own = REGISTERS * simd.lanes(compute), _MERGES[kind], nth_span(index, height, images.lines)
+    for line in range(own.start, own.stop):
+        image, row = divmod(line, images.down.out)
+        ys = _inside(images.down, row)
+        for column in range(images.across.out):
+            xs, place = _inside(images.across, column), out + (line * images.across.out + column) * channels
+            for c in range(0, channels, lanes):
+                total = simd.splat(_STARTS[kind], compute, lanes)
+                for y in ys:  # a line at a time, which keeps a large window's sum accurate
+                    part = simd.splat(_STARTS[kind], compute, lanes)
+                    for x in xs:
+                        pixel = images.pixel(image, y, x).view(source)
+                        part = merge(part, simd.load_as(compute, pixel + c, lanes, channels - c))
+                    total = merge(total, part)
+                if kind == "mean":
+                    count = (ys.stop - ys.start) * (xs.stop - xs.start)
+                    total = _mean(total, count, ys.padded * xs.padded if counting_padding else count, zero)
+                simd.store(place + c, _within_limits(total, out.dtype), channels - c)

@@ -6,12 +6,16 @@ channels, the work at each point is an ordinary product of [tiles, C] by [C, C_o
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from .. import simd
-from ..legacy import Closure, Kernel, Table, call, generator, kernel
-from ..simd import Pointer, Target, Value
-from .windows import ACROSS, BEFORE, BYTES, DOWN, FIRST, IMAGE_BYTES, OUT, SIZE, TABLE_BYTES, ZEROS
+from ..epilogue import Finish, Output, Place
+from ..gemm.signatures import Product
+from ..lang import Bytes, Closure, Record, Span, Table, Task, kernel, nth_span, routine, spans
+from ..simd import Pointer, Value, ceil_div, round_up
+from .images import Images
+from .taps import TABLE_BYTES
 
 CHUNK = 64  # output channels whose matrices lie together, so that a task reads the filter front to back
 # The points of m = 4 are 0, +-A, +-B and infinity. These quarter the largest rounding error of the usual 1 and 2,
@@ -51,182 +55,169 @@ def _output_line(m: int, s: Line) -> Line:
     ]
 
 
-def _both_ways(
-    m: int,
-    transform: Callable[[int, Line], Line],
-    side: int,
-    read: Callable[[int, int], Value],
-    write: Callable[[int, int, Value], None],
-) -> None:
-    """Transform a square along its rows, and then along its columns."""
-    rows = [transform(m, [read(i, j) for j in range(side)]) for i in range(side)]
+def _both_ways(m: int, transform: Callable[[int, Line], Line], square: Iterable[Line], out: Pointer, step: Any) -> None:
+    """Transform a square along its rows and then along its columns, and store its elements `step` apart."""
+    rows = [transform(m, row) for row in square]
     for j, column in enumerate(zip(*rows, strict=True)):
         for i, value in enumerate(transform(m, column)):
-            write(i, j, value)
+            simd.store(out + (len(rows[0]) * i + j) * step, value)
 
 
-@generator
-def transform_filter(target: Target, m: int) -> Kernel:
-    """A task that takes one input channel of [3, 3, C, C_out] to [chunks, points, C, `width`], in float64."""
-    lanes, side = target.lanes("float64"), m + 2
-
-    def transform(source: Pointer, tap: int, count: int, out: Pointer, point: int) -> None:
-        _both_ways(
-            m,
-            _filter_line,
-            3,
-            lambda i, j: simd.load_as("float64", source + (3 * i + j) * tap, lanes, count),
-            lambda i, j, value: simd.store(out + (side * i + j) * point, value),
-        )
-
-    @kernel(weight="float32", out="float32")
-    def task(
-        index: int, scratch: Pointer, *, weight: Pointer, out: Pointer, channels: int, columns: int, width: int
-    ) -> None:
-        for j in range(0, (columns + width - 1) // width * width, lanes):
-            place = out + (j // width * side * side * channels + index) * width + j % width
-            transform(weight + index * columns + j, channels * columns, columns - j, place, channels * width)
-
-    return task
+def _square(side: int, read: Callable[[int], Value]) -> Iterable[Line]:
+    """Each row is read only when its turn comes, which spares registers."""
+    return ([read(side * i + j) for j in range(side)] for i in range(side))
 
 
-@generator
-def transform_input(target: Target, m: int, source: str) -> Kernel:
-    """Take the tile whose first output is at (image, top, left) to a row of channels at each point, `point` apart."""
-    lanes, side = target.lanes(), m + 2
+def _filter_points(m: int, taps: Pointer, tap_step: int, count: int, out: Pointer, step: int) -> None:
+    square = _square(3, lambda n: simd.load_as("float64", taps + n * tap_step, simd.lanes("float64"), count))
+    _both_ways(m, _filter_line, square, out, step)
 
-    def transform(pixels: Table, channel: int, out: Pointer, point: int) -> None:
-        _both_ways(
-            m,
-            _input_line,
-            side,
-            lambda i, j: simd.load_as("float32", simd.pointer(pixels[side * i + j], source) + channel, lanes),
-            lambda i, j, value: simd.store(out + (side * i + j) * point + channel, value),
-        )
 
-    points, short_size = side * side, side * side * lanes
+def _input_points(m: int, pixels: Table, source: str, channel: int, out: Pointer, step: int) -> None:
+    square = _square(m + 2, lambda n: simd.load_as("float32", simd.pointer(pixels[n], source) + channel, simd.lanes()))
+    _both_ways(m, _input_line, square, out + channel, step)
 
-    @kernel(out="float32")
-    def tile(image: int, top: int, left: int, out: Pointer, point: int, *, images: Table, channels: int) -> None:
-        down, across, pixels = images + DOWN, images + ACROSS, simd.local("int64", points)
-        for i in range(side):
-            y = top + i - down[BEFORE]
-            start = images[FIRST] + image * images[IMAGE_BYTES] + y * down[BYTES]
-            limit = across[SIZE] if 0 <= y < down[SIZE] else 0
-            for j in range(side):
-                x = left + j - across[BEFORE]
-                pixels[side * i + j] = simd.where((x >= 0) & (x < limit), start + x * across[BYTES], images[ZEROS])
-        # Masked loads would double the code. Instead the last vector overlaps, or short pixels are copied.
-        short = simd.local(source, short_size)
-        for i in range(points if channels < lanes else 0):
+
+def _interpolate(m: int, sums: Pointer, step: int, out: Pointer) -> None:
+    _both_ways(m, _output_line, _square(m + 2, lambda n: simd.load(sums + n * step, simd.lanes())), out, CHUNK)
+
+
+@kernel(Task)
+def transform_filter(
+    index: int, scratch: Bytes, /, weight: Pointer, out: Pointer, channels: int, columns: int, width: int, *, m: int
+) -> None:
+    """Take one input channel of [3, 3, C, C_out] to [chunks, points, C, `width`], in float64."""
+    for j in range(0, round_up(columns, width), simd.lanes("float64")):
+        place = out + (j // width * (m + 2) ** 2 * channels + index) * width + j % width
+        _filter_points(m, weight + index * columns + j, channels * columns, columns - j, place, channels * width)
+
+
+class Corner(Record):
+    """A tile's first output."""
+
+    image: int
+    top: int
+    left: int
+
+
+class TransformInput(Closure):
+    """Takes a tile to a row of float32 channels at each point, `step` elements apart."""
+
+    def __call__(self, tile: Corner, out: Bytes, step: int) -> None: ...
+
+
+@kernel(TransformInput)
+def transform_input(
+    tile: Corner, out: Bytes, step: int, /, images: Images, channels: int, *, m: int, source: str
+) -> None:
+    lanes, side = simd.lanes(), m + 2
+    pixels, short = simd.local("int64", side * side), simd.local(source, side * side * lanes)
+    for i in range(side):
+        line = images.line(tile.image, tile.top - images.down.before + i)
+        for j in range(side):
+            pixels[side * i + j] = line.address(tile.left - images.across.before + j)
+    # Masked loads would double the code. Instead the last vector overlaps, or short pixels are copied.
+    if channels < lanes:
+        for i in range(side * side):
             simd.store(short + i * lanes, simd.load(simd.pointer(pixels[i], source), lanes, channels))
             pixels[i] = simd.address(short + i * lanes)
-        for channel in range(0, channels, lanes):
-            transform(pixels, max(min(channel, channels - lanes), 0), out, point)
-
-    return tile
+    for channel in range(0, channels, lanes):
+        _input_points(m, pixels, source, max(min(channel, channels - lanes), 0), out.view("float32"), step)
 
 
-@generator
-def keep_sums(target: Target) -> Kernel:
-    """The `finish` of the product at a point. Its `row` is the address of the first sum, in rows of CHUNK floats."""
-    lanes = 2 * target.lanes()
-
-    @kernel(block="float32")
-    def finish(block: Pointer, stride: int, row: int, rows: int, column: int, columns: int) -> None:
-        out = simd.pointer(row * (4 * CHUNK), "float32") + column
-        for i in range(rows):
-            for j in range(0, columns, lanes):
-                simd.store(out + i * CHUNK + j, simd.load(block + i * stride + j, lanes))
-
-    return finish
+@kernel(Finish)
+def keep_sums(sums: Bytes, stride: int, at: Place, /, memory: Pointer) -> None:
+    """The end of the product at a point: its sums go to rows of the workspace."""
+    lanes, out = 2 * simd.lanes(), memory + at.row * CHUNK + at.column
+    for i in range(at.rows):
+        for j in range(0, at.columns, lanes):
+            simd.store(out + i * CHUNK + j, simd.load(sums.view("float32") + i * stride + j, lanes))
 
 
-@generator
-def winograd(target: Target, m: int) -> Kernel:
-    """A task that takes jobs from `taken` until none is left: one of `blocks` of tiles by `width` output channels.
+class Jobs(Record):
+    """Each is one of `blocks` of tiles by `width` output channels. Blocks are even runs of whole `unit`s of tiles."""
 
-    Blocks are even runs of whole `unit`s of tiles, `height` tiles at most.
-    A job's transformed input and its sums outgrow a task's scratch, so each task has `room` bytes of `memory`.
-    """
-    lanes, side = target.lanes(), m + 2
-    points, tile_floats, row_bytes = side * side, m * m * CHUNK, 4 * CHUNK
+    taken: Table
+    tiles: int
+    blocks: int
+    unit: int
+    columns: int
+    width: int
 
-    def interpolate(sums: Pointer, point: int, out: Pointer) -> None:
-        _both_ways(
-            m,
-            _output_line,
-            side,
-            lambda i, j: simd.load(sums + (side * i + j) * point, lanes),
-            lambda i, j, value: simd.store(out + (m * i + j) * CHUNK, value),
-        )
+    @property
+    def count(self) -> int:
+        return self.blocks * ceil_div(self.columns, self.width)
 
-    @kernel()
-    def task(
-        index: int,
-        scratch: Pointer,
-        *,
-        taken: Table,
-        memory: Pointer,
-        room: int,
-        images: Table,
-        transform: Closure,
-        matrices: Pointer,
-        matrix_bytes: int,
-        product: Closure,
-        keep: Closure,
-        finish: Closure,
-        tiles: int,
-        columns: int,
-        blocks: int,
-        unit: int,
-        height: int,
-        width: int,
-        pitch: int,
-    ) -> None:
-        lines, length = images[DOWN + OUT], images[ACROSS + OUT]
-        across, parts = (length + m - 1) // m, (columns + width - 1) // width
-        per_image, units = (lines + m - 1) // m * across, (tiles + unit - 1) // unit
-        # An odd number of rows to a point spreads a tile's points over the sets of L1.
-        rows, first_row = height | 1, (simd.address(memory) + index * room + row_bytes - 1) // row_bytes
-        sums = simd.pointer(first_row * row_bytes, "float32")
-        inputs, block = sums + points * rows * CHUNK, simd.local("float32", tile_floats)
-        table, ready = simd.pointer(scratch, "int64"), -1
-        job = simd.atomic_add(taken, 1)
-        while job < blocks * parts:
-            first, start = job // parts * units // blocks * unit, job % parts * width
-            count = min((job // parts + 1) * units // blocks * unit, tiles) - first
-            for t in range(first, first + count if first != ready else first):
-                top, left = t % per_image // across * m, t % across * m
-                call(transform, t // per_image, top, left, inputs + (t - first) * pitch, rows * pitch)
-            ready = first
-            for column in range(start, min(start + width, columns), CHUNK):
-                wide = min(CHUNK, columns - column)
-                for point in range(points):
-                    for i in range(count):
-                        table[i] = simd.address(inputs + (point * rows + i) * pitch)
-                    matrix = matrices + (column // CHUNK * points + point) * matrix_bytes
-                    call(
-                        product,
-                        table,
-                        count,
-                        matrix,
-                        0,
-                        wide,
-                        0,
-                        keep,
-                        first_row + point * rows,
-                        0,
-                        0,
-                        scratch + TABLE_BYTES,
-                    )
-                for t in range(first, first + count):
-                    for j in range(0, wide, lanes):
-                        interpolate(sums + (t - first) * CHUNK + j, rows * CHUNK, block + j)
-                    top, left = t % per_image // across * m, t % across * m
-                    for i in range(min(m, lines - top)):
-                        pixel = (t // per_image * lines + top + i) * length + left
-                        call(finish, block + i * m * CHUNK, CHUNK, pixel, min(m, length - left), column, wide)
-            job = simd.atomic_add(taken, 1)
+    def __getitem__(self, job: Any) -> tuple[Span, Span]:
+        """Its tiles and its channels."""
+        block, part = divmod(job, ceil_div(self.columns, self.width))
+        start, stop = (n * ceil_div(self.tiles, self.unit) // self.blocks * self.unit for n in (block, block + 1))
+        return Span(start, simd.at_most(stop, self.tiles) - start), nth_span(part, self.width, self.columns)
 
-    return task
+
+class Workspace(Record):
+    """A job outgrows a task's scratch. Here each task has sums, [points, height, CHUNK], and then its inputs."""
+
+    memory: Pointer  # in rows of CHUNK floats
+    task_rows: int
+    height: int
+    pitch: int  # of the inputs, which are [points, height, pitch]
+    keep: Finish  # `keep_sums`
+
+
+def _corner(images: Images, m: int, tile: int) -> Corner:
+    across = ceil_div(images.across.out, m)
+    image, place = divmod(tile, ceil_div(images.down.out, m) * across)
+    return Corner(image, place // across * m, place % across * m)
+
+
+@routine
+def _finish_tile(
+    images: Images, tile: Corner, sums: Pointer, step: int, columns: Span, finish: Finish, *, m: int
+) -> None:
+    block, lines, length = simd.local("float32", m * m * CHUNK), images.down.out, images.across.out
+    for j in range(0, columns.size, simd.lanes()):
+        _interpolate(m, sums + j, step, block + j)
+    for i in range(min(m, lines - tile.top)):
+        pixel = (tile.image * lines + tile.top + i) * length + tile.left
+        finish(block + i * m * CHUNK, CHUNK, Place(pixel, min(m, length - tile.left), columns.start, columns.size))
+
+
+@kernel(Task)
+def winograd(
+    index: int,
+    scratch: Bytes,
+    /,
+    jobs: Jobs,
+    work: Workspace,
+    images: Images,
+    transform: TransformInput,
+    matrices: Bytes,
+    matrix_bytes: int,
+    product: Product,
+    finish: Finish,
+    *,
+    m: int,
+) -> None:
+    """Take jobs until none is left."""
+    points, first_row, table = (m + 2) ** 2, index * work.task_rows, scratch.view("int64")
+    sums = work.memory + first_row * CHUNK
+    inputs, transformed = sums + points * work.height * CHUNK, -1
+    job = simd.atomic_add(jobs.taken, 1)
+    while job < jobs.count:
+        tiles, columns = jobs[job]
+        if tiles.start != transformed:
+            for t in range(tiles.size):
+                transform(_corner(images, m, tiles.start + t), inputs + t * work.pitch, work.height * work.pitch)
+            transformed = tiles.start
+        for chunk in spans(columns.start, columns.stop, CHUNK):
+            for point in range(points):
+                for t in range(tiles.size):
+                    table[t] = simd.address(inputs + (point * work.height + t) * work.pitch)
+                matrix = matrices + (chunk.start // CHUNK * points + point) * matrix_bytes
+                out = Output(work.keep, first_row + point * work.height)
+                product(table, tiles.size, matrix, Span(0, chunk.size), out, scratch + TABLE_BYTES)
+            for t in range(tiles.size):
+                tile = _corner(images, m, tiles.start + t)
+                _finish_tile(images, tile, sums + t * CHUNK, work.height * CHUNK, chunk, finish, m=m)
+        job = simd.atomic_add(jobs.taken, 1)

@@ -18,15 +18,17 @@ from .._tensors.filters import Wanted
 from .._tensors.packed import PACKABLE, PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
-from ..dispatch.planners import convolution, elementwise, quantization, windows, winograd
-from ..dispatch.planners.convolution import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
+from ..dispatch.planners import elementwise, quantization
+from ..dispatch.planners.conv import direct as convolution
+from ..dispatch.planners.conv import windows, winograd
+from ..dispatch.planners.conv.direct import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
+from ..dispatch.planners.conv.windows import Convolution
 from ..dispatch.planners.elementwise import Chain
 from ..dispatch.planners.gemm import packs
 from ..dispatch.planners.gemm.methods import rounded
 from ..dispatch.planners.gemm.packs import Weight
 from ..dispatch.planners.gemm.sides import has_static_codes
 from ..dispatch.planners.tensors import Tensor
-from ..dispatch.planners.windows import Convolution
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ..kernels.post_ops import Step

@@ -13,20 +13,14 @@ from .._tensors.arguments import arguments
 from .._tensors.arrays import as_array
 from .._tensors.nibbles import pack_nibbles
 from .._tensors.quantized import QuantizedArray
-from ..dispatch.planners import elementwise, windows
+from ..dispatch.planners.conv import pooling
+from ..dispatch.planners.conv.windows import Axis
 from ..dispatch.planners.quantization import Layout
-from ..dispatch.planners.windows import Axis
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
-from ..kernels import legacy
-from ..kernels.conv import pooling
 from ..kernels.quant.codes import FOUR_BIT
-from ..kernels.simd import ceil_div, is_float
 from . import sliding
 from .quantization import dequantize
-
-_NANOSECONDS_PER_TAP = 0.05  # for each channel
-_FLOAT32_TAPS = 128  # along a side of a window; a longer float32 sum drifts by more than a millionth
 
 
 @remembered("kernel_size", "stride", "padding", "dilation")
@@ -54,26 +48,8 @@ def _plan(plan: Plan, kind: str, axes: tuple[Axis, ...], counting: bool, x: Oper
     dtype = x.dtype if zero else _checks.result_type(plan, None, _checks.implied_type(x.dtype))
     out = plan.result((*x.shape[:-3], down.out, across.out, x.shape[-1]), dtype, 0)
     plan.shown = plan.shown[:1]
-    if not out.size:
-        return
-    wide = not is_float(dtype) or max(down.taps, across.taps) > _FLOAT32_TAPS
-    compute = "float64" if kind == "mean" and wide else _checks.compute_type(dtype)
-    x = elementwise.contiguous(plan, x.view(sliding.image_shape(x.shape)))
-    lines = x.shape[0] * down.out
-    threads = plan.threads_for(out.size * down.taps * across.taps * _NANOSECONDS_PER_TAP)
-    height = windows.lines_per_task(lines, threads)
-    task = legacy.Bound(
-        pooling.pool(plan.target, pooling.PoolSpec(kind, x.dtype, compute, dtype)),
-        images=windows.images(x, down, across),
-        out=out,
-        zero=zero,
-        lines=lines,
-        height=height,
-        channels=x.shape[-1],
-        counting_padding=counting,
-    )
-    plan.phase(task, ceil_div(lines, height), threads)
-    plan.describe(task, "vectors run over the channels", (1, pooling.REGISTERS * plan.target.lanes(compute)))
+    if out.size:
+        pooling.pool(plan, kind, down, across, counting, x.view(sliding.image_shape(x.shape)), zero, out)
 
 
 _OPERATORS = {kind: Operator(f"{name}_pool2d", "x", _plan) for kind, name in (("max", "max"), ("mean", "avg"))}

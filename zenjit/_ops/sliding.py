@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _checks
 from .._tensors.filters import OIHW_HINT, check_filter
-from ..dispatch.planners.windows import Axis, Convolution
+from ..dispatch.planners.conv.windows import Axis, Convolution
 from ..kernels.simd import ceil_div
 
 _LARGEST = 2**31 - 1  # keeps every position, times a stride in bytes, within 64 bits

@@ -11,8 +11,8 @@ import numpy as np
 
 from .._call import Operator, call
 from ..dispatch.machine import settings
-from ..dispatch.planners import winograd
-from ..dispatch.planners.convolution import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
+from ..dispatch.planners.conv import winograd
+from ..dispatch.planners.conv.direct import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
 from ..dispatch.planners.gemm.methods import rounded
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan

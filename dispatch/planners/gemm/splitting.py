@@ -15,9 +15,15 @@ from .products import Product
 _EXACT_TILE = (128, 256)  # of large exact products: CoMet's, which keeps both operands' codes in L2
 
 
-def cut(product: Product, batch: int, rows: int, columns: int, threads: int, split: str) -> tuple[int, int]:
-    """The height and width of a task. `split` may confine the cut among threads to "rows" or "columns"."""
-    tuning = product.plan.tuning
+def forced_split(plan: Plan, columns: int) -> str:
+    """Whether the options confine the cut among threads to "rows" or to "columns"; else empty."""
+    threshold = plan.settings.split_threshold
+    return "" if threshold is None else "columns" if columns >= threshold else "rows"
+
+
+def cut(product: Product, batch: int, rows: int, columns: int, threads: int) -> Grid:
+    """The tasks of each product of a batch."""
+    tuning, split = product.plan.tuning, forced_split(product.plan, columns)
     row_unit, column_unit = product.height, product.column_unit(rows)
     # Tasks that differ in rows each fetch the weight again, so with a fetch they are taller.
     tallest = 2 * tuning.mc if product.fetch else tuning.mc
@@ -53,7 +59,10 @@ def cut(product: Product, batch: int, rows: int, columns: int, threads: int, spl
     width = round_up(ceil_div(columns, across), column_unit)
     if width > 2 * product.block_width and not in_place:
         width = round_up(width, product.block_width)
-    return min(rows, round_up(ceil_div(rows, down), row_unit)), width
+    height = min(rows, round_up(ceil_div(rows, down), row_unit))
+    if product.input.kind == "exact" and not split and batch * rows * columns >= threads * math.prod(_EXACT_TILE):
+        height, width = _EXACT_TILE
+    return Grid(rows, columns, height, width, by_columns=split == "columns" or (not split and columns >= rows))
 
 
 def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish: Bound, upper: bool = False) -> None:
@@ -65,15 +74,9 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
     rows = math.prod(a.shape[:-1]) // batch
     nanoseconds = product.nanoseconds(rows, columns) + tuning.nanoseconds_per_matrix
     threads = plan.threads_for(batch * nanoseconds)
-    threshold = plan.settings.split_threshold
-    split = "" if threshold is None else "columns" if columns >= threshold else "rows"
-    height, width = cut(product, batch, rows, columns, threads, split)
-    if product.input.kind == "exact" and not split and batch * rows * columns >= threads * math.prod(_EXACT_TILE):
-        height, width = _EXACT_TILE
-    by_columns = split == "columns" or (not split and columns >= rows)
+    grid = cut(product, batch, rows, columns, threads)
     short = int(tuning.least_task_nanoseconds / nanoseconds)
     together = max(1, min(short, batch // (threads * tuning.tasks_per_thread)))
-    grid = Grid(rows, columns, height, width, by_columns)
     task = tasks.product_task.bind(
         a=a.rows(),
         matrices=matrices.rows(None),
@@ -85,10 +88,9 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
         upper=product.main.b.columns if upper else 0,
     )
     plan.phase(task, ceil_div(batch, together) * grid.tasks, threads)
-    parted = (
-        "matrices" if batch >= threads else "columns" if grid.across > 1 and (by_columns or grid.down == 1) else "rows"
-    )
+    by_columns = grid.across > 1 and (grid.by_columns or grid.down == 1)
+    parted = "matrices" if batch >= threads else "columns" if by_columns else "rows"
     sharing = (
         f"split by {parted} among {plan.phases[-1].threads} threads" if plan.phases[-1].threads > 1 else "on one thread"
     )
-    product.describe(rows, f"tasks of {height}x{min(width, columns)} outputs, {sharing}")
+    product.describe(rows, f"tasks of {grid.height}x{min(grid.width, columns)} outputs, {sharing}")

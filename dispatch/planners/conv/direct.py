@@ -6,22 +6,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...kernels import legacy, simd
-from ...kernels.conv import depthwise as depthwise_kernels
-from ...kernels.conv import windows as kernels
-from ...kernels.conv.depthwise import PIXELS, DepthwiseSpec
-from ...kernels.lang import Bound
-from ...kernels.simd import Target, ceil_div, round_up
-from ..machine import isa, tuning
-from ..program.operands import Operand
-from ..program.plans import Plan
-from . import elementwise, windows
-from .elementwise import Chain
-from .gemm import packs, splitting
-from .gemm.inputs import prepare
-from .gemm.methods import Input
-from .gemm.packs import Weight
-from .gemm.products import Product
+from ....kernels import simd
+from ....kernels.conv import depthwise as depthwise_kernels
+from ....kernels.conv import taps as kernels
+from ....kernels.conv.depthwise import PIXELS, Tile
+from ....kernels.grids import Grid
+from ....kernels.lang import Bound
+from ....kernels.simd import Target, ceil_div, round_up
+from ...machine import isa
+from ...program.operands import Operand
+from ...program.plans import Plan
+from .. import elementwise
+from ..elementwise import Chain
+from ..gemm import packs, splitting
+from ..gemm.inputs import prepare
+from ..gemm.methods import Input
+from ..gemm.packs import Weight
+from ..gemm.products import Product
+from . import windows
 from .windows import Axis, Convolution
 
 POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
@@ -151,50 +153,45 @@ def _multiply(
 ) -> None:
     pixels, columns, groups, matrices = conv.pixels, conv.outputs, conv.groups, product.weight.matrices
     threads = plan.threads_for(groups * product.nanoseconds(pixels, columns))
-    threshold, wanted = plan.settings.split_threshold, tuning.tuning().tasks_per_thread * threads
-    split = "" if threshold is None else "columns" if columns >= threshold else "rows"
-    height, width = splitting.cut(product, groups, pixels, columns, threads, split)
+    wanted, free = plan.tuning.tasks_per_thread * threads, not splitting.forced_split(plan, columns)
+    cut = splitting.cut(product, groups, pixels, columns, threads)
+    height, width, widen = cut.height, cut.width, None
     tallest = min(widened or height, kernels.TABLE_BYTES // (8 * conv.taps), _GROUPED_ROWS if groups > 1 else height)
     if height > tallest:
         height = min(tallest, round_up(ceil_div(pixels, ceil_div(pixels, tallest)), product.height))
-    down, widen = ceil_div(pixels, height), None
+    down = ceil_div(pixels, height)
     if widened:
-        widen = legacy.Bound(
-            kernels.widen(plan.target, rows.dtype), length=conv.inputs, pitch=_widened_pitch(conv.inputs)
-        )
-        width = columns if down >= wanted and not split else width
+        widen = kernels.widen.bind(length=conv.inputs, pitch=_widened_pitch(conv.inputs), source=rows.dtype)
+        width = columns if down >= wanted and free else width
     together = ceil_div(groups, ceil_div(wanted, down)) if width >= columns else 1
+    prefetched = rows.strides[3] if together > 1 and rows.nbytes > _CACHED_BYTES else 0
+    each = kernels.Groups(matrices, matrices.strides[0], rows.strides[3], columns, width, prefetched)
+    grid = Grid(pixels, groups * each.pieces, height, together, conv.channels >= pixels if free else cut.by_columns)
     # The zeros span every group, and a row may be padded to a whole step.
     zeros = windows.zeros(plan, (groups - 1) * rows.strides[3] + (rows.shape[-1] + 64) * rows.itemsize)
-    task = legacy.Bound(
-        kernels.over_taps(plan.target),
+    task = kernels.over_taps.bind(
         images=windows.images(rows, conv.down, conv.across, zeros),
-        group_bytes=rows.strides[3],
-        matrices=matrices,
-        matrix_bytes=matrices.strides[0],
-        prepare=widen,
+        groups=each,
+        grid=grid,
+        widen=widen,
         product=product.closure,
-        shift=legacy.Bound(kernels.shifted(plan.target), finish=result.finish(plan), first=0),
-        groups=groups,
-        together=together,
-        ahead=rows.strides[3] if together > 1 and rows.nbytes > _CACHED_BYTES else 0,
-        pixels=pixels,
-        columns=columns,
-        height=height,
-        width=width,
-        by_columns=split == "columns" or (not split and conv.channels >= pixels),
+        finish=result.finish(plan),
     )
-    plan.phase(task, down * ceil_div(groups, together) * ceil_div(columns, width), threads)
+    plan.phase(task, grid.tasks, threads)
     product.describe(max(height, product.apart_rows + 1), f"tasks of {height}x{min(width, columns)} outputs")
     plan.why = f"{why}; {plan.why}"
 
 
-def _spread(conv: Convolution, lanes: int) -> tuple[str, tuple[int, int]]:
+def _depthwise_tile(conv: Convolution, lanes: int, source: str, real: str, panel: int) -> Tile:
     if conv.outputs % lanes == 0:
-        return "broadcast", (1, 1)
-    if lanes % conv.outputs == 0 and 2 * conv.outputs % conv.inputs == 0:  # a vector's inputs fill two at most
-        return "shuffle", (conv.inputs, conv.outputs)
-    return "gather", (1, 1)
+        tile = Tile(source, real, panel, "broadcast")
+    elif lanes % conv.outputs == 0 and 2 * conv.outputs % conv.inputs == 0:  # a vector's inputs fill two at most
+        tile = Tile(source, real, panel, "shuffle", conv.inputs, conv.outputs)
+    else:
+        return Tile(source, real, panel, "gather")
+    across = conv.across
+    unrolled = across.taps in _UNROLLED_SPANS and across.stride <= 2 and across.dilation == 1
+    return tile._replace(span=across.taps, stride=across.stride) if unrolled else tile
 
 
 def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, result: Result) -> None:
@@ -203,30 +200,25 @@ def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
     plain = conv.inputs == conv.outputs == 1
     # An element that is loaded only once for each tap is widened on the way.
     x = elementwise.converted(plan, source.x, source.x.dtype if plain and source.x.dtype in simd.FLOATS else real)
-    spec = DepthwiseSpec(x.dtype, real, weight.packed.format.columns, *_spread(conv, lanes))
-    if across.taps in _UNROLLED_SPANS and across.stride <= 2 and across.dilation == 1 and spec.spread != "gather":
-        spec, across = spec._replace(span=across.taps, stride=across.stride), across._replace(taps=1, stride=1)
+    tile = _depthwise_tile(conv, lanes, x.dtype, real, weight.packed.format.columns)
+    if tile.span > 1:
+        across = across._replace(taps=1, stride=1)
     words, lines = plan.target.lanes("int64"), conv.batch * conv.down.out
     fitting = depthwise_kernels.TABLE_BYTES // (8 * conv.down.taps * across.taps) // words * words
-    length = min(round_up(across.out, PIXELS), ((fitting - spec.span) // spec.stride + 1) // PIXELS * PIXELS)
+    length = min(round_up(across.out, PIXELS), ((fitting - tile.span) // tile.stride + 1) // PIXELS * PIXELS)
     steps = conv.pixels * ceil_div(conv.channels, lanes) * (conv.taps * conv.inputs + 8)  # the epilogue counts as 8
-    threads = plan.threads_for(steps / tuning.tuning().fmas_per_nanosecond)
+    threads = plan.threads_for(steps / plan.tuning.fmas_per_nanosecond)
     height = windows.lines_per_task(lines, threads)
     streaming = x.is_contiguous(1) and conv.down.stride <= conv.down.taps and x.nbytes > isa.cache_bytes()[2]
-    added = conv.down.stride * x.strides[1] * streaming
+    added = conv.down.stride * x.strides[1] if streaming else 0
     vectors = ceil_div(across.out, PIXELS) * ceil_div(conv.channels, lanes)
-    task = legacy.Bound(
-        depthwise_kernels.depthwise(plan.target, spec),
+    task = depthwise_kernels.depthwise.bind(
         images=windows.images(x, conv.down, across, windows.zeros(plan, x.shape[3] * x.itemsize)),
-        weights=weight.data,
+        groups=depthwise_kernels.Groups(weight.data, conv.channels, conv.inputs, conv.outputs),
         finish=result.finish(plan),
-        lines=lines,
         height=height,
         length=length,
-        pitch=round_up((length - 1) * spec.stride + spec.span, words),
-        channels=conv.channels,
-        inputs=conv.inputs,
-        outputs=conv.outputs,
+        tile=tile,
         pace=ceil_div(added, vectors),
     )
     plan.phase(task, ceil_div(lines, height), threads)

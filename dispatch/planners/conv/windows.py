@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ...kernels import legacy
-from ...kernels.conv import windows as kernels
-from ...kernels.simd import ceil_div
-from ..program.operands import Operand
-from ..program.plans import Plan
-from . import elementwise, quantization
-from .quantization import Layout, Quantized
+from ....kernels.conv import inputs
+from ....kernels.conv.images import ImageAxis, Images
+from ....kernels.simd import ceil_div
+from ...program.operands import Operand
+from ...program.plans import Plan
+from .. import elementwise, quantization
+from ..quantization import Layout, Quantized
 
 _TASK_ELEMENTS = 1 << 14  # about 3 us of copying: long enough to hide the cost of taking a task
 _TASKS_PER_THREAD = 8  # lets the others make up for a thread that is late
 
 
 class Axis(NamedTuple):
-    """One spatial axis. The order of the fields is that of an images table; see `kernels/conv/windows.py`."""
+    """One spatial axis. Unlike the `ImageAxis` that kernels get, it compares by value, so it can key a plan."""
 
     size: int
     out: int
@@ -56,9 +56,10 @@ class Convolution(NamedTuple):
         return self.pixels * self.channels * self.taps * self.inputs
 
 
-def images(x: Operand, down: Axis, across: Axis, zeros: Operand | None = None) -> list[Any]:
-    """The images table of `x`, whose first axes are [N, H, W]."""
-    return [x, x.strides[0], zeros, *down, x.strides[1], *across, x.strides[2]]
+def images(x: Operand, down: Axis, across: Axis, zeros: Operand | None = None) -> Images:
+    """The first axes of `x` are [N, H, W]."""
+    axes = ImageAxis(**down._asdict(), spacing=x.strides[1]), ImageAxis(**across._asdict(), spacing=x.strides[2])
+    return Images(x, x.shape[0], x.strides[0], zeros, *axes)
 
 
 def lines_per_task(lines: int, threads: int) -> int:
@@ -69,16 +70,12 @@ def _pad(plan: Plan, x: Operand, out: Operand, before: int) -> None:
     """From [N, H, W, C] to the same with longer lines."""
     lines, (width, channels) = x.shape[0] * x.shape[1], x.shape[2:]
     height = ceil_div(_TASK_ELEMENTS, out.shape[2] * channels)
-    task = legacy.Bound(
-        kernels.pad(plan.target, x.dtype, out.dtype),
+    task = inputs.pad.bind(
         x=x.rows(2),
-        pixel_step=x.step(2),
-        channel_step=x.step(3) if channels > 1 else 1,
+        pixels=inputs.Pixels(width, x.step(2), channels, x.step(3) if channels > 1 else 1),
         out=out,
         lines=lines,
         height=height,
-        width=width,
-        channels=channels,
         before=before * channels,
         after=(out.shape[2] - before - width) * channels,
     )
@@ -109,9 +106,9 @@ def quantized_by_image(plan: Plan, x: Operand) -> Quantized:
     threads = plan.threads_for(x.size / 10)
     parts = max(1, min(ceil_div(threads * _TASKS_PER_THREAD, batch), size // _TASK_ELEMENTS))
     largest, scale = plan.temporary((batch, parts), "float32"), plan.temporary((batch, 1, 1, 1), "float32")
-    measure, solve = (kernels.largest_magnitudes(plan.target, dtype) for dtype in (x.dtype, "float32"))
-    plan.phase(legacy.Bound(measure, x=x, out=largest, size=size, parts=parts, scaling=0), largest.size, threads)
-    plan.phase(legacy.Bound(solve, x=largest, out=scale, size=parts, parts=1, scaling=1), batch, 1)
+    measure = inputs.largest_magnitudes.bind
+    plan.phase(measure(x=x, out=largest, size=size, parts=parts, as_scale=False), largest.size, threads)
+    plan.phase(measure(x=largest, out=scale, size=parts, parts=1, as_scale=True), batch, 1)
     layout = Layout("int8", x.shape, (1, *(max(n, 1) for n in x.shape[1:])), 3)
     q = Quantized(layout, plan.temporary(x.shape, "int8"), scale)
     quantization.quantize(plan, x, q, None)

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from ...kernels import legacy, simd
-from ...kernels.conv import winograd as kernels
-from ...kernels.conv.winograd import CHUNK
-from ...kernels.simd import Target, ceil_div, round_up
-from ..machine import tuning
-from ..program.operands import Operand
-from ..program.plans import Plan
-from . import elementwise, windows
-from .convolution import Result, Source
-from .gemm.methods import Input
-from .gemm.packs import Weight
-from .gemm.products import Product
+from ....kernels import simd
+from ....kernels.conv import winograd as kernels
+from ....kernels.conv.winograd import CHUNK
+from ....kernels.simd import Target, ceil_div, round_up
+from ...program.operands import Operand
+from ...program.plans import Plan
+from .. import elementwise
+from ..gemm.methods import Input
+from ..gemm.packs import Weight
+from ..gemm.products import Product
+from . import windows
+from .direct import Result, Source
 from .windows import Convolution
 
 TILES = (2, 4)  # outputs along a side. Each step up multiplies the rounding error and the filter's size.
@@ -58,13 +58,8 @@ def transform_filter(plan: Plan, m: int, weight: Operand, out: Operand) -> None:
     """Add the phase that fills `out`, of `filter_shape`, from a [3, 3, C, C_out] filter."""
     weight = elementwise.contiguous(plan, elementwise.converted(plan, weight, "float32"), 0)
     channels, columns = weight.shape[2:]
-    task = legacy.Bound(
-        kernels.transform_filter(plan.target, m),
-        weight=weight,
-        out=out,
-        channels=channels,
-        columns=columns,
-        width=out.shape[-1],
+    task = kernels.transform_filter.bind(
+        weight=weight, out=out, channels=channels, columns=columns, width=out.shape[-1], m=m
     )
     plan.phase(task, channels, plan.threads_for(out.size))
 
@@ -77,14 +72,14 @@ def _cut(product: Product, conv: Convolution, m: int, threads: int) -> tuple[int
     if chunks == 1:
         blocks = min(round_up(blocks, threads), units)
     # Threads that share a block's tiles each transform them, so channels are parted only to even out the end.
-    parts = 1 if threads == 1 else min(chunks, ceil_div(2 * tuning.tuning().tasks_per_thread * threads, blocks))
+    parts = 1 if threads == 1 else min(chunks, ceil_div(2 * product.plan.tuning.tasks_per_thread * threads, blocks))
     return blocks, ceil_div(chunks, parts) * CHUNK
 
 
 def convolve(plan: Plan, conv: Convolution, m: int, source: Source, weight: Weight, result: Result) -> None:
     """`weight` is the pack of a transformed filter."""
     assert weight.packed
-    target, points, tiles = plan.target, (m + 2) ** 2, _tiles(conv, m)
+    points, tiles = (m + 2) ** 2, _tiles(conv, m)
     x = elementwise.converted(plan, source.x, source.x.dtype if source.x.dtype in simd.FLOATS else "float32")
     product = Product(plan, Input("float32"), weight, "float32")
     threads = plan.threads_for(points * product.nanoseconds(tiles, conv.outputs))
@@ -92,27 +87,20 @@ def convolve(plan: Plan, conv: Convolution, m: int, source: Source, weight: Weig
     height = min(tiles, round_up(ceil_div(tiles, blocks), product.height))
     threads = min(threads, blocks * ceil_div(conv.outputs, width))
     pitch = round_up(conv.inputs, 16) | 16  # an odd number of cache lines keeps rows off the same sets of L1
-    memory = plan.temporary((threads, points * (height | 1) * (pitch + CHUNK) + CHUNK), "float32")
+    rows = height | 1  # an odd number spreads a tile's points over the sets of L1
+    memory = plan.temporary((threads, ceil_div(points * rows * (pitch + CHUNK), CHUNK), CHUNK), "float32")
     images = windows.images(x, conv.down, conv.across, windows.zeros(plan, conv.inputs * x.itemsize))
-    task = legacy.Bound(
-        kernels.winograd(target, m),
-        taken=[0],  # each call runs on its own copy of the program
-        memory=memory,
-        room=memory.strides[0],
+    taken = [0]  # each call runs on its own copy of the program
+    task = kernels.winograd.bind(
+        jobs=kernels.Jobs(taken, tiles, blocks, product.height, conv.outputs, width),
+        work=kernels.Workspace(memory, memory.shape[1], rows, pitch, kernels.keep_sums.bind(memory=memory)),
         images=images,
-        transform=legacy.Bound(kernels.transform_input(target, m, x.dtype), images=images, channels=conv.inputs),
+        transform=kernels.transform_input.bind(images=images, channels=conv.inputs, m=m, source=x.dtype),
         matrices=weight.data,
         matrix_bytes=weight.packed.matrix_bytes,
         product=product.closure,
-        keep=legacy.Bound(kernels.keep_sums(target)),
         finish=result.finish(plan),
-        tiles=tiles,
-        columns=conv.outputs,
-        blocks=blocks,
-        unit=product.height,
-        height=height,
-        width=width,
-        pitch=pitch,
+        m=m,
     )
     plan.phase(task, threads, threads)
     product.describe(height, f"jobs of {height} tiles by {min(width, conv.outputs)} channels")

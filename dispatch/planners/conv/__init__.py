@@ -1,0 +1,1 @@
+"""Planning convolutions and pools."""
