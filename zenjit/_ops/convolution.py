@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,59 +12,22 @@ from .._checks import chosen_precision
 from .._keys import remembered
 from .._tensors.arguments import Description, arguments, as_packed, filter_arguments, read
 from .._tensors.arrays import as_array, as_destination, dtype_name
-from .._tensors.filters import Wanted
-from .._tensors.packed import PACKABLE, PackedWeight
+from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
-from ..dispatch.planners import elementwise, quantization
-from ..dispatch.planners.conv import direct as convolution
-from ..dispatch.planners.conv import windows, winograd
-from ..dispatch.planners.conv.direct import LINES, POINTWISE, TAPS, WINOGRAD, Result, Source
-from ..dispatch.planners.conv.windows import Convolution
+from ..dispatch.planners.conv import convolution, methods
+from ..dispatch.planners.conv.direct import Result
+from ..dispatch.planners.conv.methods import Method
 from ..dispatch.planners.elementwise import Chain
-from ..dispatch.planners.gemm import packs
-from ..dispatch.planners.gemm.methods import rounded
-from ..dispatch.planners.gemm.packs import Weight
-from ..dispatch.planners.gemm.sides import has_static_codes
 from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
-from ..kernels.post_ops import Step
-from ..kernels.simd import FLOAT8, FLOATS
 from . import sliding
 from .sides import quantizes_input
 
 
-@dataclass(frozen=True, eq=False)
-class _Route:
-    """A call's checked geometry and its path, which decides the filter's pack. Equal routes share an object."""
-
-    conv: Convolution
-    wanted: Wanted
-    dynamic: bool
-    weight: tuple[tuple[int, ...], str, bool]  # as the caller sees it: shape, type, and whether it is quantized
-
-
-_shared = lru_cache(maxsize=4096)(_Route)
-
-
-def _against_winograd(conv: Convolution, real: str, quantized: bool) -> str:
-    """Why Winograd's algorithm does not apply; empty if it does."""
-    down, across = conv.down, conv.across
-    faults = {
-        f"the filter is {down.taps}x{across.taps}": (down.taps, across.taps) != (3, 3),
-        f"stride is {down.stride, across.stride}": max(down.stride, across.stride) > 1,
-        f"dilation is {down.dilation, across.dilation}": max(down.dilation, across.dilation) > 1,
-        f"groups is {conv.groups}": conv.groups > 1,
-        "the filter is empty": not conv.inputs * conv.outputs,
-        "an operand is quantized": quantized,
-        "the result is float64": real != "float32",
-    }
-    return " and ".join(fault for fault, found in faults.items() if found)
-
-
 @remembered("stride", "padding", "dilation")
-def _route(
+def _method(
     now: settings.Settings,
     x: tuple[tuple[int, ...], np.dtype, bool, bool],
     weight: tuple[tuple[int, ...], np.dtype, bool, bool],
@@ -78,81 +39,23 @@ def _route(
     precision: Any,
     quantize_input: Any,
     result: Any,
-) -> _Route:
+) -> Method:
     """`x` and `weight` are a shape, a type, whether it is quantized, and whether it has a zero point or a pack."""
     (x_shape, x_type, x_quantized, zero_point), (shape, weight_type, quantized, packed) = x, weight
     conv = sliding.convolution(x_shape, shape, stride, padding, dilation, groups)
     left, precision = Tensor("x", x_shape, x_type.name, x_quantized), chosen_precision(now, precision)
     dynamic = quantizes_input(quantize_input, left, Tensor("weight", shape, weight_type.name, quantized))
     real = _checks.compute_type(left.float_type if result is None else dtype_name(result))
-    fault = _against_winograd(conv, real, quantized or x_quantized)
-    if _checks.one_of(algorithm, "algorithm", ("auto", "direct", "winograd")) == "winograd" and fault:
-        raise ValueError(
-            "algorithm='winograd' needs a 3x3 float filter, float32 sums, and a stride, dilation and groups of 1, "
-            f"but {fault}; use 'auto' or 'direct'"
-        )
-    path, tile = convolution.direct_path(now.isa, conv), 0
-    if not fault and algorithm != "direct":
-        judged = conv._replace(batch=1) if now.batch_invariant else conv
-        pairs = now.isa.bfloat16_dot and {rounded(t.name, precision) for t in (x_type, weight_type)} == {"bfloat16"}
-        if algorithm == "winograd" or winograd.is_faster(judged, packed, 1 + pairs):
-            path, tile = WINOGRAD, winograd.best_tile(judged, packed)
-    if (conv.down.taps if path == LINES else conv.taps) > convolution.MAX_TAPS:
-        raise ValueError(f"weight's filter has {conv.taps} taps; this convolution allows {convolution.MAX_TAPS}")
-    unsigned = x_quantized and x_type == np.uint8
-    wanted = Wanted(path, tile, (*shape[:2], conv.inputs, conv.channels), real, precision, unsigned, zero_point)
-    return _shared(conv, wanted, dynamic, (shape, weight_type.name, quantized))
-
-
-def _rounded(plan: Plan, x: Operand, precision: str) -> Operand:
-    narrower = rounded(x.dtype, precision)
-    return x if narrower == x.dtype else elementwise.converted(plan, x, x.dtype, Chain((Step(f"round_to_{narrower}"),)))
-
-
-def _source(plan: Plan, route: _Route, x: Tensor, weight: Tensor) -> Source:
-    """The input as codes, where the path has integer steps for them, or else as floats."""
-    wanted, shape, q = route.wanted, sliding.image_shape(x.shape), x.codes
-    on_tile = wanted.path in (TAPS, POINTWISE)
-    if x.plain:
-        plain = x.plain if x.dtype in (*FLOATS, *FLOAT8) else elementwise.converted(plan, x.plain, wanted.real)
-        if on_tile and not route.dynamic:  # the product rounds for itself
-            return Source(plain.view(shape), precision=wanted.precision)
-        plain = _rounded(plan, plain.view(shape), wanted.precision)
-        if not route.dynamic:
-            return Source(plain)
-        q = windows.quantized_by_image(plan, plain)
-    assert q
-    if on_tile and wanted.real == "float32" and has_static_codes(q, weight):
-        scale, zero = (p and p.broadcast_to((*shape[:3], 1), "x") for p in (q.scale, q.zero_point))
-        return Source(q.codes.view(shape), scale, zero)
-    return Source(quantization.dequantized(plan, q, wanted.real).view(shape))
-
-
-def _weight(plan: Plan, route: _Route, weight: Tensor) -> Weight:
-    """The pack; or a plain filter, which the tile loop packs as it goes and other paths pack first."""
-    if weight.pack:
-        return weight.pack
-    assert weight.plain
-    wanted, plain = route.wanted, weight.plain
-    if plain.dtype not in PACKABLE:
-        plain = elementwise.converted(plan, plain, wanted.real)
-    if wanted.path not in (TAPS, POINTWISE):
-        plain = _rounded(plan, plain, wanted.precision)
-    elif plain.dtype == "float32" and wanted.precision != "f32":  # whatever form the input takes
-        plain = elementwise.converted(plan, plain, rounded(plain.dtype, wanted.precision))
-    if wanted.path == WINOGRAD:
-        points = plan.temporary(winograd.filter_shape(plan.target, wanted.tile, *wanted.shape[2:]), "float32")
-        winograd.transform_filter(plan, wanted.tile, plain, points)
-        matrices = points.mT.view((*points.mT.shape[:-1], 1, route.conv.inputs))
-    else:
-        shape = convolution.matrix_shape(wanted.path, wanted.shape, route.conv.groups)
-        matrices = elementwise.reshaped(plan, plain, shape).transpose(*convolution.MATRIX_AXES)
-    return Weight(matrices) if wanted.path in (TAPS, POINTWISE) else packs.packed_for_call(plan, matrices, wanted.real)
+    problem = methods.Problem(
+        conv, x_type.name, weight_type.name, real, precision, x_quantized, zero_point, dynamic, quantized, packed
+    )
+    algorithm = _checks.one_of(algorithm, "algorithm", ("auto", "direct", "winograd"))
+    return methods.choose(now.isa, problem, algorithm, now.batch_invariant)
 
 
 def _plan(
     plan: Plan,
-    route: _Route,
+    method: Method,
     packed: Description,
     layout: Description,
     steps: _chains.Steps,
@@ -160,13 +63,13 @@ def _plan(
     bias: Operand | None,
     *rest: Any,
 ) -> None:
-    conv, wanted, operands = route.conv, route.wanted, iter(rest)
+    conv, operands = method.problem.conv, iter(rest)
     x = read("x", layout, operands)
     weight = read("weight", packed, operands)
     full = conv.batch, conv.down.out, conv.across.out, conv.channels
     out, compute = _chains.result(plan, full[-len(x.shape) :], steps, dtype, x.float_type)
     chain = _chains.chain(out.shape, steps, list(operands), bias)
-    plan.shown = [(x.shape, x.dtype), route.weight[:2]]
+    plan.shown = [(x.shape, x.dtype), (weight.shape, method.problem.weight)]
     plan.flops = 2 * conv.products
     plan.dims = {"groups": conv.groups}
     for name, axis in (("h", conv.down), ("w", conv.across)):
@@ -174,16 +77,8 @@ def _plan(
     if not out.size:
         return
     plan.allow_in_place(*chain.operands)
-    result = Result(
-        out.view(full), Chain(chain.steps, tuple(o.view(full) for o in chain.operands)), wanted.real, compute
-    )
-    source, matrices = _source(plan, route, x, weight), _weight(plan, route, weight)
-    if wanted.path == WINOGRAD:
-        winograd.convolve(plan, conv, wanted.tile, source, matrices, result)
-    else:
-        convolution.PLANNERS[wanted.path](plan, conv, source, matrices, result)
-    if not plan.name.startswith(wanted.path):
-        plan.name = f"{wanted.path}_{plan.name}"
+    chain = Chain(chain.steps, tuple(o.view(full) for o in chain.operands))
+    convolution.convolve(plan, method, x, weight, Result(out.view(full), chain, method.problem.real, compute))
 
 
 _CONV2D = Operator("conv2d", "bias x weight", _plan)
@@ -237,7 +132,7 @@ def conv2d(
         weight, packed = _filter(weight, const_weights, x.shape, (stride, padding, dilation, groups))
     kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
     result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
-    route = _route(now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result)
-    described, weights = filter_arguments(packed, route.wanted, (now, route)) if packed else (None, (weight,))
+    method = _method(now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result)
+    described, weights = filter_arguments(packed, method, (now, method)) if packed else (None, (weight,))
     steps, operands = _chains.resolve(post_ops)
-    return call(_CONV2D, (route, described, layout, steps, dtype), out, bias, *arrays, *weights, *operands)
+    return call(_CONV2D, (method, described, layout, steps, dtype), out, bias, *arrays, *weights, *operands)

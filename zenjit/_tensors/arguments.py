@@ -18,12 +18,12 @@ import numpy as np
 
 from .. import _checks
 from ..dispatch.machine import settings
+from ..dispatch.planners.conv.methods import Method
 from ..dispatch.planners.gemm.packs import Weight
 from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.planners.tensors import Tensor
 from .arrays import view_of
 from .cache import weight_cache
-from .filters import Wanted
 from .packed import MAX_AXES, PACKABLE, PackedLayout, PackedWeight
 from .quantized import QuantizedArray
 
@@ -71,9 +71,9 @@ def weight_arguments(weight: Any, name: str, op: str, x: Any, precision: Any, co
     return _keep_ready(weight, (now, precision, kind), found)
 
 
-def filter_arguments(packed: PackedWeight, wanted: Wanted, key: Hashable) -> Arguments:
-    """Of a convolution's filter. `key` stands for `wanted` and the options, and is quicker to look up."""
-    return packed._ready.get(key) or _keep_ready(packed, key, packed._for_convolution(wanted))
+def filter_arguments(packed: PackedWeight, method: Method, key: Hashable) -> Arguments:
+    """Of a convolution's filter. `key` stands for the method and the options, and is quicker to look up."""
+    return packed._ready.get(key) or _keep_ready(packed, key, packed._for_convolution(method))
 
 
 def read(name: str, description: Description, operands: Iterator[Any]) -> Tensor:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._call import Operator, call
 from ..dispatch.machine import settings
 from ..dispatch.planners.conv import winograd
-from ..dispatch.planners.conv.direct import MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, filter_path, matrix_shape
+from ..dispatch.planners.conv.methods import MATRIX_AXES, TAPS, WINOGRAD, Method, expects_taps, matrix_shape
 from ..dispatch.planners.gemm.methods import rounded
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
@@ -20,18 +20,6 @@ from ..kernels.simd import Target
 from . import hooks
 from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
-
-
-class Wanted(NamedTuple):
-    """What a call asks of a filter."""
-
-    path: str
-    tile: int  # Winograd's
-    shape: tuple[int, ...]  # [KH, KW, C / groups, C_out]
-    real: str
-    precision: str
-    unsigned_input: bool
-    zero_point: bool
 
 
 def _arranged(array: np.ndarray, path: str, groups: int) -> np.ndarray:
@@ -71,14 +59,7 @@ class Filter:
         self.pack: Pack | None = None
         self.target = settings.current().isa
         self._kept: Any = None
-        _, width, inputs, channels = weight.shape
-        # With as many inputs as groups, only a call can tell whether the last axis is a depthwise multiplier.
-        certain = weight.size and (groups == 1 or inputs != groups)
-        if (
-            certain
-            and self.suits_panels
-            and filter_path(self.target, width, groups, inputs, channels // groups) == TAPS
-        ):
+        if self.suits_panels and expects_taps(self.target, weight.shape, groups):
             self.pack = self._over_taps(weight, self.target, self.dtype)
             if isinstance(weight, QuantizedArray):
                 self._kept = weight.scale, weight.zero_point, weight.block_size, weight.offset
@@ -98,26 +79,27 @@ class Filter:
         codes = np.ascontiguousarray(self.pack.codes().transpose(MATRIX_AXES)).reshape(self.shape)
         return QuantizedArray(codes, *self._kept[:3], offset=self._kept[3]) if self._kept else codes
 
-    def _floats(self, wanted: Wanted, target: Target) -> Pack:
+    def _floats(self, method: Method, target: Target) -> Pack:
         """The filter's values in the type of the sums, arranged for the path."""
-        weight = self.unpack()
+        weight, problem = self.unpack(), method.problem
         if isinstance(weight, QuantizedArray):
-            weight = hooks.dequantize(weight, wanted.real)
-        elif rounded(self.dtype, wanted.precision) != self.dtype:
-            weight = hooks.cast(weight, rounded(self.dtype, wanted.precision))
-        weight = weight.astype(wanted.real, copy=False).reshape(wanted.shape)
-        if wanted.path == WINOGRAD:
-            return Pack(call(_TRANSFORM, (wanted.tile,), None, weight).mT, target, wanted.real)
-        return Pack(weight, target, wanted.real, arrange=partial(_arranged, path=wanted.path, groups=self.groups))
+            weight = hooks.dequantize(weight, problem.real)
+        elif rounded(self.dtype, problem.precision) != self.dtype:
+            weight = hooks.cast(weight, rounded(self.dtype, problem.precision))
+        weight = weight.astype(problem.real, copy=False).reshape(problem.conv.filter_shape)
+        if method.path == WINOGRAD:
+            return Pack(call(_TRANSFORM, (method.tile,), None, weight).mT, target, problem.real)
+        return Pack(weight, target, problem.real, arrange=partial(_arranged, path=method.path, groups=self.groups))
 
-    def pack_for(self, wanted: Wanted, held: dict[Hashable, Any]) -> Pack:
+    def pack_for(self, method: Method, held: dict[Hashable, Any]) -> Pack:
         """The pack that a call reads, under the options in force. Any but the first is kept in `held`."""
-        target, dtype = settings.current().isa, rounded(self.dtype, wanted.precision)
-        if wanted.path not in (TAPS, POINTWISE) or not self.suits_panels:
-            key = wanted.path, wanted.tile, wanted.shape, wanted.real, dtype, target.vector_bytes
-            return derived(held, key, lambda: self._floats(wanted, target))
-        sums = wanted.zero_point and dtype in ("int8", "uint8") and self.one_scale_per_tap
-        how = target, dtype, wanted.unsigned_input, sums
+        problem = method.problem
+        target, dtype = settings.current().isa, rounded(self.dtype, problem.precision)
+        if not method.on_tile or not self.suits_panels:
+            key = method.path, method.tile, problem.conv.filter_shape, problem.real, dtype, target.vector_bytes
+            return derived(held, key, lambda: self._floats(method, target))
+        sums = problem.zero_point and dtype in ("int8", "uint8") and self.one_scale_per_tap
+        how = target, dtype, problem.x_quantized and problem.x == "uint8", sums
         if self.pack and pack_key(*how) == pack_key(self.target, self.dtype):
             return self.pack
         return derived(held, pack_key(*how), lambda: self._over_taps(self.unpack(), *how))

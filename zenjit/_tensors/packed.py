@@ -12,13 +12,14 @@ import numpy as np
 
 from .. import _checks, _pickles
 from ..dispatch.machine import settings
+from ..dispatch.planners.conv.methods import Method
 from ..dispatch.planners.gemm.methods import rounded
 from ..dispatch.planners.gemm.packs import Geometry
 from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS
 from . import hooks
 from .arrays import as_array
-from .filters import Filter, Wanted
+from .filters import Filter
 from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
 
@@ -96,8 +97,8 @@ class PackedWeight:
         how = settings.current().isa, dtype, unsigned_input, sums
         return self._described(derived(self._forms, pack_key(*how), lambda: Pack(self._oriented(self.unpack()), *how)))
 
-    def _for_convolution(self, wanted: Wanted) -> tuple[PackedLayout, tuple[Any, ...]]:
-        return self._described(self._whole.pack_for(wanted, self._forms))
+    def _for_convolution(self, method: Method) -> tuple[PackedLayout, tuple[Any, ...]]:
+        return self._described(self._whole.pack_for(method, self._forms))
 
     def _bytes_read(self, precision: str | None) -> int:
         """By one call. `nbytes` also counts the packs that other calls derived."""

@@ -1,4 +1,4 @@
-"""Choosing the path of a convolution, and planning the direct ones."""
+"""Planning the direct paths of a convolution."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from ....kernels.conv import taps as kernels
 from ....kernels.conv.depthwise import PIXELS, Tile
 from ....kernels.grids import Grid
 from ....kernels.lang import Bound
-from ....kernels.simd import Target, ceil_div, round_up
+from ....kernels.simd import ceil_div, round_up
 from ...machine import isa
 from ...program.operands import Operand
 from ...program.plans import Plan
 from .. import elementwise
 from ..elementwise import Chain
-from ..gemm import packs, splitting
+from ..gemm import splitting
 from ..gemm.inputs import prepare
 from ..gemm.methods import Input
 from ..gemm.packs import Weight
@@ -26,46 +26,11 @@ from ..gemm.products import Product
 from . import windows
 from .windows import Axis, Convolution
 
-POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
-
-MAX_TAPS = kernels.TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
-_FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
 _GROUPED_ROWS = 102  # so that the lines and pages of a task's pixels are still at hand for the next group
 _COLUMNS_PER_WIDENED_ROW = 3  # short tasks each decode the filter, which beyond this costs more than widening saves
 _LEAST_WIDENED_BYTES = 1 << 21  # a smaller float32 copy of the input stays in the caches
 _CACHED_BYTES = 1 << 23  # a larger input is taken to come from memory, where prefetching the next group pays
 _UNROLLED_SPANS = (3, 5, 7)  # the common filter widths get kernels of their own, at strides 1 and 2
-
-
-def filter_path(target: Target, width: int, groups: int, inputs: int, outputs: int) -> str:
-    """The direct path that a filter's shape suggests."""
-    # Narrower groups would waste the rest.
-    half_panel = packs.panel_columns(target, slim=True) // 2
-    if groups > 1 and inputs and (inputs == 1 or max(inputs, outputs) <= half_panel):
-        return DEPTHWISE
-    return LINES if groups == 1 and width > 1 and 0 < inputs <= _FEW_CHANNELS else TAPS
-
-
-def direct_path(target: Target, conv: Convolution) -> str:
-    down, across = conv.down, conv.across
-    path = filter_path(target, across.taps, conv.groups, conv.inputs, conv.outputs)
-    if conv.groups == conv.taps == 1 and not (down.before or down.after or across.before or across.after):
-        return POINTWISE
-    if conv.groups == 1 and conv.taps > MAX_TAPS and conv.inputs:
-        path = LINES
-    return TAPS if path == LINES and across.dilation > 1 else path
-
-
-def matrix_shape(path: str, filter_shape: tuple[int, ...], groups: int) -> tuple[int, int, int, int]:
-    """[taps, K, matrices, N]: the view of a [KH, KW, C / groups, C_out] filter that the path multiplies by."""
-    height, width, inputs, channels = filter_shape
-    if path == LINES:
-        return height, width * inputs, 1, channels
-    matrices = 1 if path == DEPTHWISE else groups
-    return height * width, inputs, matrices, channels // matrices
-
-
-MATRIX_AXES = (2, 3, 0, 1)  # from that view to the [matrices, N, taps, K] of a pack, and back
 
 
 class Source(NamedTuple):
@@ -224,6 +189,3 @@ def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
     plan.phase(task, ceil_div(lines, height), threads)
     kind = "depthwise" if conv.inputs == 1 else f"narrow groups of {conv.inputs} channels"
     plan.describe(task, f"{kind}: a vector runs over the channels of several groups", (PIXELS, lanes))
-
-
-PLANNERS = {POINTWISE: pointwise, TAPS: over_taps, LINES: over_lines, DEPTHWISE: depthwise}

@@ -52,6 +52,10 @@ class Convolution(NamedTuple):
         return self.groups * self.outputs
 
     @property
+    def filter_shape(self) -> tuple[int, int, int, int]:
+        return self.down.taps, self.across.taps, self.inputs, self.channels
+
+    @property
     def products(self) -> int:
         return self.pixels * self.channels * self.taps * self.inputs
 

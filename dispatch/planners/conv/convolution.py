@@ -1,0 +1,76 @@
+"""Planning a convolution: getting both sides into the forms that its method reads, and handing them to its path."""
+
+from __future__ import annotations
+
+from ....kernels.post_ops import Step
+from ....kernels.quant.codes import LIMITS, SMALL_INTEGERS
+from ....kernels.simd import FLOAT8, FLOATS
+from ...program.operands import Operand
+from ...program.plans import Plan
+from .. import elementwise, quantization
+from ..elementwise import Chain
+from ..gemm import packs
+from ..gemm.methods import rounded
+from ..gemm.packs import Weight
+from ..gemm.sides import has_static_codes
+from ..tensors import Tensor
+from . import direct, windows, winograd
+from .direct import Result, Source
+from .methods import DEPTHWISE, LINES, MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, Method, matrix_shape
+
+_DIRECT = {POINTWISE: direct.pointwise, TAPS: direct.over_taps, LINES: direct.over_lines, DEPTHWISE: direct.depthwise}
+
+
+def _rounded(plan: Plan, x: Operand, precision: str) -> Operand:
+    narrower = rounded(x.dtype, precision)
+    return x if narrower == x.dtype else elementwise.converted(plan, x, x.dtype, Chain((Step(f"round_to_{narrower}"),)))
+
+
+def _source(plan: Plan, method: Method, x: Tensor, weight: Tensor) -> Source:
+    """The input as codes, where the path has integer steps for them, or else as floats."""
+    problem, shape, q = method.problem, (1, *x.shape)[-4:], x.codes
+    if x.plain:
+        plain = x.plain if x.dtype in (*FLOATS, *FLOAT8) else elementwise.converted(plan, x.plain, problem.real)
+        if method.on_tile and not problem.dynamic:  # the product rounds for itself
+            return Source(plain.view(shape), precision=problem.precision)
+        plain = _rounded(plan, plain.view(shape), problem.precision)
+        if not problem.dynamic:
+            return Source(plain)
+        q = windows.quantized_by_image(plan, plain)
+    assert q
+    if method.on_tile and problem.real == "float32" and has_static_codes(q, weight):
+        scale, zero = (p and p.broadcast_to((*shape[:3], 1), "x") for p in (q.scale, q.zero_point))
+        return Source(q.codes.view(shape), scale, zero)
+    return Source(quantization.dequantized(plan, q, problem.real).view(shape))
+
+
+def _weight(plan: Plan, method: Method, weight: Tensor) -> Weight:
+    """The pack; or a plain filter, which the tile loop packs as it goes and other paths pack first."""
+    if weight.pack:
+        return weight.pack
+    assert weight.plain
+    problem, conv, plain = method.problem, method.problem.conv, weight.plain
+    if plain.dtype not in (*FLOATS, *LIMITS, *SMALL_INTEGERS):
+        plain = elementwise.converted(plan, plain, problem.real)
+    if not method.on_tile:
+        plain = _rounded(plan, plain, problem.precision)
+    elif plain.dtype == "float32" and problem.precision != "f32":  # whatever form the input takes
+        plain = elementwise.converted(plan, plain, rounded(plain.dtype, problem.precision))
+    if method.path == WINOGRAD:
+        points = plan.temporary(winograd.filter_shape(plan.target, method.tile, conv.inputs, conv.channels), "float32")
+        winograd.transform_filter(plan, method.tile, plain, points)
+        matrices = points.mT.view((*points.mT.shape[:-1], 1, conv.inputs))
+    else:
+        shape = matrix_shape(method.path, conv.filter_shape, conv.groups)
+        matrices = elementwise.reshaped(plan, plain, shape).transpose(*MATRIX_AXES)
+    return Weight(matrices) if method.on_tile else packs.packed_for_call(plan, matrices, problem.real)
+
+
+def convolve(plan: Plan, method: Method, x: Tensor, weight: Tensor, result: Result) -> None:
+    conv, source, matrices = method.problem.conv, _source(plan, method, x, weight), _weight(plan, method, weight)
+    if method.path == WINOGRAD:
+        winograd.convolve(plan, conv, method.tile, source, matrices, result)
+    else:
+        _DIRECT[method.path](plan, conv, source, matrices, result)
+    if not plan.name.startswith(method.path):
+        plan.name = f"{method.path}_{plan.name}"

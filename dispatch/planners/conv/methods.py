@@ -1,0 +1,123 @@
+"""Choosing how a convolution is computed: pure functions of its geometry, its operands' types and the tier."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from ....kernels.conv.taps import TABLE_BYTES
+from ....kernels.simd import Target
+from ..gemm import packs
+from ..gemm.methods import rounded
+from . import winograd
+from .windows import Convolution
+
+POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
+
+_MAX_TAPS = TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
+_FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
+
+
+class Problem(NamedTuple):
+    conv: Convolution
+    x: str  # the type of its elements, or of its codes
+    weight: str
+    real: str  # of the sums
+    precision: str
+    x_quantized: bool
+    zero_point: bool  # of x
+    dynamic: bool  # x is floats, to be quantized on the fly
+    weight_quantized: bool
+    packed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """It decides the filter's pack. Equal methods share an object, which makes a quick key."""
+
+    problem: Problem
+    path: str
+    tile: int = 0  # Winograd's
+
+    @property
+    def on_tile(self) -> bool:
+        """Whether the product's tile reads both sides in their own types. Other paths need them as floats."""
+        return self.path in (TAPS, POINTWISE)
+
+
+_shared = lru_cache(maxsize=4096)(Method)
+
+
+def choose(target: Target, problem: Problem, algorithm: str, invariant: bool) -> Method:
+    """With `invariant`, the choice does not depend on the batch."""
+    conv, fault = problem.conv, _against_winograd(problem)
+    if algorithm == "winograd" and fault:
+        raise ValueError(
+            "algorithm='winograd' needs a 3x3 float filter, float32 sums, and a stride, dilation and groups of 1, "
+            f"but {fault}; use 'auto' or 'direct'"
+        )
+    if not fault and algorithm != "direct":
+        judged = conv._replace(batch=1) if invariant else conv
+        types = {rounded(dtype, problem.precision) for dtype in (problem.x, problem.weight)}
+        products_per_step = 2 if target.bfloat16_dot and types == {"bfloat16"} else 1
+        if algorithm == "winograd" or winograd.is_faster(judged, problem.packed, products_per_step):
+            return _shared(problem, WINOGRAD, winograd.best_tile(judged, problem.packed))
+    path = _direct_path(target, conv)
+    if (conv.down.taps if path == LINES else conv.taps) > _MAX_TAPS:
+        raise ValueError(f"weight's filter has {conv.taps} taps; this convolution allows {_MAX_TAPS}")
+    return _shared(problem, path)
+
+
+def _against_winograd(problem: Problem) -> str:
+    """Why Winograd's algorithm does not apply; empty if it does."""
+    conv, down, across = problem.conv, problem.conv.down, problem.conv.across
+    faults = {
+        f"the filter is {down.taps}x{across.taps}": (down.taps, across.taps) != (3, 3),
+        f"stride is {down.stride, across.stride}": max(down.stride, across.stride) > 1,
+        f"dilation is {down.dilation, across.dilation}": max(down.dilation, across.dilation) > 1,
+        f"groups is {conv.groups}": conv.groups > 1,
+        "the filter is empty": not conv.inputs * conv.outputs,
+        "an operand is quantized": problem.x_quantized or problem.weight_quantized,
+        "the result is float64": problem.real != "float32",
+    }
+    return " and ".join(fault for fault, found in faults.items() if found)
+
+
+def _filter_path(target: Target, width: int, groups: int, inputs: int, outputs: int) -> str:
+    """The direct path that a filter's shape suggests."""
+    # Narrower groups would waste the rest.
+    half_panel = packs.panel_columns(target, slim=True) // 2
+    if groups > 1 and inputs and (inputs == 1 or max(inputs, outputs) <= half_panel):
+        return DEPTHWISE
+    return LINES if groups == 1 and width > 1 and 0 < inputs <= _FEW_CHANNELS else TAPS
+
+
+def _direct_path(target: Target, conv: Convolution) -> str:
+    down, across = conv.down, conv.across
+    path = _filter_path(target, across.taps, conv.groups, conv.inputs, conv.outputs)
+    if conv.groups == conv.taps == 1 and not (down.before or down.after or across.before or across.after):
+        return POINTWISE
+    if conv.groups == 1 and conv.taps > _MAX_TAPS and conv.inputs:
+        path = LINES
+    return TAPS if path == LINES and across.dilation > 1 else path
+
+
+def expects_taps(target: Target, filter_shape: tuple[int, ...], groups: int) -> bool:
+    """Whether to pack a filter for the tile over taps before any call shows its input."""
+    _, width, inputs, channels = filter_shape
+    # With as many inputs as groups, only a call can tell whether the last axis is a depthwise multiplier.
+    certain = all(filter_shape) and (groups == 1 or inputs != groups)
+    return certain and _filter_path(target, width, groups, inputs, channels // groups) == TAPS
+
+
+def matrix_shape(path: str, filter_shape: tuple[int, ...], groups: int) -> tuple[int, int, int, int]:
+    """[taps, K, matrices, N]: the view of a [KH, KW, C / groups, C_out] filter that the path multiplies by."""
+    height, width, inputs, channels = filter_shape
+    if path == LINES:
+        return height, width * inputs, 1, channels
+    matrices = 1 if path == DEPTHWISE else groups
+    return height * width, inputs, matrices, channels // matrices
+
+
+MATRIX_AXES = (2, 3, 0, 1)  # from that view to the [matrices, N, taps, K] of a pack, and back
