@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ...kernels import simd
 from ...kernels.attention import in_place, softmax, states, task
@@ -186,10 +186,10 @@ def _source(plan: Plan, side: Side, heads: int, decoded_at: int, product: Any) -
     x, unit = side.x, side.decoded_bytes or 1
     strides = (*(stride // unit for stride in x.strides[:-2]), 0)
     matrices = Operand(x.slot, x.dtype, (*x.shape[:-2], heads // x.shape[-3]), strides, x.offset).rows(None)
-    if not side.quantized:
-        return task.Source(matrices, x.strides[-2], None, decoded_at, product, x.strides[-2])
-    decode: Any = row_reader(plan, side.quantized, "float32")
-    return task.Source(matrices.replace(first=None), unit, decode, decoded_at, product, unit)
+    spacing, decode = x.strides[-2], None
+    if side.quantized:
+        matrices, spacing, decode = matrices.replace(first=None), unit, row_reader(plan, side.quantized, "float32")
+    return task.Source(matrices, spacing, cast(Any, decode), decoded_at, product, spacing, spacing)
 
 
 def _sources(
@@ -203,7 +203,7 @@ def _sources(
 
     if not (method.scoring and method.mixing):
         return [
-            plain(side, product.bind(spacing=side.x.step(-2), types=side.in_place(problem.compute)))
+            plain(side, product.bind(types=side.in_place(problem.compute)))
             for side, product in ((k, in_place.score), (v, in_place.mix))
         ]
 

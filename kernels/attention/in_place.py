@@ -1,4 +1,4 @@
-"""Attention's two products for a few rows, with keys and values read where they lie, `spacing` elements apart."""
+"""Attention's two products for a few rows, with keys and values read where they lie: each is a panel of B."""
 
 from __future__ import annotations
 
@@ -29,28 +29,28 @@ def _on_fitting_tile(tiles: Callable[..., None], a: Strip, *arguments: Any, heig
     )
 
 
-def _score_tiles(height: int, width: int, a: Strip, b: Panels, c: Block, spacing: int, types: InPlace) -> None:
-    queries, ahead = listed_rows(a.table, types.a, height, height), _KEYS_AHEAD * spacing * simd.itemsize(types.b)
+def _score_tiles(height: int, width: int, a: Strip, b: Panels, c: Block, types: InPlace) -> None:
+    queries, spacing = listed_rows(a.table, types.a, height, height), b.stride // simd.itemsize(types.b)
     for j in simd.loop(0, b.columns, width):
         keys = spaced_rows(b.first.view(types.b) + j * spacing, spacing, b.columns - j, width)
-        totals = dot_tile(types, queries, keys, Span(0, a.depth), ahead)
+        totals = dot_tile(types, queries, keys, Span(0, a.depth), _KEYS_AHEAD * b.stride)
         for r in range(height):
             simd.store(c.start.view(types.compute) + r * c.stride + j, totals[r])
 
 
 @kernel(Multiply)
-def score(a: Strip, b: Panels, c: Block, ahead: Prefetch, /, spacing: int, *, types: InPlace) -> None:
+def score(a: Strip, b: Panels, c: Block, ahead: Prefetch, /, *, types: InPlace) -> None:
     """`c = queries @ keys.T`; it never adds."""
-    _on_fitting_tile(_score_tiles, a, b, c, spacing, types)
+    _on_fitting_tile(_score_tiles, a, b, c, types)
 
 
-def _mix_tiles(height: int, width: int, a: Strip, b: Panels, c: Block, run: Span, spacing: int, types: InPlace) -> None:
+def _mix_tiles(height: int, width: int, a: Strip, b: Panels, c: Block, run: Span, types: InPlace) -> None:
     lanes, weights = types.step, listed_rows(a.table, types.a, height, height)
 
     def add_key(sums: Any, key: Any, j: Any, left: Any) -> None:
-        value = b.first.view(types.b) + key * spacing + j
+        value = (b.first + key * b.stride).view(types.b) + j
         for line in range(0, width * lanes, simd.CACHE_LINE // simd.itemsize(types.b)):
-            simd.prefetch(value + RUN * spacing + line)
+            simd.prefetch(simd.advance(value + line, RUN * b.stride))
 
         def vector(n: int) -> simd.Value:
             return types.weights(value + n * lanes, lanes, None if left is None else left - n * lanes).to(types.a)
@@ -73,10 +73,10 @@ def _mix_tiles(height: int, width: int, a: Strip, b: Panels, c: Block, run: Span
 
 
 @kernel(Multiply)
-def mix(a: Strip, b: Panels, c: Block, ahead: Prefetch, /, spacing: int, *, types: InPlace) -> None:
+def mix(a: Strip, b: Panels, c: Block, ahead: Prefetch, /, *, types: InPlace) -> None:
     """`c += weights @ values`; it always adds."""
     for run in spans(0, a.depth, RUN):
-        _on_fitting_tile(_mix_tiles, a, b, c, run, spacing, types)
+        _on_fitting_tile(_mix_tiles, a, b, c, run, types)
 
 
 @kernel(MixUnmasked)

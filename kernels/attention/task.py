@@ -30,9 +30,9 @@ class Source(Record):
     decoded_at: int
     product: Multiply
     key_bytes: int  # that the product's operand moves by for each key left out
+    panel_bytes: int
     pack: Fetch | None = None
     packed_at: int = 0
-    panel_bytes: int = 0
 
     @routine
     def fetch(self, matrix: int, keys: Span, part: Part, scratch: Bytes) -> Fetched:
