@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.support import tier
+from tests.support.internals import tier
 from zenjit.kernels import lang
 from zenjit.kernels.simd import TIERS
 

@@ -5,8 +5,9 @@ import pytest
 
 import zenjit as zj
 from tests.api.test_quantize import check, equal
-from tests.support import guarded, normal, tier
+from tests.support import guarded, normal
 from tests.support import quantization_reference as reference
+from tests.support.internals import tier
 from zenjit.kernels import lang
 from zenjit.kernels.simd import TIERS
 
