@@ -13,9 +13,6 @@ from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name,
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners.experts import groups
-from ..dispatch.planners.experts.groups import Load, Work
-from ..dispatch.planners.gemm.products import Product
-from ..dispatch.planners.gemm.sides import any_product
 from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
@@ -32,21 +29,12 @@ def checked_bias(bias: Operand | None, name: str, shape: tuple[int, ...]) -> Ope
     return bias and bias.view((1, *shape)[-2:])
 
 
-def _product(
-    plan: Plan,
-    x: Tensor,
-    weight: Tensor,
-    biased: bool,
-    steps: _chains.Steps,
-    precision: Any,
-    quantize_input: Any,
-    dtype: Any,
-) -> tuple[Product, Operand, Operand, str]:
-    """The product, its prepared rows, its result and the type of its epilogue's arithmetic, all as in `linear`."""
-    out, compute = product_result(plan, x, weight, (x.shape[0], weight.shape[-1]), biased, steps, dtype, x.float_type)
-    plan.flops += 2 * out.size * x.shape[1]
-    precision, dynamic = chosen_precision(plan.settings, precision), quantizes_input(quantize_input, x, weight)
-    return *any_product(plan, x, weight, "matmul", compute, precision, dynamic), out, compute
+def _result(
+    plan: Plan, x: Tensor, weight: Tensor, biased: bool, steps: _chains.Steps, dtype: Any
+) -> tuple[Operand, str]:
+    """The result and the type of its epilogue's arithmetic, as in `linear`."""
+    plan.flops += 2 * x.shape[0] * x.shape[1] * weight.shape[-1]
+    return product_result(plan, x, weight, (x.shape[0], weight.shape[-1]), biased, steps, dtype, x.float_type)
 
 
 def _check_shapes(x: Tensor, weight: Tensor, stacked: bool) -> None:
@@ -80,18 +68,14 @@ def _plan_stacked(
     if sizes.shape != (experts,):
         raise ValueError(f"group_sizes has shape {sizes.shape}; it must hold one size for each of {experts} weights")
     bias = checked_bias(bias, "bias", (experts, n))
-    product, rows, out, compute = _product(plan, x, weights, bool(bias), steps, precision, quantize_input, dtype)
+    out, compute = _result(plan, x, weights, bool(bias), steps, dtype)
+    precision, dynamic = chosen_precision(plan.settings, precision), quantizes_input(quantize_input, x, weights)
     chain = _chains.chain(out.shape, steps, list(operands))
     plan.shown = [(x.shape, x.dtype), (weights.shape, weights.dtype)]
     plan.dims = {"experts": experts, "m": m, "n": n, "k": k}
-    if not out.size:
-        plan.phases.clear()
-        return
-    plan.allow_in_place(*chain.operands)
-    load = Load(m, min(experts, m), m)
-    work = Work(product, groups.in_order(rows), groups.destination(plan, product.sums, compute, out, bias, chain))
-    why = groups.multiply(plan, [work], groups.runs_of_sizes(plan, sizes, load), load, schedule)
-    product.describe(m // load.experts, why)
+    if out.size:
+        plan.allow_in_place(*chain.operands)
+        groups.stacked(plan, groups.Matmul(x, weights, out, chain, compute, precision, dynamic), sizes, bias, schedule)
 
 
 def _plan_listed(
@@ -104,28 +88,22 @@ def _plan_listed(
     quantize_input: Any,
     *rest: Any,
 ) -> None:
-    operands, heights = iter(rest), []
-    works: list[Work] = []
+    operands, matmuls, precision = iter(rest), [], chosen_precision(plan.settings, precision)
     chain_operands = rest[len(rest) - sum(step.operands for step in steps) :]
     plan.shown = []
     for i, (layout, form, dtype) in enumerate(entries, first):
         bias, x = next(operands), read(f"x[{i}]", layout, operands)
         weight = read(f"weights[{i}]", form, operands)
         _check_shapes(x, weight, False)
-        product, rows, out, compute = _product(plan, x, weight, bool(bias), steps, precision, quantize_input, dtype)
+        out, compute = _result(plan, x, weight, bool(bias), steps, dtype)
+        dynamic = quantizes_input(quantize_input, x, weight)
         chain = _chains.chain(out.shape, steps, chain_operands, bias)
         plan.shown += [(x.shape, x.dtype), (weight.shape, weight.dtype)]
         if out.size:
-            heights.append(out.shape[0])
-            works.append(
-                Work(product, groups.in_order(rows), groups.destination(plan, product.sums, compute, out, None, chain))
-            )
+            matmuls.append(groups.Matmul(x, weight, out, chain, compute, precision, dynamic))
     plan.wrap = None  # it would wrap only the first result
-    if works:
-        why = groups.multiply(
-            plan, works, groups.known_runs(heights), Load(sum(heights), len(works), max(heights)), schedule
-        )
-        works[heights.index(max(heights))].product.describe(max(heights), why)
+    if matmuls:
+        groups.listed(plan, matmuls, schedule)
 
 
 _STACKED = Operator("group_matmul", "group_sizes bias x weights", _plan_stacked)

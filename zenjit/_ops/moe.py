@@ -12,14 +12,8 @@ from .._call import Operator, call
 from .._checks import chosen_precision
 from .._tensors.arguments import Description, RemoteWeight, arguments, read, weight_arguments
 from .._tensors.arrays import as_array, as_integers
-from ..dispatch.planners import elementwise
 from ..dispatch.planners.elementwise import Chain
-from ..dispatch.planners.experts import groups, moe
-from ..dispatch.planners.experts.groups import Load, Work
-from ..dispatch.planners.gemm.inputs import prepare
-from ..dispatch.planners.gemm.methods import Input
-from ..dispatch.planners.gemm.products import Product
-from ..dispatch.planners.gemm.sides import float_product
+from ..dispatch.planners.experts import layers, moe
 from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
@@ -43,14 +37,12 @@ def _check_shapes(x: Tensor, gate_up: Tensor, down: Tensor, stacked: bool) -> No
         raise ValueError(f"gate_up has shape {gate_up.shape}, so down must have shape {wanted}, got {down.shape}")
 
 
-def _mix(plan: Plan, weights: Operand | None, ids: Operand, compute: str) -> Operand | None:
+def _checked_mix(weights: Operand | None, ids: Operand) -> Operand | None:
     if not weights:
         return None
     if weights.shape != ids.shape:
         raise ValueError(f"expert_weights has shape {weights.shape}; it must have that of expert_ids, {ids.shape}")
-    return elementwise.contiguous(
-        plan, elementwise.converted(plan, _checks.numbers(weights, "expert_weights"), compute), 0
-    )
+    return _checks.numbers(weights, "expert_weights")
 
 
 def _plan_layer(
@@ -96,47 +88,10 @@ def _plan_layer(
     plan.flops = 6 * tokens * top_k * width * inner
     if ids:  # an id of -1 skips its slot
         plan.count_flops = lambda arrays: 6 * int((arrays[0] >= 0).sum()) * width * inner
-
-    if ids:
-        ids, mix = elementwise.contiguous(plan, ids, 0), _mix(plan, mix, ids, compute)
-    elif down_bias:
-        chain = _chains.chain(x.shape, (), [], down_bias.view((width,))).then(chain)
-    finish = elementwise.epilogue(plan, compute, compute, out, chain)
-    # Floats are prepared a chunk at a time; anything else whole, as `linear` does.
-    floats = x.plain and x.is_float and elementwise.contiguous(plan, x.plain)
-    chunks = moe.Chunks(plan, tokens, top_k * (inner + width) + width)
-    if floats:
-        x.plain = chunks.in_hand(floats)
-    first, rows = float_product(plan, x, gate_up, "linear", compute, precision, dynamic)
-    if not out.size:
-        plan.phases.clear()
-        return
-    if not floats:
-        chunks.first_phase = len(plan.phases)
-
-    slots = chunks.size * top_k
-    load = Load(max(slots, 1), max(min(experts, slots), 1), chunks.size)
-    runs, order, places = moe.sort(plan, ids, experts, load, chunks)
-    hidden, why = plan.temporary((slots, inner), compute), "the experts have no hidden units"
-    if inner:
-        source = groups.Source(rows.rows(), groups.AT_START if floats else chunks.chunk.start, order)
-        work = Work(first, source, moe.gated(plan, hidden, gate_up_bias, activation))
-        why = groups.multiply(plan, [work], runs, load, schedule)
-
-    # A bfloat16 input lets the hidden values round to it too, where that gives a faster dot step.
-    kind = "dynamic" if first.input.kind == "dynamic" else "float"
-    handed_on = Input("bfloat16" if x.dtype == "bfloat16" else compute, kind, precision)
-    second = Product(plan, handed_on, down.weight("linear"), compute)
-    work = Work(second, groups.in_order(prepare(second, hidden)), groups.Destination(finish, chunks.chunk.start))
-    if places:
-        values = plan.temporary((slots, width), compute)
-        work = work._replace(out=groups.destination(plan, compute, compute, values, down_bias, Chain()))
-    why_down = groups.multiply(plan, [work], runs, load, schedule)
-    first.describe(max(slots // load.experts, 1), why if why == why_down else f"gate_up has {why}; down has {why_down}")
-    if places:
-        shape = (chunks.size, top_k, 1) if steps is None else (chunks.size, 1, top_k)
-        moe.weighted_sum(plan, values, places, mix, chunks.chunk, shape, finish)
-    chunks.close()
+        mix = _checked_mix(mix, ids)
+    if out.size:
+        weights = layers.Experts(gate_up, down, gate_up_bias, down_bias, activation, schedule, precision, dynamic)
+        layers.layer(plan, x, weights, ids, mix, out, chain, compute)
 
 
 _ARRAYS = "expert_ids expert_weights gate_up_bias down_bias x gate_up down"
@@ -281,11 +236,9 @@ def _plan_reduce(
         raise ValueError(f"slots has shape {slots.shape}; it must be [..., top_k, H] for expert_ids {places.shape}")
     shape = (*slots.shape[:-2], slots.shape[-1])
     out, compute = _chains.result(plan, shape, steps, dtype, default)
-    chain, mix = _chains.chain(shape, steps, rest), _mix(plan, mix, places, compute)
+    chain, mix = _chains.chain(shape, steps, rest), _checked_mix(mix, places)
     plan.allow_in_place(*chain.operands)
-    values = elementwise.contiguous(plan, elementwise.converted(plan, _checks.numbers(slots, "slots"), compute), 0)
-    tokens, finish = math.prod(shape[:-1]), elementwise.epilogue(plan, compute, compute, out, chain)
-    moe.weighted_sum(plan, values, places, mix, moe.whole(tokens), (tokens, 1, places.shape[-1]), finish)
+    layers.sum_slots(plan, _checks.numbers(slots, "slots"), places, mix, out, chain, compute)
 
 
 _REDUCE = Operator("reduce_slots", "slots expert_ids expert_weights post_ops", _plan_reduce)
@@ -318,8 +271,7 @@ def _plan_route(plan: Plan, top_k: Any, renormalize: Any, logits: Operand | None
     if logits.shape[-1] >= 2**31:
         raise ValueError(f"logits has shape {logits.shape}, but ids are int32; the most experts is {2**31 - 1}")
     ids, weights = (plan.result((*logits.shape[:-1], int(top_k)), name) for name in ("int32", "float32"))
-    rows = elementwise.converted(plan, logits, _checks.implied_type(logits.dtype))
-    moe.route(plan, rows, ids, weights, _checks.flag(renormalize, "renormalize"))
+    moe.route(plan, logits, _checks.implied_type(logits.dtype), ids, weights, _checks.flag(renormalize, "renormalize"))
 
 
 _ROUTE = Operator("route", "logits", _plan_route)

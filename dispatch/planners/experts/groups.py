@@ -21,6 +21,8 @@ from ...program.plans import Plan
 from .. import elementwise
 from ..elementwise import Chain
 from ..gemm.products import Product
+from ..gemm.sides import any_product
+from ..tensors import Tensor
 
 SCHEDULES = {
     "sequential": Schedule(down=True, across=True, lockstep=True),
@@ -85,10 +87,10 @@ class Work(NamedTuple):
         )
 
 
-def in_order(a: Operand) -> Source:
+def in_order(a: Operand, start: Any = AT_START) -> Source:
     """Rows that already lie as the runs count them."""
     no_tokens: Any = None
-    return Source(a.rows(), AT_START, no_tokens)
+    return Source(a.rows(), start, no_tokens)
 
 
 def room(plan: Plan, count: int = 1, item: type = int) -> Any:
@@ -193,3 +195,34 @@ def runs_of_sizes(plan: Plan, sizes: Operand, load: Load) -> Runs:
     sizes, runs = elementwise.contiguous(plan, sizes), room_for_runs(plan, load)
     plan.phase(kernels.runs_of_sizes.bind(sizes=sizes, experts=sizes.size, rows=load.rows, runs=runs), 1, 1)
     return runs
+
+
+class Matmul(NamedTuple):
+    """A checked product whose result is not empty."""
+
+    x: Tensor
+    weight: Tensor
+    out: Operand
+    chain: Chain
+    compute: str
+    precision: str
+    dynamic: bool
+
+    def work(self, plan: Plan, bias: Operand | None = None) -> Work:
+        product, rows = any_product(plan, self.x, self.weight, "matmul", self.compute, self.precision, self.dynamic)
+        return Work(product, in_order(rows), destination(plan, product.sums, self.compute, self.out, bias, self.chain))
+
+
+def stacked(plan: Plan, matmul: Matmul, sizes: Operand, bias: Operand | None, schedule: str) -> None:
+    """Groups of rows of these sizes, each by its own matrix of a stack."""
+    rows, work = matmul.out.shape[0], matmul.work(plan, bias)
+    load = Load(rows, min(sizes.size, rows), rows)
+    why = multiply(plan, [work], runs_of_sizes(plan, sizes, load), load, schedule)
+    work.product.describe(rows // load.experts, why)
+
+
+def listed(plan: Plan, matmuls: Sequence[Matmul], schedule: str) -> None:
+    """Separate products, whose tasks share one phase."""
+    works, heights = [matmul.work(plan) for matmul in matmuls], [matmul.out.shape[0] for matmul in matmuls]
+    why = multiply(plan, works, known_runs(heights), Load(sum(heights), len(works), max(heights)), schedule)
+    works[heights.index(max(heights))].product.describe(max(heights), why)

@@ -39,18 +39,21 @@ def whole(tokens: int) -> kernels.Chunk:
 
 
 class Chunks:
-    """Runs the phases added between its creation and `close` for `size` tokens at a time, which bounds the workspace.
+    """Runs the phases added between `begin` and `close` for `size` tokens at a time, which bounds the workspace.
 
     The size depends on neither the threads nor the number of experts, so the bits do not.
     """
 
     def __init__(self, plan: Plan, tokens: int, floats_per_token: int) -> None:
-        self.plan, self.tokens, self.first_phase = plan, tokens, len(plan.phases)
+        self.plan, self.tokens, self.first_phase = plan, tokens, 0
         self.size = max(min(tokens, CHUNK_BYTES // (4 * max(floats_per_token, 1))), 1)
         self.several = self.size < tokens
         if self.several:
             self.size = ceil_div(tokens, ceil_div(tokens, self.size))
         self.chunk = kernels.Chunk(groups.room(plan), groups.room(plan)) if self.several else whole(tokens)
+
+    def begin(self) -> None:
+        self.first_phase = len(self.plan.phases)
 
     def in_hand(self, x: Operand) -> Operand:
         """The chunk's rows of `x`, which are contiguous floats."""
@@ -126,17 +129,23 @@ def gated(plan: Plan, hidden: Operand, bias: Operand | None, activation: str) ->
     return gate.replace(second=up.finish, shift=inner)
 
 
+class Sums(NamedTuple):
+    tokens: int  # of a chunk
+    outputs: int  # of a token
+    terms: int  # of an output
+
+
 def weighted_sum(
     plan: Plan,
     values: Operand,
     places: Operand,
     weights: Operand | None,
     chunk: kernels.Chunk,
-    shape: tuple[int, int, int],
+    sums: Sums,
     finish: Bound,
 ) -> None:
-    """Add the phase that sums rows of `values`. `shape` is a chunk's (tokens, outputs of each, slots of an output)."""
-    (tokens, outputs, top_k), columns = shape, values.shape[-1]
+    """Add the phase that sums rows of `values`."""
+    (tokens, outputs, top_k), columns = sums, values.shape[-1]
     height = _height(top_k * columns)
     task = kernels.weighted_sum.bind(
         values=values,
@@ -149,14 +158,15 @@ def weighted_sum(
         height=height,
         finish=finish,
     )
-    threads = plan.threads_for(math.prod(shape) * columns * _NANOSECONDS_PER_ELEMENT)
+    threads = plan.threads_for(math.prod(sums) * columns * _NANOSECONDS_PER_ELEMENT)
     plan.phase(task, ceil_div(tokens * outputs, height), threads)
     if not plan.main:
         plan.describe(task, "each token's slots are summed in order")
 
 
-def route(plan: Plan, logits: Operand, ids: Operand, weights: Operand, renormalize: bool) -> None:
-    """`logits` has contiguous rows of floats."""
+def route(plan: Plan, logits: Operand, dtype: str, ids: Operand, weights: Operand, renormalize: bool) -> None:
+    """`dtype` is the float type that the logits are compared in."""
+    logits = elementwise.converted(plan, logits, dtype)
     rows, experts, top_k = math.prod(logits.shape[:-1]), logits.shape[-1], ids.shape[-1]
     # Of a row: a pass and two folds for each slot; or one pass, and the logits that enter and leave a heap.
     by_passes = top_k * (10 + experts / 4)
