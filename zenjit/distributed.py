@@ -15,7 +15,7 @@ from ._cluster.sharded import Shard, ShardedWeight, joined, submit
 from ._tensors.arrays import as_array
 from ._tensors.packed import PackedWeight, prepack
 from ._tensors.quantized import QuantizedArray
-from .dispatch.machine.tuning import narrow_columns
+from .dispatch.planners.gemm.narrow import narrow_columns
 from .dispatch.planners.gemm.packs import format_for
 from .kernels.simd import TIERS, ceil_div, round_up
 

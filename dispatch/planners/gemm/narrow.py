@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from ....kernels.simd import FLOATS
+from ....kernels.simd import FLOATS, Target
 from ...machine import tuning
 from ...program.operands import Operand
 from ...program.plans import Plan
@@ -18,6 +18,11 @@ from .inputs import prepare
 from .methods import Input
 from .packs import Weight
 from .products import Product
+
+
+def narrow_columns(target: Target) -> int:
+    """Up to this many columns, any input changes places: half of a slim panel, but no less than on AVX2."""
+    return max(target.lanes(), 8)
 
 
 def _stacked(x: Operand, weight: Weight) -> Operand:
@@ -32,7 +37,7 @@ def suits(plan: Plan, x: Operand, weight: Weight) -> bool:
         return False
     *stack, columns, _, depth = weight.shape
     x, tiling = _stacked(x, weight), tuning.tiling(plan.target)
-    narrow = max(plan.target.lanes(), 8)  # half of a slim panel, but no less than on AVX2
+    narrow = narrow_columns(plan.target)
     if x.is_contiguous(-1):
         most = min(narrow, depth // tiling.depth_for_a_dot)
     else:  # turning the sums then replaces turning a larger input
