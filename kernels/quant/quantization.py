@@ -136,7 +136,7 @@ class _Row(Record):
         if self.how.lookup == "run":
             return parameters
         if self.how.lookup == "each":
-            return parameters.each(read)
+            return parameters.each(lambda row: read(row))
         if self.how.lookup == "index":
             groups = simd.load(self.index + read.offset, read.width, read.available)
         else:

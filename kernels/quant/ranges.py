@@ -52,7 +52,7 @@ def _finite(values: Value) -> Value:
     return values - values + values  # an infinity becomes NaN
 
 
-def _widen_each(x: Pointer, count: Value, lows: Pointer, highs: Pointer) -> None:
+def _widen_each(x: Pointer, count: int, lows: Pointer, highs: Pointer) -> None:
     def step(read: Read) -> None:
         values, low, high = _finite(read(x, math.nan)), lows + read.offset, highs + read.offset
         simd.store(low, simd.at_most(simd.load(low, read.width), values))

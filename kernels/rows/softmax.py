@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 from .. import simd
 from ..addresses import Rows
@@ -17,7 +18,7 @@ from .sweeps import Formula, Read, Sweep
 def store_shares(
     sweep: Sweep,
     out: Pointer,
-    size: Value,
+    size: Any,
     kept: Pointer,
     term: Formula,
     finish: Callable[[Value], Value] = lambda y: y,
@@ -47,7 +48,7 @@ def _one_at_peak(gap: Value) -> Value:
     return simd.where(gap == 0, simd.splat(1.0, gap.dtype, gap.lanes), 0.0)
 
 
-def _one_row(x: Pointer, out: Pointer, size: Value, kept: Pointer, log: bool) -> None:
+def _one_row(x: Pointer, out: Pointer, size: Any, kept: Pointer, log: bool) -> None:
     peak = Sweep.over(kept.dtype, 4, x).largest(size, lambda read: read(x))
     sweep = Sweep.over(kept.dtype, 4)
     if log:

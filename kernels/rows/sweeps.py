@@ -60,12 +60,12 @@ class Sweep(NamedTuple):
                 simd.prefetch(simd.advance(row + j, offset))
         return self._in_order(formula(Read(self, j)))
 
-    def _last(self, start: Any, end: Value, unit: int = 1) -> Value:
+    def _last(self, start: Any, end: Any, unit: int = 1) -> Value:
         """Where the last vector of a stretch starts."""
         return simd.at_least((end - self.width) & -unit, start)
 
     def cover(
-        self, start: Any, end: Value, step: Callable[..., Any], carried: Sequence[Value] = (), unit: int = 1
+        self, start: Any, end: Any, step: Callable[..., Any], carried: Sequence[Value] = (), unit: int = 1
     ) -> list[Value]:
         """`carried = step(read, *carried)` over a stretch, for a step that does not mind meeting an element twice.
 
@@ -79,7 +79,7 @@ class Sweep(NamedTuple):
         )
         return simd.fold(rest, end, NARROW, lambda j, *now: step(Read(narrow, j, end - j), *now), carried)
 
-    def fill(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
+    def fill(self, out: Pointer, size: Any, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
         """Store `formula(read)` all along `out`, which may be a row that it reads. `upcoming` rows are prefetched."""
         back = self._last(0, size)
         last = self._in_order(formula(Read(self, back, size)))  # before any of it is overwritten
@@ -100,11 +100,11 @@ class Sweep(NamedTuple):
             middle(0)
         simd.store(out + back, last, size)
 
-    def stream(self, out: Pointer, size: Value, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
+    def stream(self, out: Pointer, size: Any, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
         """`fill` past the caches, for a row that `is_whole_lines`. Follow with `simd.fence`."""
         simd.fold(0, size, self.width, lambda j: simd.stream(out + j, self._next(j, formula, upcoming)))
 
-    def is_whole_lines(self, row: Pointer, size: Value) -> Value:
+    def is_whole_lines(self, row: Pointer, size: Any) -> Value:
         """Whether a row is whole vectors and whole cache lines."""
         ends = simd.address(row) | simd.address(row + size)
         return ((ends & (simd.CACHE_LINE - 1)) | (size & (self.width - 1))) == 0
@@ -112,7 +112,7 @@ class Sweep(NamedTuple):
     def _fold(
         self,
         start: Any,
-        size: Value,
+        size: Any,
         term: Formula,
         combine: Callable[..., Sequence[Value]],
         neutral: float,
@@ -128,11 +128,11 @@ class Sweep(NamedTuple):
         fresh = (lane - seen).view("uint32") < size - back - seen
         return combine(simd.where(fresh, last, neutral), *totals)
 
-    def largest(self, size: Value, term: Formula, least: float = -math.inf) -> Value:
+    def largest(self, size: Any, term: Formula, least: float = -math.inf) -> Value:
         """The largest term of a row, passing over NaN."""
         return simd.largest(self._fold(0, size, term, lambda x, peak: [simd.at_least(peak, x)], least, 1)[0])
 
-    def sums(self, size: Value, term: Formula, *powers: int) -> list[Value]:
+    def sums(self, size: Any, term: Formula, *powers: int) -> list[Value]:
         """For each power, 1 or 2, the sum of that power of a row's terms, as a float64 or an int64."""
         wide = "float64" if simd.is_float(self.dtype) else "int64"
 

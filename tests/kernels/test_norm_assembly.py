@@ -1,5 +1,6 @@
 """The norms' instructions on tiers that this CPU may lack."""
 
+import platform
 import re
 
 import numpy as np
@@ -13,7 +14,7 @@ from zenjit.kernels.simd import TIERS
 
 @pytest.mark.parametrize("centered", [False, True])
 def test_the_real_float16_tier_computes_in_float16(centered):
-    if not TIERS["avx512_fp16"].x86:
+    if platform.machine() != "x86_64":
         pytest.skip("needs LLVM's x86 target")
     x = np.ones((2, 64), np.float16)
     with zj.options(isa=tier("avx512_fp16")):

@@ -1,5 +1,7 @@
 """The memory and the instructions of the kernels that quantize."""
 
+import platform
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,7 @@ def test_no_byte_outside_an_array_is_touched(isa, rng, at):
             equal(zj.dequantize(fenced, out=guarded(np.zeros(q.shape, "f4"), at)), reference.values(q))
 
 
-@pytest.mark.skipif(not TIERS["avx512"].x86, reason="compiles for x86")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
 def test_assembly_of_tiers_that_this_cpu_may_lack():
     def assembly(name, op, *arguments, **keywords):
         with zj.options(isa=tier(name)):
