@@ -73,7 +73,7 @@ class Room(Record):
 class Steps(Record):
     start: Start
     weigh: Weigh
-    mix_unmasked: MixUnmasked | None  # None if no key is hidden
+    mix_unmasked: MixUnmasked  # null if no key is hidden
     conclude: Task | None  # None if a later phase merges the parts
 
 
