@@ -197,7 +197,7 @@ def compute_piece(
 ) -> None:
     """At most `mc` rows at a time. A run of up to `apart_rows` goes to `apart`."""
     at, table, rest = piece.at, scratch.view("int64"), scratch + 8 * MAX_ROWS
-    multiply = apart if piece.run_rows <= apart_rows else product
+    multiply = apart if apart and piece.run_rows <= apart_rows else product
     matrix, parts = matrices[piece.expert], ceil_div(at.rows, mc)
     for part in range(parts):
         rows = _even_part(at.rows, mr, part, parts)

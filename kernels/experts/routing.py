@@ -50,7 +50,7 @@ class Logits(Record):
         bits = simd.bits(x + 0.0)  # the two zeros tie
         return simd.where(x != x, self.highest, bits ^ ((bits >> self.highest.bit_length()) & self.highest))
 
-    def rank(self, expert: Value) -> Rank:
+    def rank(self, expert: int) -> Rank:
         return Rank(
             self._keys(simd.splat(self.start[expert], self.start.dtype, self.lanes).to(self.compute))[0], expert
         )
