@@ -11,7 +11,7 @@ from .problems import Axis, Convolution, Experts, Problem, Product, Rows, attent
 Shapes = list[list[int]]  # of the operands, then the result
 
 _TIMES = re.compile(r",compile=([^,]*)ms,pack=([^,]*)ms,(?:[^,]*,)*?time=([^,m]*)ms")
-_MULTIPLIED = re.compile(r"\((\w+)[\w+]* x \(?(\w+)")  # as in "strip(int16+scale x (int8 2x16; ..."
+_MULTIPLIED = re.compile(r"[( ](\w+)[\w+]* x \(?(\w+)")  # as in "strip(WordDot int16+scale x (int8 2x16, ..."
 _ROW_OPERATORS = {"softmax", "batch_norm", "layer_norm", "rms_norm", "fused_add_rms_norm", "fused_layer_norm_add"}
 
 
