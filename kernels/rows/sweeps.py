@@ -60,10 +60,6 @@ class Sweep(NamedTuple):
                 simd.prefetch(simd.advance(row + j, offset))
         return self._in_order(formula(Read(self, j)))
 
-    def _last(self, start: Any, end: Any, unit: int = 1) -> Value:
-        """Where the last vector of a stretch starts."""
-        return simd.at_least((end - self.width) & -unit, start)
-
     def cover(
         self, start: Any, end: Any, step: Callable[..., Any], carried: Sequence[Value] = (), unit: int = 1
     ) -> list[Value]:
@@ -72,8 +68,8 @@ class Sweep(NamedTuple):
         Vectors start on multiples of `unit`. What whole ones cannot reach goes in `NARROW` lanes, since a stretch may
         be a block of only a few elements.
         """
-        last, narrow = self._last(start, end, unit), self._replace(width=NARROW)
-        rest = simd.where(end - start >= self.width, last + self.width, start)
+        last, narrow = (end - self.width) & -unit, self._replace(width=NARROW)
+        rest = simd.where(start <= last, last + self.width, start)
         carried = simd.fold(
             start, rest, self.width, lambda j, *now: step(Read(self, simd.at_most(j, last)), *now), carried
         )
@@ -81,7 +77,7 @@ class Sweep(NamedTuple):
 
     def fill(self, out: Pointer, size: Any, formula: Formula, upcoming: Sequence[Pointer] = ()) -> None:
         """Store `formula(read)` all along `out`, which may be a row that it reads. `upcoming` rows are prefetched."""
-        back = self._last(0, size)
+        back = simd.at_least(size - self.width, 0)
         last = self._in_order(formula(Read(self, back, size)))  # before any of it is overwritten
 
         def middle(start: Any) -> None:
@@ -119,7 +115,7 @@ class Sweep(NamedTuple):
         count: int,
     ) -> Sequence[Value]:
         """Run `totals = combine(term(read), *totals)` lane by lane, from `count` totals that are `neutral`."""
-        back = self._last(0, size)
+        back = simd.at_least(size - self.width, 0)
         totals = [simd.splat(neutral, self.dtype, self.width)] * count
         totals = simd.fold(0, back, self.width, lambda j, *now: combine(term(Read(self, start + j)), *now), totals)
         last = term(Read(self, start + back, size))  # first, since LLVM packs a mask that has to cross a branch
