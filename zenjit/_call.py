@@ -33,7 +33,7 @@ class Operator:
     def inputs(self, arrays: Any) -> Any:
         """The arrays as kernels can read them."""
         names, last = self.arrays, len(self.arrays) - 1
-        return [a if a is None else as_array(a, names[i if i < last else last]) for i, a in enumerate(arrays)]
+        return (*[a if a is None else as_array(a, names[i if i < last else last]) for i, a in enumerate(arrays)],)
 
     def plan(self, now: settings.Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
         plan = Plan(now, arrays, out)
@@ -48,7 +48,7 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
 
     The planner runs once for each set of options, static arguments, types, shapes and strides.
     """
-    layouts = pool.signature(_state, out, *arrays)
+    layouts = pool.signature(*((_state, out) + arrays))  # noqa: RUF005 - unpacking would build a list first
     if not layouts:  # not plain arrays
         if out is not None and type(out) is not np.ndarray:
             call(operator, static, as_destination(out, "out"), *arrays)
@@ -77,7 +77,7 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
         arena, workspace = borrowed = _arenas.pop()
     except IndexError:
         arena, workspace = borrowed = pool.new_arena()
-    pool.launch(_state, plan.program, arena, workspace, *arrays, out)
+    pool.launch(*((_state, plan.program, arena, workspace) + arrays + (out,)))  # noqa: RUF005
     _arenas.append(borrowed)
     return out
 

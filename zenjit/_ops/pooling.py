@@ -22,6 +22,8 @@ from ..kernels.quant.codes import FOUR_BIT
 from . import sliding
 from .quantization import dequantize
 
+_ndarray = np.ndarray
+
 
 @remembered("kernel_size", "stride", "padding", "dilation")
 def _axes(
@@ -56,14 +58,14 @@ _OPERATORS = {kind: Operator(f"{name}_pool2d", "x", _plan) for kind, name in (("
 
 
 def _pool(kind: str, x: Any, window: tuple[Any, ...], counting: bool, out: Any) -> Any:
-    if type(x) is not np.ndarray and type(x) is not QuantizedArray:
+    if type(x) is not _ndarray and type(x) is not QuantizedArray:
         _lookalikes.pooled_image(x)
         x = as_array(x, "x")
     operator, axes = _OPERATORS[kind], _axes(x.shape, *window)
-    if type(x) is QuantizedArray and (x.scale.size != 1 or out is not None):
-        x = dequantize(x)
-    if type(x) is np.ndarray:
+    if type(x) is _ndarray:
         return call(operator, (kind, axes, counting), out, x, None)
+    if x.scale.size != 1 or out is not None:
+        return call(operator, (kind, axes, counting), out, dequantize(x), None)
     layout, (_, *parameters, _) = arguments(x)
     scale, zero_point, offset = (0.0 if p is None else float(p.item()) for p in parameters)
     zero = np.array(zero_point - (offset / scale if scale else 0))

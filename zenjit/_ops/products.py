@@ -25,6 +25,7 @@ from .elementwise import apply
 from .sides import product_result, quantizes_input
 
 _NO_POST_OPS = ()  # the default, which is not worth a call to resolve
+_ndarray = np.ndarray
 _WIDE = ("int32", "uint32", "int64", "uint64")
 
 
@@ -125,11 +126,11 @@ def _multiply(
     dtype: Any,
     out: Any,
 ) -> Any:
-    if type(b) is np.ndarray and const_weights is False:
+    if type(b) is _ndarray and const_weights is False:
         right, weights = None, (b,)
     else:
         right, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)
-    left, inputs = (None, (a,)) if type(a) is np.ndarray else arguments(a)
+    left, inputs = (None, (a,)) if type(a) is _ndarray else arguments(a)
     steps, operands = ((), ()) if post_ops is _NO_POST_OPS else _chains.resolve(post_ops)
     return call(
         operator, (left, right, steps, precision, quantize_input, dtype), out, bias, *inputs, *weights, *operands
