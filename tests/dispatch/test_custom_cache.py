@@ -6,7 +6,7 @@ from tests.support import run_python
 def test_the_disk_cache_tells_definitions_apart():
     script = """
         import os
-        from zenjit.dispatch import code_cache
+        from zenjit.dispatch.runtime import code_cache
         @zj.post.custom
         def step(v):
             return v * float(os.environ["GAIN"])

@@ -34,7 +34,7 @@ def test_ten_thousand_shapes_leave_every_table_bounded():
         import functools, gc, itertools
         from tests.dispatch.soak import resident_bytes
         from zenjit import _call
-        from zenjit.dispatch import code_cache
+        from zenjit.dispatch.runtime import code_cache
 
         def ones(*shape):
             return np.ones(shape, np.float32)

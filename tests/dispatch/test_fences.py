@@ -13,7 +13,7 @@ def test_a_fence_stops_a_kernel_that_reads_one_element_too_many(operand):
         import dataclasses, resource
         from tests.support.internals import fenced
         from zenjit._call import Operator, call
-        from zenjit.dispatch import elementwise
+        from zenjit.dispatch.planners import elementwise
 
         def stray(plan, x):
             longer = dataclasses.replace({operand}, shape=(65,))

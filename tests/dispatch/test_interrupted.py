@@ -7,7 +7,7 @@ def test_while_compiling(tmp_path):
     script = """
         import llvmlite.binding as llvm
         from numba.core import lowering, typing
-        from zenjit.dispatch import code_cache
+        from zenjit.dispatch.runtime import code_cache
         for place in [
             (typing.BaseContext, "_insert_global", 20),  # while Numba fills its tables
             (lowering.Lower, "lower_inst", 5),
@@ -25,7 +25,7 @@ def test_while_compiling(tmp_path):
 def test_while_packing_tracing_and_running():
     run("""
         from zenjit.kernels.formats.views import PackView
-        from zenjit.dispatch import pool
+        from zenjit.dispatch.runtime import pool
 
         zj.linear(x, w.copy(), const_weights=True)
         interrupt_in(pool, "launch")

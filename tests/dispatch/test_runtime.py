@@ -13,7 +13,7 @@ from zenjit.dispatch.runtime import code_cache
 def test_a_forked_child_computes_with_workers_of_its_own():
     script = """
         import os, threading
-        from zenjit.dispatch import pool
+        from zenjit.dispatch.runtime import pool
         from zenjit.kernels import runtime
         x = np.arange(1 << 20, dtype=np.float32)
         expected, stop = zj.apply(x, "tanh"), []
@@ -40,7 +40,7 @@ def test_new_sizes_compile_nothing_and_the_plans_stay_bounded(monkeypatch):
 
 
 COUNT_COMPILES = """
-    from zenjit.dispatch import code_cache
+    from zenjit.dispatch.runtime import code_cache
     names = []
     code_cache.compile_listeners.append(names.append)
     assert zj.apply(np.float32([-1, 2]), "relu").tolist() == [0, 2]

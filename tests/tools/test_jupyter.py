@@ -8,7 +8,7 @@ CELLS = {
     "import": """
 import time, numpy as np, zenjit as zj
 from zenjit._notebook import progress
-from zenjit.dispatch import code_cache, pool
+from zenjit.dispatch.runtime import code_cache, pool
 x = np.ones(3, np.float32)
 progress.QUIET_SECONDS = 1e6
 zj.apply(x, "relu");
@@ -79,7 +79,7 @@ def test_a_long_wait_shows_a_line_and_takes_it_away(cells, name, text):
 def test_nothing_happens_outside_jupyter():
     done = run_python("""
         import sys, threading
-        from zenjit.dispatch import code_cache
+        from zenjit.dispatch.runtime import code_cache
         assert "IPython" not in sys.modules and threading.active_count() == 1 and not code_cache.compile_listeners
     """)
     assert done.stdout == done.stderr == ""
