@@ -6,6 +6,8 @@ without a view, and costs a fraction of Numba's own dispatch.
 
 from __future__ import annotations
 
+from typing import Any
+
 from . import simd
 from .lang import Bytes, Closure, List, Record, Table, Task, kernel, list_at, routine
 from .simd import Pointer
@@ -24,9 +26,10 @@ BUSY, JOB, TEAM, DONE, SEATS = 16, 32, 33, 48, 64
 LEFT, END, ASLEEP, LOCK = range(4)
 SEAT = 16
 
-# A program is a table too: these words, then its phases and their closures, and after WORDS words its relocations.
-WORDS, PHASES, RELOCATIONS, HEADER = range(4)
-PROGRAM_BYTES = 1 << 16  # the start of a thread's arena, where the running program is copied
+# A fragment is one operator's code: these words, its phases and their closures, and after WORDS words its relocations.
+# A kernel that finds a bad index writes FAULT, and the offending VALUE.
+WORDS, PHASES, RELOCATIONS, FAULT, VALUE, HEADER = range(6)
+FRAGMENT_BYTES = 1 << 16  # the start of a thread's arena, where the running fragment is copied if it fits
 SCRATCH_BYTES = 1 << 21  # follows it; each task may use this much
 
 _KEY_WORDS = 512
@@ -56,6 +59,30 @@ class Phase(Record):
     task: Task
     count: Table  # an earlier phase may compute it
     threads: int
+
+
+class Base(Record):
+    """An address: an offset into one of the launch's arguments, or with argument 0 the offset alone."""
+
+    argument: int
+    offset: int
+
+
+class Step(Record):
+    """One operator of a program. Steps that are alike share their fragment."""
+
+    fragment: Table
+    bases: List[Base]  # by slot; slot 0 is where the fragment runs
+
+
+class Fault(Record):
+    """How a kernel stops its program. The phase in hand still runs to its end."""
+
+    header: Table
+    code: int
+
+    def report(self, value: Any) -> None:
+        self.header[FAULT], self.header[VALUE] = self.code, value
 
 
 def _data(array: int) -> Pointer:
@@ -138,7 +165,7 @@ def _spin(pool: Table, spins: int) -> int:
 
 
 @routine
-def _run_phase(pool: Table, task: Task, tasks: int, threads: int, scratch: Pointer) -> None:
+def _run_tasks(pool: Table, task: Task, tasks: int, threads: int, scratch: Pointer) -> None:
     team = min(threads, min(tasks, pool[WORKERS] + 1))
     if team <= 1 or simd.atomic_swap(pool + BUSY, 1):  # a second caller works alone rather than wait
         for index in range(tasks):
@@ -158,32 +185,54 @@ def _run_phase(pool: Table, task: Task, tasks: int, threads: int, scratch: Point
     simd.atomic_swap(pool + BUSY, 0)
 
 
+def run_phase(pool: Table, phase: Phase, scratch: Pointer) -> None:
+    _run_tasks(pool, phase.task, phase.count[0], phase.threads, scratch)
+
+
 @routine
-def run_phases(pool: Table, phases: List[Phase], count: int, scratch: Pointer) -> None:
-    for i in range(count):
-        phase = phases[i]
-        _run_phase(pool, phase.task, phase.count[0], phase.threads, scratch)
+def _address(base: Base, arguments: Table) -> int:
+    return base.offset + simd.address(_data(arguments[base.argument])) if base.argument else base.offset
+
+
+@routine
+def _relocated(step: Step, arguments: Table) -> Table:
+    """A copy of the step's fragment, with this run's addresses."""
+    source, copy = step.fragment, simd.pointer(_address(step.bases[0], arguments), "int64")
+    for i in range(source[WORDS]):
+        copy[i] = source[i]
+    relocations = source + source[WORDS]
+    for i in range(source[RELOCATIONS]):
+        word, slot = relocations[2 * i], relocations[2 * i + 1]
+        if slot >= 0:  # an offset becomes an address
+            copy[word] += _address(step.bases[slot], arguments)
+        else:  # the number of an axis of the array in `-slot` becomes its length
+            array = simd.pointer(arguments[step.bases[-slot].argument], "int64")
+            copy[word] = simd.pointer(array[_SHAPE], "int64")[copy[word]]
+    return copy
 
 
 @kernel(Builtin)
 def launch(arguments: Table, count: int, /) -> int:
-    """`launch(pool, program, arena, workspace, *arrays)`: run the program's phases on the arrays, without the GIL."""
-    pool, source, program = _data(arguments[0]), _data(arguments[1]), _data(arguments[2])
-    for i in range(source[WORDS]):
-        program[i] = source[i]
-    relocations = source + source[WORDS]
-    for i in range(program[RELOCATIONS]):
-        word, slot = relocations[2 * i], relocations[2 * i + 1]
-        if slot >= 0:  # an offset into that argument becomes an address
-            program[word] += simd.address(_data(arguments[slot]))
-        else:  # the number of an axis of argument `-slot` becomes its length
-            program[word] = simd.pointer(simd.pointer(arguments[-slot], "int64")[_SHAPE], "int64")[program[word]]
+    """`launch(pool, program, arena, workspace, *arrays)`: run a program's steps on the arrays, without the GIL.
+
+    A program is a count and that many `Step`s. The result is 0, or one more than the number of the step that reported
+    a fault, whose header is then at the start of the arena.
+    """
+    pool, program, arena = _data(arguments[0]), _data(arguments[1]), _data(arguments[2])
+    steps, scratch, stopped = list_at(program + 1, Step), arena.view("uint8") + FRAGMENT_BYTES, 0
     state = simd.call_c(pool[RELEASE_GIL])
     mode = simd.swap_float_mode()  # every task has the default, whichever thread takes it
-    run_phases(pool, list_at(program + HEADER, Phase), program[PHASES], program.view("uint8") + PROGRAM_BYTES)
+    for n in range(program[0]):
+        fragment = _relocated(steps[n], arguments)
+        for i in range(fragment[PHASES]):
+            if not fragment[FAULT]:
+                run_phase(pool, list_at(fragment + HEADER, Phase)[i], scratch)
+        if fragment[FAULT]:
+            arena[FAULT], arena[VALUE], stopped = fragment[FAULT], fragment[VALUE], n + 1
+            break
     simd.swap_float_mode(mode)
     simd.call_c(pool[TAKE_GIL], state)
-    return simd.call_c(pool[NEW_INT], 0)
+    return simd.call_c(pool[NEW_INT], stopped)
 
 
 @kernel(ModeSwap)

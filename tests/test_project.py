@@ -36,6 +36,7 @@ LAYERS = [
     "_tensors",
     "_chains _ops",
     "_custom _files formats integer post simd",
+    "_graph",
     "_cluster distributed genomics onnx",
     "_tools testing",
 ]

@@ -2,6 +2,7 @@
 
 from . import _pickles, formats, genomics, integer, post, simd, testing
 from ._files.storage import load, save
+from ._graph import jit
 from ._ops.attention import attention
 from ._ops.convolution import conv2d
 from ._ops.elementwise import apply, cast
@@ -53,6 +54,7 @@ __all__ = [
     "get_options",
     "group_matmul",
     "integer",
+    "jit",
     "layer_norm",
     "linear",
     "load",

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from ._keys import current_value, token
-from ._tensors.arrays import as_array, as_destination, note_write
+from ._tensors.arrays import Abstract, as_array, as_destination, note_write
 from .dispatch.machine import settings
 from .dispatch.program.plans import Plan
-from .dispatch.runtime import code_cache, pool, tracing
+from .dispatch.program.programs import Program
+from .dispatch.runtime import code_cache, pool, results, tracing
 
 _MAX_PLANS = 2048  # of a few KiB each: many models' worth of shapes
 _MAX_OVERLAP_WORK = 1000  # telling exactly whether two views overlap can take exponential time
@@ -24,23 +25,46 @@ _state, _arenas, _listeners, _current, _empty = pool.state, pool.arenas, tracing
 class Operator:
     """An operator's name, the names of its arrays for errors, and `planner(plan, *static, *operands)`.
 
-    Arrays beyond the named ones take the last name.
+    Arrays beyond the named ones take the last name. `updates` has the places of those that it also writes. With
+    `takes_results`, which is for graphs, the planner gets its results as its last operands and declares none.
     """
 
-    def __init__(self, name: str, arrays: str, planner: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        arrays: str,
+        planner: Callable[..., Any],
+        updates: tuple[int, ...] = (),
+        takes_results: bool = False,
+    ) -> None:
         self.name, self.arrays, self.planner = name, arrays.split(), planner
+        self.updates, self.takes_results = updates, takes_results
 
     def inputs(self, arrays: Any) -> Any:
         """The arrays as kernels can read them."""
         names, last = self.arrays, len(self.arrays) - 1
         return (*[a if a is None else as_array(a, names[i if i < last else last]) for i, a in enumerate(arrays)],)
 
-    def plan(self, now: settings.Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
+    def fill(self, now: settings.Settings, static: Any, arrays: Any, out: Any) -> Plan:
+        """The plan for these arrays or operands. Nothing is compiled."""
         plan = Plan(now, arrays, out)
         plan.op = self.name
         self.planner(plan, *static, *plan.operands)
-        plan.assemble()
         return plan
+
+    def plan(self, now: settings.Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
+        return make_ready(self.fill(now, static, arrays, out))
+
+
+def make_ready(plan: Plan) -> Plan:
+    """Make it a program of its own, and note what an eager call of it needs."""
+    plan.program = Program.of_one(plan)
+    large = any(results.is_large(*result) for result in plan.results)
+    plan.table, plan.empty = plan.program.table, results.empty if large else np.empty
+    plan.in_place_bits = sum(1 << i for i in plan.in_place)
+    unusual = large or plan.wrap or plan.program.workspace_bytes > pool.WORKSPACE_BYTES or plan.settings.verbose
+    plan.simple = len(plan.results) == 1 and not unusual
+    return plan
 
 
 def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) -> Any:
@@ -50,6 +74,9 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
     """
     layouts = pool.signature(*((_state, out) + arrays))  # noqa: RUF005 - unpacking would build a list first
     if not layouts:  # not plain arrays
+        for array in (out, *arrays):
+            if isinstance(array, Abstract):
+                return array._record(operator, static, out, arrays)
         if out is not None and type(out) is not np.ndarray:
             call(operator, static, as_destination(out, "out"), *arrays)
             note_write(out)
@@ -77,7 +104,8 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
         arena, workspace = borrowed = _arenas.pop()
     except IndexError:
         arena, workspace = borrowed = pool.new_arena()
-    pool.launch(*((_state, plan.program, arena, workspace) + arrays + (out,)))  # noqa: RUF005
+    if stopped := pool.launch(*((_state, plan.table, arena, workspace) + arrays + (out,))):  # noqa: RUF005
+        raise plan.program.error(pool.stop_in(arena, stopped))
     _arenas.append(borrowed)
     return out
 
@@ -127,23 +155,23 @@ def _run(plan: Plan, out: np.ndarray | None, arrays: Any) -> Any:
             tracing.pending.explaining(plan)
         start, compiled = time.perf_counter(), tracing.pending.compile_seconds
     if out is None or not plan.writes_out:
-        results = [plan.empty(*result) for result in plan.results]
+        made = [plan.empty(*result) for result in plan.results]
     else:
-        results = [out]
+        made = [out]
         for result in plan.results[1:]:
-            results.append(_empty(*result))
-    pool.run(plan.program, plan.workspace_bytes, *arrays, *results)
-    if out is not None and results[0] is not out:
-        out[...] = results[0]
-        results[0] = out
+            made.append(_empty(*result))
+    plan.program.run(*arrays, *made)
+    if out is not None and made[0] is not out:
+        out[...] = made[0]
+        made[0] = out
     if watched:
-        _report(plan, arrays, time.perf_counter() - start - (tracing.pending.compile_seconds - compiled))
+        report(plan, arrays, time.perf_counter() - start - (tracing.pending.compile_seconds - compiled))
     if plan.wrap:
-        return plan.wrap(results[0], arrays)
-    return results[0] if len(results) == 1 else tuple(results)
+        return plan.wrap(made[0], arrays)
+    return made[0] if len(made) == 1 else tuple(made)
 
 
-def _report(plan: Plan, arrays: Any, seconds: float) -> None:
+def report(plan: Plan, arrays: Any, seconds: float) -> None:
     spent = tracing.pending
     shapes, dtypes = zip(*plan.shown, *((shape, dtype.name) for shape, dtype in plan.results[:1]), strict=True)
     hit = not spent.compile_seconds and not spent.pack_seconds
@@ -158,7 +186,7 @@ def _report(plan: Plan, arrays: Any, seconds: float) -> None:
         seconds,
         spent.compile_seconds,
         spent.pack_seconds,
-        plan.count_flops(arrays) if plan.count_flops else plan.flops,
+        plan.count_flops(arrays) if plan.count_flops and arrays else plan.flops,
         plan.dims,
     )
     spent.compile_seconds = spent.pack_seconds = 0.0

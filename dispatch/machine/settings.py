@@ -164,6 +164,10 @@ def scoped(changes: dict[str, Any]) -> AbstractContextManager[None]:
     return _in_scope(_checked(changes))
 
 
+def using(settings: Settings) -> AbstractContextManager[None]:
+    return _in_scope(vars(settings))
+
+
 @contextmanager
 def _in_scope(changes: dict[str, Any]) -> Iterator[None]:
     outer = _scope.get()

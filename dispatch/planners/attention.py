@@ -15,8 +15,9 @@ from ...kernels.gemm.in_place import InPlace
 from ...kernels.gemm.microkernels import Microkernel
 from ...kernels.runtime import SCRATCH_BYTES
 from ...kernels.simd import Target, ceil_div, round_up
+from ..program.fragments import Length
 from ..program.operands import Operand, c_strides
-from ..program.plans import Length, Plan
+from ..program.plans import Plan
 from . import elementwise
 from .gemm import packs
 from .gemm.methods import float_microkernel, rounded

@@ -12,6 +12,7 @@ from ...kernels.simd import Target, is_float
 from ..machine import isa, settings
 from ..program.operands import Operand
 from ..program.plans import Plan
+from ..program.programs import Program
 from ..runtime import pool
 from .gemm import methods, packs
 
@@ -20,11 +21,11 @@ _TURNS = 200_000  # of the register-only loop in a task, about half a millisecon
 
 
 def _best_seconds(plan: Plan, *arrays: np.ndarray) -> float:
-    plan.assemble()
+    program = Program.of_one(plan)
     times = []
     for _ in range(_ROUNDS):
         start = time.perf_counter()
-        pool.run(plan.program, plan.workspace_bytes, *arrays)
+        program.run(*arrays)
         times.append(time.perf_counter() - start)
     return min(times)
 

@@ -3,34 +3,22 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...kernels import runtime, simd
-from ...kernels.lang import Bound, Late, Variant, words_of
-from ...kernels.simd import Target, round_up
+from ...kernels.lang import Bound, Variant
+from ...kernels.simd import round_up
 from ..machine.settings import Settings
 from ..machine.tuning import tuning
-from ..runtime import code_cache, pool, results
+from .fragments import FIRST_SLOT, FRAGMENT_SLOT, WORKSPACE_SLOT, assemble
 from .operands import Operand, c_strides, is_addressable, name_of
 
-# The arguments of `runtime.launch`. Results come after the operands.
-_PROGRAM_SLOT, _WORKSPACE_SLOT, _FIRST_SLOT = 2, 3, 4
-
-_SEQUENCES = (list, tuple)
 _NANOSECONDS_PER_THREAD = 2000  # less work than this does not repay a fork and join of about 1 us
-
-
-@dataclass(frozen=True)
-class Length(Late):
-    """Bound to a kernel's parameter, it becomes the length that an axis of one of the call's arrays has in each run."""
-
-    slot: int
-    axis: int
 
 
 class Phase(NamedTuple):
@@ -48,16 +36,25 @@ class Phase(NamedTuple):
 class Plan:
     """A planning function fills one in. It may raise, but runs nothing and sees no data."""
 
-    def __init__(self, settings: Settings, arrays: Sequence[np.ndarray | None], out: np.ndarray | None) -> None:
+    # What an eager call needs; see `make_ready` in `zenjit/_call.py`.
+    program: Any
+    table: np.ndarray
+    empty: Callable[..., np.ndarray]
+    in_place_bits: int
+    simple: bool
+
+    def __init__(self, settings: Settings, arrays: Sequence[Any], out: Any) -> None:
+        """The arrays, and `out`, are NumPy's, or operands, or None."""
         self.settings, self.target = settings, settings.isa
         self.tuning = tuning()
-        self.operands = [None if a is None else _operand(_FIRST_SLOT + i, a) for i, a in enumerate(arrays)]
-        self.out = None if out is None else _operand(_FIRST_SLOT + len(arrays), out)
-        self.writes_out = out is not None and is_addressable(out)  # else the result is copied into it
+        self.operands = [None if a is None else _operand(FIRST_SLOT + i, a) for i, a in enumerate(arrays)]
+        self.out = None if out is None else _operand(FIRST_SLOT + len(arrays), out)
+        self.writes_out = isinstance(out, Operand) or (out is not None and is_addressable(out))  # else a copy does
         self.in_place: set[int] = set()  # the arrays that `out` may be, element for element
         self.results: list[tuple[tuple[int, ...], np.dtype]] = []
         self.phases: list[Phase] = []
         self.workspace_bytes = 0
+        self.errors: list[Callable[[int], Exception]] = []  # see `fault`
         self.wrap: Callable[[np.ndarray, Sequence[Any]], Any] | None = (
             None  # makes the return value of result and arrays
         )
@@ -73,7 +70,7 @@ class Plan:
     def result(self, shape: Sequence[int], dtype: str, contiguous_from: int = -1) -> Operand:
         """Declare a result, contiguous from this axis on. The first is `out`, if the caller gave one."""
         shape, out = tuple(shape), None if self.results else self.out
-        fresh = Operand(_FIRST_SLOT + len(self.operands) + len(self.results), dtype, shape, ())
+        fresh = Operand(FIRST_SLOT + len(self.operands) + len(self.results), dtype, shape, ())
         self.results.append((shape, np.dtype(dtype)))
         if out:
             if out.shape != shape:
@@ -89,12 +86,12 @@ class Plan:
 
     def allow_in_place(self, *operands: Operand | None) -> None:
         """Promise that each element of these is read only before the same element of the result is written."""
-        self.in_place |= {operand.slot - _FIRST_SLOT for operand in operands if operand}
+        self.in_place |= {operand.slot - FIRST_SLOT for operand in operands if operand}
 
     def temporary(self, shape: Sequence[int], dtype: str) -> Operand:
         """An uninitialized array that lasts for the call, aligned to a cache line."""
         made = Operand(
-            _WORKSPACE_SLOT, dtype, tuple(shape), c_strides(shape, simd.itemsize(dtype)), self.workspace_bytes
+            WORKSPACE_SLOT, dtype, tuple(shape), c_strides(shape, simd.itemsize(dtype)), self.workspace_bytes
         )
         self.workspace_bytes += round_up(made.nbytes, simd.CACHE_LINE)
         return made
@@ -126,15 +123,15 @@ class Plan:
         """Every kernel that the call runs, the main one first."""
         return list(dict.fromkeys(_kernels([self.main, self.phases])))
 
-    def assemble(self) -> None:
-        """Fetch the kernels' code, and lay the phases out as the table that `runtime.launch` runs."""
-        self.program = _Assembler(self.target).program(self.phases)
-        large = any(results.is_large(*result) for result in self.results)
-        self.empty: Callable[..., np.ndarray] = results.empty if large else np.empty
-        unusual = large or self.wrap or self.workspace_bytes > pool.WORKSPACE_BYTES or self.settings.verbose
-        self.in_place_bits = sum(1 << i for i in self.in_place)
-        self.simple = len(self.results) == 1 and not unusual
-        pool.hire(self.threads)
+    def fault(self, error: Callable[[int], Exception]) -> runtime.Fault:
+        """For a kernel to stop the call. `error` makes what is then raised from the value that the kernel reports."""
+        self.errors.append(error)
+        return runtime.Fault(Operand(FRAGMENT_SLOT, "int64", (), ()), len(self.errors))
+
+    @cached_property
+    def fragment(self) -> np.ndarray:
+        """The phases as words, with their kernels' code fetched."""
+        return assemble([phase.record for phase in self.phases], self.target)
 
 
 def _kernels(item: Any) -> Iterator[Variant]:
@@ -144,43 +141,7 @@ def _kernels(item: Any) -> Iterator[Variant]:
         yield from _kernels(part)
 
 
-def _operand(slot: int, array: np.ndarray) -> Operand:
+def _operand(slot: int, array: np.ndarray | Operand) -> Operand:
+    if isinstance(array, Operand):
+        return Operand(slot, array.dtype, array.shape, array.strides, 0, array.writeable)
     return Operand(slot, name_of(array.dtype), array.shape, array.strides, 0, array.flags.writeable)
-
-
-class _Assembler:
-    def __init__(self, target: Target) -> None:
-        self.target = target
-        self.words: list[int] = []
-        self.relocations: list[int] = []  # pairs: a word, and the slot whose address is added to it; see `launch`
-
-    def table(self, items: Sequence[Any]) -> int:
-        """Append the items as words, with whatever they point to after them. Returns the byte offset."""
-        start = len(self.words)
-        self.words += [0] * len(items)
-        for position, item in enumerate(items, start):
-            if type(item) is int:  # most are, and a decoder plans its attention anew for each token
-                self.words[position] = item
-                continue
-            if isinstance(item, Bound):
-                item = [code_cache.address(item.variant, self.target), *item.words]
-            if isinstance(item, _SEQUENCES):
-                item = Operand(_PROGRAM_SLOT, "int64", (), (), self.table(item))
-            if isinstance(item, Operand):
-                self.relocations += [position, item.slot]
-                item = item.offset
-            elif isinstance(item, Length):
-                self.relocations += [position, -item.slot]
-                item = item.axis
-            self.words[position] = (
-                struct.unpack("q", struct.pack("d", item))[0] if isinstance(item, float) else item or 0
-            )
-        return 8 * start
-
-    def program(self, phases: Sequence[Phase]) -> np.ndarray:
-        self.words += [0] * runtime.HEADER
-        self.table(words_of(runtime.Phase, [phase.record for phase in phases]))
-        if 8 * len(self.words) > runtime.PROGRAM_BYTES:
-            raise ValueError("the call has too many operands or post_ops for one kernel; split it")
-        self.words[: runtime.HEADER] = len(self.words), len(phases), len(self.relocations) // 2
-        return np.array(self.words + self.relocations, np.int64)

@@ -8,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,14 @@ _STACK_BYTES = 1 << 19  # of a worker: kernels need little, but libraries' threa
 _HEADROOM = 8  # workers take at most one part in this many of the memory that the process may still map
 
 
+class Stop(NamedTuple):
+    """A fault that a kernel reported."""
+
+    step: int
+    code: int
+    value: int
+
+
 def _aligned(raw: np.ndarray, nbytes: int, alignment: int) -> np.ndarray:
     start = -raw.ctypes.data % alignment
     return raw[start : start + nbytes]
@@ -38,7 +46,7 @@ def aligned_empty(nbytes: int, alignment: int = CACHE_LINE) -> np.ndarray:
 
 def new_arena() -> tuple[np.ndarray, np.ndarray]:
     """The `arena` and `workspace` of `launch`. On huge pages a block in scratch spreads evenly over the sets of L2."""
-    arena_bytes = runtime.PROGRAM_BYTES + runtime.SCRATCH_BYTES
+    arena_bytes = runtime.FRAGMENT_BYTES + runtime.SCRATCH_BYTES
     arena = aligned_empty(arena_bytes + WORKSPACE_BYTES, _HUGE_PAGE)
     return arena, arena[arena_bytes:]
 
@@ -47,17 +55,28 @@ def new_arena() -> tuple[np.ndarray, np.ndarray]:
 arenas: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=4 + (os.cpu_count() or 1))
 
 
-def run(program: np.ndarray, workspace_bytes: int, *arrays: np.ndarray | None) -> None:
+def run(program: np.ndarray, workspace_bytes: int, *arrays: np.ndarray | None, workspace: Any = None) -> Stop | None:
     """`launch`, with the memory that the program needs."""
     try:
-        arena, workspace = borrowed = arenas.pop()
+        arena, own = borrowed = arenas.pop()
     except IndexError:
-        arena, workspace = borrowed = new_arena()
-    if workspace_bytes > WORKSPACE_BYTES:
-        raw = results.empty((workspace_bytes + CACHE_LINE,), np.dtype(np.uint8))
-        workspace = _aligned(raw, workspace_bytes, CACHE_LINE)
-    launch(state, program, arena, workspace, *arrays)
+        arena, own = borrowed = new_arena()
+    if workspace is None:
+        workspace = large_workspace(workspace_bytes) if workspace_bytes > WORKSPACE_BYTES else own
+    stopped = launch(state, program, arena, workspace, *arrays)
+    stop = stop_in(arena, stopped) if stopped else None
     arenas.append(borrowed)
+    return stop
+
+
+def large_workspace(nbytes: int) -> np.ndarray:
+    return _aligned(results.empty((nbytes + CACHE_LINE,), np.dtype(np.uint8)), nbytes, CACHE_LINE)
+
+
+def stop_in(arena: np.ndarray, stopped: int) -> Stop:
+    """What a launch that returned `stopped` left in its arena."""
+    header = arena[: 8 * runtime.HEADER].view(np.int64)
+    return Stop(stopped - 1, int(header[runtime.FAULT]), int(header[runtime.VALUE]))
 
 
 def _python(name: str, result: Any, *parameters: Any) -> Any:

@@ -7,7 +7,7 @@ from ..addresses import Addresses, Rows
 from ..epilogue import Finish, Place
 from ..lang import Bytes, List, Record, Table, Task, kernel, nth_span, spans
 from ..post_ops import sigmoid
-from ..runtime import Phase, run_phases
+from ..runtime import Phase, run_phase
 from ..simd import Pointer
 from .groups import Run, Runs
 
@@ -29,7 +29,8 @@ def each_chunk(
     """A lone task that runs `count` phases on the pool for each chunk."""
     for part in spans(0, tokens, size):
         chunk.start[0], chunk.size[0] = part.start, part.size
-        run_phases(pool, phases, count, scratch)
+        for i in range(count):
+            run_phase(pool, phases[i], scratch)
 
 
 @kernel(Task)

@@ -116,12 +116,12 @@ class _Walk:
         if isinstance(value, type):
             self.add([value.__bases__, {name: v for name, v in vars(value).items() if name[0] != "_" or callable(v)}])
             return
-        names = sorted(_names(value.__code__))
+        names = sorted(names_in(value.__code__))
         used = [value.__globals__[name] for name in names if name in value.__globals__]
         theirs = [module for module in used if isinstance(module, ModuleType) and not _is_ours(module.__name__)]
         attributes = [vars(module)[name] for module in theirs for name in names if name in vars(module)]
         self.add([value.__code__, value.__annotations__, used, attributes])
 
 
-def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(inner) for inner in code.co_consts if isinstance(inner, CodeType)))
+def names_in(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)))

@@ -4,15 +4,14 @@ import numpy as np
 
 from zenjit.dispatch.machine import settings
 from zenjit.dispatch.program.plans import Plan
-from zenjit.dispatch.runtime import pool
+from zenjit.dispatch.program.programs import Program
 
 
 def run_plan(add_phases, *arrays):
     """`add_phases(plan, *operands)` fills in a plan, which then runs once."""
     plan = Plan(settings.current(), arrays, None)
     add_phases(plan, *plan.operands)
-    plan.assemble()
-    pool.run(plan.program, plan.workspace_bytes, *arrays)
+    Program.of_one(plan).run(*arrays)
     return plan
 
 

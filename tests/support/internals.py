@@ -39,8 +39,8 @@ _POISON = 0xFF  # NaN in every float type, so that a use of memory that was neve
 _turns = itertools.count()
 
 # A program is copied to the start of an arena, and is far shorter than its room. Scratch follows that room.
-_arena = guarded(np.zeros(runtime.PROGRAM_BYTES + runtime.SCRATCH_BYTES, np.uint8))
-forbid(_arena.ctypes.data + runtime.PROGRAM_BYTES - mmap.PAGESIZE)
+_arena = guarded(np.zeros(runtime.FRAGMENT_BYTES + runtime.SCRATCH_BYTES, np.uint8))
+forbid(_arena.ctypes.data + runtime.FRAGMENT_BYTES - mmap.PAGESIZE)
 
 
 def _bytes_spanned(array):
@@ -75,11 +75,13 @@ def fenced(at):
                 offset = array.ctypes.data - span.ctypes.data if array.size else 0
                 array = np.ndarray(array.shape, array.dtype, copy, offset, array.strides)
             moved.append(array)
-        _arena[runtime.PROGRAM_BYTES :] = _POISON
-        launch(state, program, _arena, _arena, *moved)
+        _arena[runtime.FRAGMENT_BYTES :] = _POISON
+        stopped = launch(state, program, _arena, _arena, *moved)
+        arena[: 8 * runtime.HEADER] = _arena[: 8 * runtime.HEADER]
         for span, copy in spans.values():
             if not np.array_equal(span, copy):
                 span[...] = copy
+        return stopped
 
     with (
         zj.options(threads=1, weight_cache_bytes=2**40 + next(_turns)),  # options of its own share no plans with others

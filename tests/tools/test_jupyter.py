@@ -24,7 +24,7 @@ while time.time() < end:
 """,
     "a long call": """
 launch = pool.launch
-pool.launch = lambda *arguments: (time.sleep(1.5), launch(*arguments))
+pool.launch = lambda *arguments: time.sleep(1.5) or launch(*arguments)
 zj.apply(x, "relu")
 pool.launch = launch
 """,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import _checks
-from .._call import Operator, call
+from .._call import Operator, call, make_ready
 from .._checks import chosen_precision
 from .._tensors.arguments import arguments
 from .._tensors.arrays import dtype_name
@@ -18,8 +18,9 @@ from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine.settings import Settings
 from ..dispatch.planners import attention as planning
 from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
+from ..dispatch.program.fragments import Length
 from ..dispatch.program.operands import Operand, broadcast_shapes, name_of
-from ..dispatch.program.plans import Length, Plan
+from ..dispatch.program.plans import Plan
 from ..dispatch.runtime import pool
 from ..kernels.simd import FLOATS
 
@@ -120,6 +121,9 @@ class _Attention(Operator):
     So calls that differ only in the number of keys, within one capacity, run the same program.
     """
 
+    def fill(self, now: Settings, static: Any, arrays: Any, out: Any) -> Plan:
+        return super().fill(now, (None, static[5:] or (None, None), *_checked(now, *static[:5])), arrays, out)
+
     def plan(self, now: Settings, static: Any, arrays: Any, out: np.ndarray | None) -> Plan:
         q, k, v, mask = arrays[:4]
         static, layouts, capacity, key = _checked(now, *static[:5]), static[5:] or (None, None), None, None
@@ -131,7 +135,7 @@ class _Attention(Operator):
             plan = Plan(now, arrays, out)
             plan.op = self.name
             found = plan, self.planner(plan, capacity, layouts, *static, *plan.operands)
-            plan.assemble()
+            make_ready(plan)
             if key:
                 if len(_shared) >= _MAX_SHARED:
                     _shared.clear()

@@ -96,7 +96,7 @@ def _plan_batch_norm(
 _ROW_ARRAYS = "x weight bias residual"
 _LAYER_NORM = Operator("layer_norm", _ROW_ARRAYS, partial(_plan_rows, True))
 _RMS_NORM = Operator("rms_norm", _ROW_ARRAYS, partial(_plan_rows, False))
-_ADD_RMS_NORM = Operator("fused_add_rms_norm", _ROW_ARRAYS, partial(_plan_rows, False))
+_ADD_RMS_NORM = Operator("fused_add_rms_norm", _ROW_ARRAYS, partial(_plan_rows, False), updates=(3,))
 _LAYER_NORM_ADD = Operator("fused_layer_norm_add", _ROW_ARRAYS, partial(_plan_rows, True))
 _BATCH_NORM = Operator("batch_norm", "x mean var weight bias post_ops", _plan_batch_norm)
 

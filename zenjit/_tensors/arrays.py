@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, cast
 
 import ml_dtypes
 import numpy as np
@@ -17,6 +17,15 @@ bfloat16 = ml_dtypes.bfloat16
 _SHORT_NAMES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
 # Types that torch cannot hand to NumPy, with an integer type of their width.
 _CARRIERS = {"bfloat16": "int16", "float8_e4m3fn": "uint8", "float8_e5m2": "uint8", "float8_e8m0fnu": "uint8"}
+
+
+class Abstract:
+    """An array that has a type and a shape but no values yet, as in `jit`. Operators record their call on it."""
+
+    __slots__ = ()
+
+    def _record(self, operator: Any, static: tuple[Any, ...], out: Any, arrays: Any) -> Any:
+        raise NotImplementedError
 
 
 def dtype_name(dtype: Any, name: str = "dtype") -> str:
@@ -67,6 +76,8 @@ def view_of(value: Any, name: str) -> np.ndarray:
         return value
     if is_tensor(value):
         return _from_torch(value, name)
+    if isinstance(value, Abstract):
+        return cast(np.ndarray, value)
     if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
@@ -104,6 +115,8 @@ def as_integers(value: Any, name: str, strict: bool = False) -> np.ndarray:
 
 def as_destination(value: Any, name: str) -> np.ndarray:
     """An array to write to, which has to be the caller's own memory."""
+    if isinstance(value, Abstract):
+        return view_of(value, name)
     if not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__"):
         raise TypeError(f"{name} must be a writable array or tensor, got {type(value).__name__}")
     array = view_of(value, name)

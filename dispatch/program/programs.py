@@ -1,0 +1,91 @@
+"""A `Program` is the only thing that runs: one operator or many, in one launch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...kernels import runtime
+from ...kernels.lang import width_of
+from ..runtime import pool
+from . import memory
+from .memory import Lifetime
+from .plans import Plan
+
+_ARENA, _WORKSPACE, _FIRST_ARRAY = 2, 3, 4  # among the arguments of `runtime.launch`
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that steps share: an argument of the program, a constant, or else a temporary."""
+
+    nbytes: int = 0
+    argument: int | None = None
+    array: np.ndarray | None = None
+
+
+class Step(NamedTuple):
+    plan: Plan
+    places: Sequence[tuple[Buffer, int] | None]  # the buffer and offset of each of its arrays, and then of its results
+
+
+class Program:
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self.steps = steps
+        self.threads = max((step.plan.threads for step in steps), default=1)
+        rooms = [self._rooms(step.plan) for step in steps]
+        lifetimes: dict[Any, Lifetime] = {}
+        for n, step in enumerate(steps):
+            for buffer in (*rooms[n], *(place[0] for place in step.places if place)):
+                if buffer.argument is None and buffer.array is None and buffer.nbytes:
+                    lifetimes[buffer] = Lifetime(
+                        lifetimes[buffer].first if buffer in lifetimes else n, n, buffer.nbytes
+                    )
+        self._offsets, self.workspace_bytes = memory.place(lifetimes)
+        self.unshared_bytes = sum(lifetime.nbytes for lifetime in lifetimes.values())
+        bases, starts = [], []
+        for step, (fragment, workspace) in zip(steps, rooms, strict=True):
+            starts.append(8 * len(bases))
+            bases += self._base(fragment, 0) if fragment.nbytes else (_ARENA, 0)
+            for place in ((workspace, 0), *step.places):
+                bases += self._base(*place) if place else (0, 0)
+        self._bases = np.array(bases, np.int64)
+        first = self._bases.ctypes.data
+        pairs = ((step.plan.fragment.ctypes.data, first + start) for step, start in zip(steps, starts, strict=True))
+        self.table = np.array([len(steps), *(word for pair in pairs for word in pair)], np.int64)
+        pool.hire(self.threads)
+
+    @classmethod
+    def of_one(cls, plan: Plan) -> Program:
+        """An eager call's: its arguments are the plan's arrays and results."""
+        return cls([Step(plan, [(Buffer(argument=i), 0) for i in range(len(plan.operands) + len(plan.results))])])
+
+    @staticmethod
+    def _rooms(plan: Plan) -> tuple[Buffer, Buffer]:
+        """For a fragment that is too long for the arena, and for the plan's own temporaries."""
+        nbytes = 8 * int(plan.fragment[runtime.WORDS])
+        return Buffer(nbytes if nbytes > runtime.FRAGMENT_BYTES else 0), Buffer(plan.workspace_bytes)
+
+    def _base(self, buffer: Buffer, offset: int) -> tuple[int, int]:
+        if buffer.argument is not None:
+            return _FIRST_ARRAY + buffer.argument, offset
+        if buffer.array is not None:
+            return 0, buffer.array.ctypes.data + offset
+        return _WORKSPACE, self._offsets.get(buffer, 0) + offset
+
+    def run(self, *arrays: np.ndarray | None) -> None:
+        if stop := pool.run(self.table, self.workspace_bytes, *arrays):
+            raise self.error(stop)
+
+    def error(self, stop: pool.Stop) -> Exception:
+        return self.steps[stop.step].plan.errors[stop.code - 1](stop.value)
+
+    def run_step(self, n: int, workspace: np.ndarray, *arrays: np.ndarray | None) -> None:
+        """One step alone, to time it. The steps of a run share a `pool.large_workspace`."""
+        words = width_of(runtime.Step)
+        table = np.array([1, *self.table[1 + n * words : 1 + (n + 1) * words]], np.int64)
+        if stop := pool.run(table, 0, *arrays, workspace=workspace):
+            raise self.error(stop._replace(step=n))

@@ -1,0 +1,187 @@
+"""`jit`."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from types import MethodType
+from typing import Any
+
+import numpy as np
+
+from .._call import overlap
+from .._tensors.arrays import Abstract, as_array, as_destination, note_write
+from ..dispatch.machine import settings
+from ..dispatch.runtime import pool
+from . import surroundings
+from .compiled import Alias, Compiled
+from .constants import Constants
+from .structures import flatten
+
+_MAX_TRACES = 128  # of one function; a server's lengths and batch sizes, at some tens of KiB each
+_tracing = threading.RLock()  # a trace swaps the arrays around its function, so only one runs at a time
+_every: weakref.WeakSet[Jitted] = weakref.WeakSet()
+_current, _state = settings.current, pool.state
+
+
+def _layouts(arrays: Sequence[np.ndarray]) -> Any:
+    """In halves where there are too many for one native key."""
+    half = len(arrays) // 2
+    return pool.signature(_state, *arrays) or (half and (_layouts(arrays[:half]), _layouts(arrays[half:])))
+
+
+def _aliases(arrays: Sequence[np.ndarray], written: Sequence[int]) -> tuple[Alias | None, ...]:
+    """For each array that overlaps a written one, directly or through others, the first of those."""
+    first = list(range(len(arrays)))
+    for i in written:
+        if not pool.meeting(_state, arrays[i], *arrays[:i], *arrays[i + 1 :]):
+            continue
+        group = {first[j] for j, other in enumerate(arrays) if j == i or overlap(arrays[i], other)}
+        first = [min(group) if lead in group else lead for lead in first]
+    if len(set(first)) == len(arrays):
+        return ()
+    return tuple(
+        None if lead == i else Alias(lead, arrays[i].ctypes.data - arrays[lead].ctypes.data)
+        for i, lead in enumerate(first)
+    )
+
+
+class Jitted:
+    """A function that `jit` has wrapped."""
+
+    def __init__(self, function: Callable[..., Any], precision: str | None = None) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._precision = function, precision
+        self._of_instances: dict[int, Jitted] = {}
+        self.clear()
+        _every.add(self)
+
+    def clear(self) -> None:
+        """Forget every trace, so that the next call takes the constants' present values."""
+        self._traces: dict[Any, Compiled] = {}
+        self._quick: dict[Any, Compiled] = {}  # those of them that take only arrays, by position, and write none
+        self._constants = Constants()
+        for method in list(self._of_instances.values()):
+            method.clear()
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        if not keywords and (compiled := self._quick.get((pool.signature(_state, *arguments), _current()))):
+            return compiled(arguments)
+        return self._call(arguments, keywords)
+
+    def _function_to_trace(self) -> Callable[..., Any]:
+        return self._function
+
+    def _run_function(self, /, *arguments: Any, **keywords: Any) -> Any:
+        with settings.scoped({"precision": self._precision}) if self._precision else nullcontext():
+            return self._function_to_trace()(*arguments, **keywords)
+
+    def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        given: list[Any] = []
+        structure = flatten((arguments, keywords), given)
+        if any(isinstance(value, Abstract) for value in given):  # inside another trace, which takes this code in
+            return self._run_function(*arguments, **keywords)
+        arrays = [as_array(value, "an argument") for value in given]
+        scalars = tuple(isinstance(value, np.generic) for value in given)
+        key = structure, scalars, _layouts(arrays), _current()
+        compiled = self._traces.get(key) or self._trace(key, structure, arrays, scalars, ())
+        seen = compiled
+        while aliases := _aliases(arrays, compiled.written):
+            compiled = self._traces.get((key, aliases)) or self._trace(
+                (key, aliases), structure, arrays, scalars, aliases
+            )
+            if compiled.written == seen.written:
+                break
+            seen = compiled
+        for i in compiled.written:
+            if as_destination(given[i], "an argument that is written").ctypes.data != arrays[i].ctypes.data:
+                raise ValueError("an argument that is written must have native bytes, and strides of whole elements")
+        plain = len(given) == len(arguments) and all(a is b for a, b in zip(arguments, arrays, strict=True))
+        if plain and not keywords and not compiled.written and isinstance(key[2], bytes):
+            self._quick[key[2], _current()] = compiled
+        try:
+            return compiled(arrays)
+        finally:
+            for i in compiled.written:
+                note_write(given[i])
+
+    def _trace(self, key: Any, structure: Any, arrays: Any, scalars: Any, aliases: Any) -> Compiled:
+        with _tracing:
+            if key not in self._traces:
+                examples = [array[()] if scalar else array for array, scalar in zip(arrays, scalars, strict=True)]
+                with surroundings.frozen(self._constants, self._function_to_trace()):
+                    compiled = Compiled(
+                        self._run_function, structure, examples, aliases or [None] * len(arrays), self._constants
+                    )
+                if len(self._traces) >= _MAX_TRACES:
+                    del self._traces[next(iter(self._traces))]
+                    self._quick.clear()
+                self._traces[key] = compiled
+            return self._traces[key]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """Each object has traces of its own, which die with it."""
+        if instance is None:
+            return self
+        if id(instance) not in self._of_instances:
+            try:
+                weakref.finalize(instance, self._of_instances.pop, id(instance), None)
+            except TypeError:  # such as a named tuple, which is then an argument like any other
+                return MethodType(self, instance)
+            self._of_instances.setdefault(id(instance), _OfInstance(self, instance))
+        return _Method(self._of_instances[id(instance)], instance)
+
+    def __reduce__(self) -> Any:
+        return self.__qualname__  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"jit({getattr(self, '__qualname__', self._function)})"
+
+
+class _OfInstance(Jitted):
+    def __init__(self, method: Jitted, instance: Any) -> None:
+        super().__init__(method._function, method._precision)
+        self._instance = weakref.ref(instance)
+
+    def _function_to_trace(self) -> Callable[..., Any]:
+        return MethodType(self._function, self._instance())
+
+
+class _Method(functools.partial):  # type: ignore[type-arg]
+    """It keeps its object alive, as a bound method does."""
+
+    def __new__(cls, jitted: Jitted, instance: Any) -> _Method:
+        method = super().__new__(cls, jitted)
+        method.__self__, method.clear = instance, jitted.clear  # type: ignore[attr-defined]
+        return method
+
+
+def jit(function: Callable[..., Any] | None = None, *, precision: Any = None) -> Any:
+    """Trace a function of arrays, fuse it, and from then on run it as one native program, without the GIL.
+
+    Arrays among its arguments are run-time values. A new type, shape or other argument traces it again. Arrays that it
+    finds elsewhere are constants, until `clear()`. `precision` is the default of the products inside.
+    """
+    precision = None if precision is None else settings.precision(precision, "precision")
+    if function is None:
+        return functools.partial(jit, precision=precision)
+    if not callable(function):
+        raise TypeError(f"function must be callable, got {function!r}")
+    return Jitted(function, precision)
+
+
+def _after_fork() -> None:
+    """Tracing again is what starts the child's own workers."""
+    global _tracing
+    _tracing = threading.RLock()
+    for function in _every:
+        function._traces.clear()
+        function._quick.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,13 @@
+"""What is done to a graph between tracing and planning. No pass changes what the code means."""
+
+from __future__ import annotations
+
+from ..nodes import Graph
+from . import copies, dead
+
+PASSES = [dead.remove, copies.elide, dead.remove]
+
+
+def optimize(graph: Graph) -> None:
+    for step in PASSES:
+        step(graph)

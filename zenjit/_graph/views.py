@@ -1,0 +1,135 @@
+"""Buffers, and the strided views of them that are a graph's values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..dispatch.program import programs
+from ..dispatch.program.operands import Operand, c_strides
+
+_ORIGIN = 1 << 46  # of phantoms; any address with room on both sides
+_MAX_OVERLAP_WORK = 1000  # telling exactly whether two views overlap can take exponential time
+
+
+@dataclass(eq=False)
+class Buffer(programs.Buffer):
+    constant: Any = None  # a `constants.Constant`
+    is_result: bool = False
+    # Of nodes, in no order.
+    readers: dict[Any, None] = field(default_factory=dict, repr=False)
+    writers: dict[Any, None] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether nothing outside the graph can see it."""
+        return self.argument is None and self.constant is None and not self.is_result
+
+
+@dataclass(frozen=True)
+class View(Operand):
+    slot: Any  # its buffer
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.slot
+
+    @property
+    def layout(self) -> tuple[Any, ...]:
+        """All that a plan depends on."""
+        return self.dtype, self.shape, self.strides, self.writeable
+
+    @property
+    def order(self) -> list[int]:
+        """Its axes, from the one with the longest stride."""
+        return sorted(range(self.ndim), key=lambda axis: -abs(self.strides[axis]))
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is a transposition of a contiguous array."""
+        return self.transpose(*self.order).is_contiguous()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is each element of its buffer once."""
+        return self.nbytes == self.buffer.nbytes and not self.offset and self.is_dense
+
+    def phantom(self) -> np.ndarray:
+        """An array laid out like it, on which NumPy can work out views. Its elements take no bytes, so none is read."""
+        data = _ORIGIN + self.offset, not self.writeable
+        interface = {"data": data, "shape": self.shape, "strides": self.strides, "typestr": "|V0", "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
+
+    def like_phantom(self, phantom: np.ndarray) -> View:
+        offset = phantom.ctypes.data - _ORIGIN if phantom.size else 0
+        return View(self.buffer, self.dtype, phantom.shape, phantom.strides, offset, phantom.flags.writeable)
+
+    def same_elements(self, other: View) -> bool:
+        if (self.buffer, self.offset, self.shape, self.itemsize) != (
+            other.buffer,
+            other.offset,
+            other.shape,
+            other.itemsize,
+        ):
+            return False
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, other.strides, strict=True))
+
+    def overlaps(self, other: View) -> bool:
+        """False only if they surely share no byte."""
+        if self.buffer is not other.buffer or not self.size or not other.size:
+            return False
+        if self.same_elements(other):
+            return True
+        try:
+            return bool(np.shares_memory(self._bytes(), other._bytes(), _MAX_OVERLAP_WORK))  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+
+    def _bytes(self) -> np.ndarray:
+        interface = {"data": (_ORIGIN + self.offset, True), "shape": self.shape, "strides": self.strides, "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__=interface | {"typestr": f"|V{self.itemsize}"}))
+
+
+def fresh(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) -> View:
+    """The whole of a new temporary, whose axes lie in this order, by default C's."""
+    order, itemsize = range(len(shape)) if order is None else order, np.dtype(dtype).itemsize
+    strides = dict(zip(order, c_strides([shape[axis] for axis in order], itemsize), strict=True))
+    buffer = Buffer(math.prod(shape) * itemsize)
+    return View(buffer, dtype, tuple(shape), tuple(strides[axis] for axis in range(len(shape))))
+
+
+def rebased(view: View, dense: View, other: View) -> View | None:
+    """`view` picks elements of `dense`. This picks the same ones of `other`, which has that shape, if strides can."""
+    axes: list[list[int]] = []  # size, stride in `dense`, stride in `other`; merged where both allow it
+    for axis in dense.order:
+        size, old, new = dense.shape[axis], dense.strides[axis], other.strides[axis]
+        if axes and axes[-1][1:] == [size * old, size * new]:
+            axes[-1] = [axes[-1][0] * size, old, new]
+        elif size > 1:
+            axes.append([size, old, new])
+    if not view.size or not dense.size or view.itemsize != dense.itemsize:
+        return None
+    start, rest = [], view.offset - dense.offset
+    for _, old, _ in axes:
+        index, rest = divmod(rest, old)
+        start.append(index)
+    low, high, strides = list(start), list(start), []
+    for size, stride in zip(view.shape, view.strides, strict=True):
+        n = next((n for n, (_, old, _) in enumerate(axes) if old <= abs(stride)), None)
+        if size == 1 or not stride:
+            strides.append(0)
+            continue
+        if n is None or stride % axes[n][1]:
+            return None
+        step = stride // axes[n][1]
+        (high if step > 0 else low)[n] += step * (size - 1)
+        strides.append(step * axes[n][2])
+    if rest or any(a < 0 or b >= size for a, b, (size, _, _) in zip(low, high, axes, strict=True)):
+        return None
+    offset = other.offset + sum(index * new for index, (_, _, new) in zip(start, axes, strict=True))
+    return replace(other, shape=view.shape, strides=tuple(strides), offset=offset)
