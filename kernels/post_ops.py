@@ -46,7 +46,7 @@ ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "hardswish": lambda x: x * (simd.clamp(x + 3, 0, 6) * (1 / 6)),
 }
 
-_FORMULAS: dict[str, Callable[..., Value]] = {
+FORMULAS: dict[str, Callable[..., Value]] = {
     **ACTIVATIONS,
     "add": lambda x, other: x + other,
     "subtract": lambda x, other: x - other,
@@ -72,7 +72,7 @@ class Step(NamedTuple):
     operands: int = 0
 
     def __call__(self, x: Value, *operands: Value) -> Value:
-        return (_FORMULAS[self.formula] if isinstance(self.formula, str) else self.formula)(x, *operands)
+        return (FORMULAS[self.formula] if isinstance(self.formula, str) else self.formula)(x, *operands)
 
     def __repr__(self) -> str:
         return str(self.formula)
