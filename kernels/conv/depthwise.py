@@ -56,7 +56,7 @@ class Taps(Record):
     turns: int
 
 
-def _spread(tile: Tile, pixel: Pointer, k: Any, offsets: Value | None, count: int | None) -> Value:
+def _spread(tile: Tile, pixel: Pointer, k: Any, offsets: Any, count: int | None) -> Value:
     """Input `k` of each lane's group. `pixel` points to the first lane's; a gather has the others' `offsets`."""
     lanes, inputs, outputs = simd.lanes(tile.real), tile.inputs, tile.outputs
     if tile.spread == "broadcast":
