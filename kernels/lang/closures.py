@@ -27,7 +27,7 @@ class _ClosureForm(Form):
 
     def write(self, value: Any, words: list[Any], key: list[Any]) -> None:
         given = value.variant.kernel.signature if isinstance(value, Bound) else type(value)
-        if value is not None and given not in (self.signature, None):
+        if value is not None and given is not self.signature:
             raise TypeError(f"must be a {self.signature.__name__}, got a {given.__name__}")
         words.append(getattr(value, "entry", value))
 

@@ -81,7 +81,7 @@ class _Walk:
 
     def _add_object(self, value: Any) -> None:
         if isinstance(value, Kernel):
-            self.add([value.function, value.signature, getattr(value, "elements", None)])
+            self.add([value.function, value.signature])
         elif isinstance(value, ModuleType):
             self._add_module(value.__name__)
         elif isinstance(value, FunctionType | type):
