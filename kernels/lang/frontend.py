@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from llvmlite import ir
-from numba.core import compiler, cpu, typed_passes, untyped_passes
+from numba.core import compiler, cpu, typed_passes, types, untyped_passes
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.compiler_machinery import PassManager
 from numba.core.typing import context as typing_context
@@ -25,6 +26,7 @@ from .loops import mark_unrolled
 from .staging import StagedCall, is_rehearsing
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_DIVISIONS = {f: StagedCall(f) for f in (operator.floordiv, operator.ifloordiv, operator.mod, operator.imod)}
 
 
 class _Context(cpu.CPUContext):
@@ -32,6 +34,8 @@ class _Context(cpu.CPUContext):
         from numba.cpython import builtins, numbers, tupleobj  # noqa: F401 - they register themselves
 
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
+        if signature.args == (types.int64, types.int64):  # so that both kinds of function divide in one way
+            function = _DIVISIONS.get(getattr(function, "typing_key", None), function)
         if isinstance(function, StagedCall):
             return lambda into, arguments, where=None: function.lower(into, signature, arguments)
         return super().get_function(function, signature, _firstcall)

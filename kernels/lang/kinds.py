@@ -56,6 +56,8 @@ class ConstantType(types.Dummy):
 
 def key_of(value: Any) -> Any:
     """Tells apart constants that are equal but compile differently, such as 1 and 1.0."""
+    if type(value) is str:
+        return value
     if type(value) in (tuple, list):
         return tuple(map(key_of, value))
     try:

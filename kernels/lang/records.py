@@ -38,10 +38,14 @@ class Record:
             delattr(cls, name)
 
     def __init__(self, *values: Any, **named: Any) -> None:
-        given = dict(zip(self.fields, values, strict=False), **named)
-        self.__dict__.update(self._defaults, **given)
-        if len(given) != len(values) + len(named) or self.__dict__.keys() != set(self.fields):
+        own = self.__dict__
+        own.update(zip(self.fields, values, strict=False))
+        if len(values) == len(self.fields) and not named:  # the usual case, and planners make many records
+            return
+        own.update(named)
+        if len(own) != len(values) + len(named) or (self._defaults | own).keys() != set(self.fields):
             raise TypeError(f"{type(self).__name__} has the fields {self.fields}, got {len(values)} and {list(named)}")
+        own.update(self._defaults | own)
 
     if not typing.TYPE_CHECKING:
         __iter__ = None  # or Python would count through a `__getitem__` for ever

@@ -18,6 +18,7 @@ from ..simd import Pointer, Value
 from .records import NUMBERS, Record, Table, annotations_of
 
 _T = TypeVar("_T")
+_NO_POINTERS = Value, float, Record
 
 
 class Form:
@@ -66,7 +67,7 @@ class _Address(Form):
 
     def write(self, value: Any, words: list[Any], key: list[Any]) -> None:
         dtype = getattr(value, "dtype", None)
-        if isinstance(value, Value | float | Record) or not (dtype or self.dtype):
+        if isinstance(value, _NO_POINTERS) or not (dtype or self.dtype):
             raise TypeError(f"must be a pointer, got {_described(value)}")
         if self.dtype not in (None, "uint8") and dtype not in (None, self.dtype):
             raise TypeError(f"must point to {self.dtype}, not to {dtype}")
@@ -86,6 +87,9 @@ class Fields(Form):
 
     def write(self, value: Any, words: list[Any], key: list[Any]) -> None:
         for name, form in self.forms.items():
+            if form is _INTEGER and type(value[name]) is int:  # most are
+                words.append(value[name])
+                continue
             try:
                 form.write(value[name], words, key)
             except TypeError as error:
@@ -103,7 +107,8 @@ class _Record(Fields):
     def write(self, value: Any, words: list[Any], key: list[Any]) -> None:
         if not isinstance(value, self.record):
             raise TypeError(f"must be a {self.owner}, got {_described(value)}")
-        super().write({name: getattr(value, name) for name in self.forms}, words, key)
+        fields = {name: getattr(value, name) for name in self.forms} if "_whole" in vars(value) else vars(value)
+        super().write(fields, words, key)
 
     def read(self, words: Iterator[Value], key: Iterator[Any]) -> Record:
         return self.record(**super().read(words, key))
@@ -232,3 +237,6 @@ def form_of(annotation: Any) -> Form:
     if isinstance(annotation, type) and issubclass(annotation, Record):
         return getattr(annotation, "form_of_words", _Record)(annotation)
     return Form()
+
+
+_INTEGER = form_of(int)

@@ -18,7 +18,7 @@ from .arithmetic import (
     where,
     zeros,
 )
-from .control import branch, fold, local, loop
+from .control import fold, local, loop
 from .conversion import decode_minifloat
 from .dtypes import ELEMENTS, FLOAT8, FLOATS, INTEGERS, is_float, itemsize
 from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, log1p, tanh
@@ -54,4 +54,4 @@ from .special import (
 from .system import atomic_add, atomic_load, atomic_swap, call_c
 from .targets import Target, lanes, target
 from .tiers import TIERS
-from .values import Pointer, Value, constant, shuffle
+from .values import Pointer, Value, branch, constant, shuffle

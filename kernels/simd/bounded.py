@@ -5,10 +5,9 @@ from __future__ import annotations
 from llvmlite import ir
 
 from .arithmetic import clamp
-from .control import branch
 from .lanewise import first_lanes
 from .targets import instruction, suffix
-from .values import I32, Pointer, Value
+from .values import I32, Pointer, Value, branch
 
 
 def _fits(size: Value, index: Value, lanes: int) -> Value:

@@ -1,4 +1,4 @@
-"""Run-time branches and loops inside staged functions. Kernels and routines use Python's own `if` and `for`."""
+"""Run-time loops inside staged functions. Kernels and routines use Python's own `if` and `for`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from llvmlite import ir
 from .arithmetic import where
 from .dtypes import llvm_type
 from .targets import builder
-from .values import ADDRESS, Pointer, Value, as_value
+from .values import ADDRESS, Pointer, Value, as_value, merged
 
 
 def on_stack(kind: ir.Type) -> Any:
@@ -24,33 +24,6 @@ def local(dtype: str, count: int) -> Pointer:
     slot = on_stack(ir.ArrayType(llvm_type(dtype), count))
     slot.align = 64
     return Pointer(builder().bitcast(slot, ADDRESS), dtype)
-
-
-def _merged(*arms: tuple[Any, Any]) -> Any:
-    """One result from each (result, block)."""
-    first = arms[0][0]
-    if first is None:
-        return None
-    if isinstance(first, list | tuple):
-        return [_merged(*((result[i], block) for result, block in arms)) for i in range(len(first))]
-    merged = builder().phi(first.ir.type)
-    for result, block in arms:
-        merged.add_incoming(result.ir, block)
-    return first.like(merged)
-
-
-def branch(
-    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None, *, likely: bool | None = True
-) -> Any:
-    """A run-time `if`. Both arms return alike: None, a value, a pointer, or nested lists of them."""
-    if isinstance(condition, bool):
-        return then() if condition else otherwise()
-    arms = []
-    with builder().if_else(condition.ir, likely=likely) as blocks:
-        for block, arm in zip(blocks, (then, otherwise), strict=True):
-            with block:
-                arms.append((arm(), builder().block))
-    return _merged(*arms)
 
 
 def precedes(index: Any, stop: Any, step: Any) -> Any:
@@ -81,7 +54,7 @@ def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
     test, body, end = (builder().append_basic_block(name) for name in ("test", "body", "end"))
     builder().branch(test)
     builder().position_at_end(test)
-    index = _merged((start, before))
+    index = merged((start, before))
     builder().cbranch(precedes(index, stop, step).ir, body, end)
     builder().position_at_end(body)
     yield index

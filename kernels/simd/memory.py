@@ -7,11 +7,11 @@ from typing import Any
 from llvmlite import ir
 
 from .arithmetic import at_least, where
-from .control import branch, local, loop
+from .control import local, loop
 from .dtypes import itemsize, llvm_type
 from .lanewise import first_lanes, split
 from .targets import builder, instruction, suffix, target
-from .values import ADDRESS, I32, I64, Pointer, Scalar, Value, as_value, constant
+from .values import ADDRESS, I32, I64, Pointer, Scalar, Value, as_value, branch, constant
 
 CACHE_LINE = 64
 

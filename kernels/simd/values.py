@@ -99,13 +99,11 @@ class Value:
             raise TypeError(f"// and % do not apply to {a.dtype} values")
         if isinstance(other, int) and other > 0 and other & (other - 1) == 0:
             return a >> (other.bit_length() - 1), a & (other - 1)
-        # The instruction traps on 0, and on the least integer over -1.
-        traps = (b == 0) | (b == -1) if is_signed(a.dtype) else b == 0
-        divide = builder().sdiv if is_signed(a.dtype) else builder().udiv
-        quotient = traps.choose(a * b, arithmetic(divide, a, traps.choose(1, b)))
-        rest = traps.choose(0, a - quotient * b)
-        rounded_up = (rest != 0) & ((rest ^ b) < 0)
-        return rounded_up.choose(quotient - 1, quotient), rounded_up.choose(rest + b, rest)
+        if a.lanes or not is_signed(a.dtype):
+            quotient = _floor_quotient(a, b)
+        else:
+            quotient = branch(b > 0, lambda: _quotient_by_positive(a, b), lambda: _floor_quotient(a, b))
+        return quotient, (b == 0).choose(0, a - quotient * b)
 
     def __floordiv__(self, other: Any) -> Value:
         return divmod(self, other)[0]
@@ -146,6 +144,47 @@ class Value:
         if not self.lanes:
             raise TypeError("this number is known only at run time; branch on it in a kernel or a @routine")
         raise TypeError("a vector has no single truth value; choose with simd.where, and combine with & and |")
+
+
+def _floor_quotient(a: Value, b: Value) -> Value:
+    traps = (b == 0) | (b == -1) if is_signed(a.dtype) else b == 0  # the least integer over -1 would
+    divide = builder().sdiv if is_signed(a.dtype) else builder().udiv
+    quotient = arithmetic(divide, a, traps.choose(1, b))
+    rest = a - quotient * b
+    return traps.choose(a * b, ((rest != 0) & ((rest ^ b) < 0)).choose(quotient - 1, quotient))
+
+
+def _quotient_by_positive(a: Value, b: Value) -> Value:
+    """Sizes and indices are divided so often that they have this short way: below 0, it is `~(~a // b)`."""
+    sign = a >> (8 * itemsize(a.dtype) - 1)
+    return arithmetic(builder().udiv, a ^ sign, b) ^ sign
+
+
+def merged(*arms: tuple[Any, Any]) -> Any:
+    """One result from each (result, block) that leads here: None, a value, a pointer, or nested lists of them."""
+    first = arms[0][0]
+    if first is None:
+        return None
+    if isinstance(first, list | tuple):
+        return [merged(*((result[i], block) for result, block in arms)) for i in range(len(first))]
+    chosen = builder().phi(first.ir.type)
+    for result, block in arms:
+        chosen.add_incoming(result.ir, block)
+    return first.like(chosen)
+
+
+def branch(
+    condition: Any, then: Callable[[], Any], otherwise: Callable[[], Any] = lambda: None, *, likely: bool | None = True
+) -> Any:
+    """A run-time `if` in a staged function. Both arms return alike; see `merged`."""
+    if isinstance(condition, bool):
+        return then() if condition else otherwise()
+    arms = []
+    with builder().if_else(condition.ir, likely=likely) as blocks:
+        for block, arm in zip(blocks, (then, otherwise), strict=True):
+            with block:
+                arms.append((arm(), builder().block))
+    return merged(*arms)
 
 
 class Pointer:
