@@ -64,7 +64,7 @@ class Tuning(NamedTuple):
     nanoseconds_per_matrix: float = 50
 
 
-# By the start of LLVM's name for the CPU.
+# By the start of LLVM's name for the CPU. These are the families that have been measured, and so far they agree.
 FAMILIES = {"znver": Tuning(), "icelake": Tuning()}
 
 
