@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, lru_cache
 from typing import Any
+
+import numpy as np
 
 from .._call import Operator
 from ..dispatch.planners import formulas
 from ..dispatch.program.operands import broadcast_shapes
 from ..kernels.formulas.expression import Formula, Term
+from .errors import Untraceable
 from .nodes import Graph
 from .traced import Traced, add_node, destination, graph_of, view_in
 from .views import View, fresh
 
 FORMULA = Operator("formula", "x", formulas.evaluate, takes_results=True)
+_MAX_LAYOUTS = 1024  # a model's layers repeat a few dozen
 
 
-def _memory_order(views: Sequence[View], ndim: int) -> list[int]:
+def memory_order(strides: Sequence[Sequence[int]]) -> list[int]:
     """NumPy's rule for a result: its axes lie as its operands' do, and where those disagree, in C's order."""
     order: list[int] = []
-    for axis in reversed(range(ndim)):  # `order` starts with the innermost
+    for axis in reversed(range(len(strides[0]))):  # `order` starts with the innermost
         place = len(order)
         for n in reversed(range(len(order))):
-            steps = [(abs(v.strides[order[n]]), abs(v.strides[axis])) for v in views]
-            votes = [inner > own for inner, own in steps if inner and own]
+            votes = [abs(steps[order[n]]) > abs(steps[axis]) for steps in strides if steps[order[n]] and steps[axis]]
             if votes and not all(votes):
                 break
             place = n if votes else place
@@ -32,32 +36,54 @@ def _memory_order(views: Sequence[View], ndim: int) -> list[int]:
     return order[::-1]
 
 
-def _one_term(
-    graph: Graph, op: str, dtype: str, views: Sequence[View], result: View, reduced: tuple[int, ...] = ()
-) -> Traced:
-    terms = (*(Term("input", view.dtype) for view in views), Term(op, dtype, tuple(range(len(views)))))
-    static = Formula(terms, (len(views),)), views[0].shape, reduced
-    return add_node(graph, FORMULA, static, views, [result])[0]
+@lru_cache(maxsize=_MAX_LAYOUTS)
+def _broadcast(*layouts: tuple[Any, Any]) -> tuple[tuple[int, ...], list[tuple[int, ...]], tuple[int, ...]]:
+    """From operands' shapes and strides: their common shape, their strides in it, and a result's order."""
+    try:
+        shape = broadcast_shapes(*(shape for shape, _ in layouts))
+    except ValueError:
+        shapes = " ".join(str(shape) for shape, _ in layouts)
+        raise ValueError(f"operands could not be broadcast together with shapes {shapes}") from None
+    strides = [View(None, "", *layout).broadcast_to(shape, "").strides for layout in layouts]
+    return shape, strides, tuple(memory_order(strides))
 
 
-def elementwise(graph: Graph, op: str, dtype: str, *operands: Any) -> Traced:
+@cache
+def type_name(dtype: Any) -> str:
+    """Of a type that programs can hold."""
+    dtype = np.dtype(dtype)
+    if dtype.kind == "c":
+        raise Untraceable("complex numbers", "Keep the real and the imaginary parts in two arrays.")
+    if dtype.kind in "OSUTMm" or dtype.name.startswith("void") or dtype.char == "g" or not dtype.isnative:
+        raise Untraceable(f"the type {dtype}", "Use booleans, integers or floats of up to 64 bits, with native bytes.")
+    return dtype.name
+
+
+@cache
+def _formula(op: str, dtype: str, *types: str) -> Formula:
+    inputs = (Term("input", type_name(name)) for name in types)
+    return Formula((*inputs, Term(op, type_name(dtype), tuple(range(len(types))))), (len(types),))
+
+
+def elementwise(graph: Graph, op: str, dtype: str, *operands: Any, order: Sequence[int] | None = None) -> Traced:
     """The operands have the types that the operation takes; see `Term`."""
     views = [view_in(graph, operand) for operand in operands]
-    try:
-        shape = broadcast_shapes(*(view.shape for view in views))
-    except ValueError:
-        shapes = " ".join(str(view.shape) for view in views)
-        raise ValueError(f"operands could not be broadcast together with shapes {shapes}") from None
-    views = [view.broadcast_to(shape, "") for view in views]
-    return _one_term(graph, op, dtype, views, fresh(shape, dtype, _memory_order(views, len(shape))))
+    shape, strides, usual = _broadcast(*[(view.shape, view.strides) for view in views])
+    views = [
+        view if view.strides == steps and view.shape == shape else view.strided(shape, steps)
+        for view, steps in zip(views, strides, strict=True)
+    ]
+    static = _formula(op, dtype, *[view.dtype for view in views]), shape, ()
+    return add_node(graph, FORMULA, static, views, [fresh(shape, dtype, order or usual)])[0]
 
 
-def reduction(op: str, dtype: str, x: Traced, axes: tuple[int, ...]) -> Traced:
+def reduction(op: str, dtype: str, x: Traced, axes: tuple[int, ...], order: Sequence[int] | None = None) -> Traced:
     """The reduced axes stay, with size 1."""
     view = view_in(x._graph, x)
     shape = [1 if axis in axes else size for axis, size in enumerate(view.shape)]
-    order = _memory_order([view.broadcast_to(view.shape, "")], view.ndim)
-    return _one_term(x._graph, op, dtype, [view], fresh(shape, dtype, order), tuple(sorted(axes)))
+    result = fresh(shape, dtype, order or _broadcast((view.shape, view.strides))[2])
+    static = _formula(op, dtype, view.dtype), view.shape, tuple(sorted(axes))
+    return add_node(x._graph, FORMULA, static, [view], [result])[0]
 
 
 def converted(x: Traced, dtype: str) -> Traced:
@@ -66,7 +92,8 @@ def converted(x: Traced, dtype: str) -> Traced:
 
 def add_copy(graph: Graph, source: View, into: View) -> None:
     """They have one type and shape, and do not overlap."""
-    add_node(graph, FORMULA, (Formula((Term("input", into.dtype),), (0,)), into.shape, ()), [source], [into])
+    formula = Formula((Term("input", type_name(into.dtype)),), (0,))
+    add_node(graph, FORMULA, (formula, into.shape, ()), [source], [into])
 
 
 def copied(x: Traced, order: Sequence[int] | None = None) -> Traced:

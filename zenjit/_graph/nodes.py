@@ -87,6 +87,7 @@ class Graph:
         self.constants = constants  # a `constants.Constants`
         self.origin: Any = None  # of the nodes to come; by default the user's line
         self.is_open = True
+        self.scalars: dict[Any, Any] = {}  # the Python numbers met so far, as traced constants
         self._nodes: dict[Node, None] = {}
         self._numbers = itertools.count()
         self._before: tuple[float, ...] = ()

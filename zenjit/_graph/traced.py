@@ -27,7 +27,7 @@ def implements(*keys: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]
     return register
 
 
-def _unsupported(name: str) -> Untraceable:
+def unsupported(name: str) -> Untraceable:
     return Untraceable(name, "Write it with the functions that jit knows, or call it outside the function.")
 
 
@@ -36,6 +36,12 @@ def _needs_values(what: str, remedy: str) -> Any:
         raise Untraceable(f"{what}, since an array has no values until the program runs", remedy)
 
     return refuse
+
+
+def _in_place(name: str) -> Any:
+    """For a scalar, Python then falls back on the plain operator."""
+    inherited = getattr(np.lib.mixins.NDArrayOperatorsMixin, f"__i{name}__")
+    return lambda self, other: NotImplemented if self._is_scalar else inherited(self, other)
 
 
 class Traced(Abstract, np.lib.mixins.NDArrayOperatorsMixin):
@@ -54,6 +60,25 @@ class Traced(Abstract, np.lib.mixins.NDArrayOperatorsMixin):
     nbytes = property(lambda self: self._view.nbytes)
     T = property(np.transpose)
     mT = property(np.matrix_transpose)
+    real = property(np.real)
+    imag = property(np.imag)
+    device = "cpu"
+
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, ("add", "sub", "mul", "truediv"))
+    __ifloordiv__, __imod__, __ipow__, __ilshift__ = map(_in_place, ("floordiv", "mod", "pow", "lshift"))
+    __irshift__, __iand__, __ior__, __ixor__ = map(_in_place, ("rshift", "and", "or", "xor"))
+
+    def __pow__(self, exponent: Any) -> Any:
+        is_square = type(exponent) is int and exponent == 2 and not self._is_scalar  # its types are not `power`'s
+        return np.square(self) if is_square else super().__pow__(exponent)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return self.__int__() if digits is None else self.round(digits)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
 
     def __repr__(self) -> str:
         return f"Traced({self.dtype}{list(self.shape)})"
@@ -76,19 +101,21 @@ class Traced(Abstract, np.lib.mixins.NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"an array has no attribute {name!r}")
         if name not in IMPLEMENTATIONS:
-            raise _unsupported(f"an array's {name}")
+            raise unsupported(f"an array's {name}")
         return IMPLEMENTATIONS[name].__get__(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if method == "__call__" and ufunc in IMPLEMENTATIONS:
             return IMPLEMENTATIONS[ufunc](*inputs, **keywords)
         if ("ufunc", method) not in IMPLEMENTATIONS:
-            raise _unsupported(f"np.{ufunc.__name__}.{method}")
+            raise unsupported(f"np.{ufunc.__name__}.{method}")
         return IMPLEMENTATIONS["ufunc", method](ufunc, *inputs, **keywords)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        if ("like", function) in IMPLEMENTATIONS:  # NumPy has taken `like=self` out of the keywords
+            return IMPLEMENTATIONS["like", function](self._graph, *arguments, **keywords)
         if function not in IMPLEMENTATIONS:
-            raise _unsupported(f"{function.__module__}.{function.__name__}")
+            raise unsupported(f"{function.__module__}.{function.__name__}")
         return IMPLEMENTATIONS[function](*arguments, **keywords)
 
     __bool__ = _needs_values("a branch on an array", "Use np.where, or pass the choice as a Python value.")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -59,6 +60,9 @@ class View(Operand):
         """Whether it is each element of its buffer once."""
         return self.nbytes == self.buffer.nbytes and not self.offset and self.is_dense
 
+    def strided(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> View:
+        return View(self.slot, self.dtype, shape, strides, self.offset, self.writeable)
+
     def phantom(self) -> np.ndarray:
         """An array laid out like it, on which NumPy can work out views. Its elements take no bytes, so none is read."""
         data = _ORIGIN + self.offset, not self.writeable
@@ -95,12 +99,17 @@ class View(Operand):
         return np.asarray(SimpleNamespace(__array_interface__=interface | {"typestr": f"|V{self.itemsize}"}))
 
 
+@lru_cache(maxsize=1024)
+def _dense(shape: tuple[int, ...], dtype: str, order: tuple[int, ...] | None) -> tuple[int, tuple[int, ...]]:
+    axes, itemsize = order or range(len(shape)), np.dtype(dtype).itemsize
+    strides = dict(zip(axes, c_strides([shape[axis] for axis in axes], itemsize), strict=True))
+    return math.prod(shape) * itemsize, tuple(strides[axis] for axis in range(len(shape)))
+
+
 def fresh(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) -> View:
     """The whole of a new temporary, whose axes lie in this order, by default C's."""
-    order, itemsize = range(len(shape)) if order is None else order, np.dtype(dtype).itemsize
-    strides = dict(zip(order, c_strides([shape[axis] for axis in order], itemsize), strict=True))
-    buffer = Buffer(math.prod(shape) * itemsize)
-    return View(buffer, dtype, tuple(shape), tuple(strides[axis] for axis in range(len(shape))))
+    nbytes, strides = _dense(tuple(shape), dtype, tuple(order) if order else None)
+    return View(Buffer(nbytes), dtype, tuple(shape), strides)
 
 
 def rebased(view: View, dense: View, other: View) -> View | None:
@@ -132,4 +141,4 @@ def rebased(view: View, dense: View, other: View) -> View | None:
     if rest or any(a < 0 or b >= size for a, b, (size, _, _) in zip(low, high, axes, strict=True)):
         return None
     offset = other.offset + sum(index * new for index, (_, _, new) in zip(start, axes, strict=True))
-    return replace(other, shape=view.shape, strides=tuple(strides), offset=offset)
+    return replace(other, dtype=view.dtype, shape=view.shape, strides=tuple(strides), offset=offset)
