@@ -77,28 +77,35 @@ def apply(plan: Plan, x: Operand, out: Operand, compute: str, chain: Chain = NO_
     return finish
 
 
-def copied(plan: Plan, x: Operand, padding: int = 0) -> Operand:
-    """A C-ordered copy in the workspace, with `padding` zeros after each row."""
+def copy_into(plan: Plan, x: Operand, out: Operand, padding: int = 0) -> Bound:
+    """Add a phase that copies to a C-ordered array, which is not empty, with `padding` zeros after each row."""
     source = x.view((1,) * (2 - x.ndim) + x.shape)
     *stack, rows, columns = source.shape
+    transposing = rows > 1 and source.step(-2) == 1 and source.step(-1) != 1
+    width = round_up(min(max(columns, 1), _TURNED_SIDE if transposing else _TASK_ELEMENTS), 64)
+    height = round_up(ceil_div(_TASK_ELEMENTS, min(width, columns + padding)), _TURNED_SIDE if transposing else 1)
+    grid = Grid(rows, max(columns, 1), height, width)
+    task = copying.copy.bind(
+        source=source.rows(-2),
+        down=source.step(-2),
+        across=source.step(-1),
+        out=out,
+        grid=grid,
+        columns=columns,
+        padding=padding,
+        word=f"int{8 * x.itemsize}",
+        transposing=transposing,
+    )
+    plan.phase(task, math.prod(stack) * grid.tasks, plan.threads_for(3 * out.size * _NANOSECONDS_PER_ELEMENT))
+    return task
+
+
+def copied(plan: Plan, x: Operand, padding: int = 0) -> Operand:
+    """A C-ordered copy in the workspace, with `padding` zeros after each row."""
+    columns = x.shape[-1] if x.ndim else 1
     out = plan.temporary((*x.shape[:-1], columns + padding), x.dtype)
     if out.size:
-        transposing = rows > 1 and source.step(-2) == 1 and source.step(-1) != 1
-        width = round_up(min(max(columns, 1), _TURNED_SIDE if transposing else _TASK_ELEMENTS), 64)
-        height = round_up(ceil_div(_TASK_ELEMENTS, min(width, columns + padding)), _TURNED_SIDE if transposing else 1)
-        grid = Grid(rows, max(columns, 1), height, width)
-        task = copying.copy.bind(
-            source=source.rows(-2),
-            down=source.step(-2),
-            across=source.step(-1),
-            out=out,
-            grid=grid,
-            columns=columns,
-            padding=padding,
-            word=f"int{8 * x.itemsize}",
-            transposing=transposing,
-        )
-        plan.phase(task, math.prod(stack) * grid.tasks, plan.threads_for(3 * out.size * _NANOSECONDS_PER_ELEMENT))
+        copy_into(plan, x, out, padding)
     return out.sliced(-1, 0, columns)
 
 

@@ -31,7 +31,7 @@ class Formula(NamedTuple):
 
     @property
     def is_copy(self) -> bool:
-        return len(self.terms) == 1
+        return len(self.terms) == len(self.outputs) == 1
 
     def __str__(self) -> str:
         return " ".join(term.op for term in self.terms if term.op != "input") or "copy"
