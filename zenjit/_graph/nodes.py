@@ -88,6 +88,7 @@ class Graph:
         self.origin: Any = None  # of the nodes to come; by default the user's line
         self.is_open = True
         self.scalars: dict[Any, Any] = {}  # the Python numbers met so far, as traced constants
+        self.mirrors: dict[Any, Any] = {}  # each `picks.Mirror` by its buffer, until the passes begin
         self._nodes: dict[Node, None] = {}
         self._numbers = itertools.count()
         self._before: tuple[float, ...] = ()

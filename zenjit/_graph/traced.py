@@ -163,6 +163,8 @@ def view_in(graph: Graph, value: Any) -> View:
         return graph.constants.view(as_array(value, "an operand"))
     if value._graph is not graph or not graph.is_open:
         raise Untraceable("an array that is left over from another trace", "Return it, or pass it as an argument.")
+    if mirror := graph.mirrors.get(value._view.buffer):
+        mirror.before_use()
     return value._view
 
 
@@ -182,5 +184,8 @@ def destination(value: Any) -> View:
 
 
 def add_node(graph: Graph, operator: Operator, static: Any, inputs: Any, results: list[View]) -> list[Traced]:
-    graph.add(Node(operator, static, inputs, results, settings.current(), graph.origin or users_line()))
+    node = graph.add(Node(operator, static, inputs, results, settings.current(), graph.origin or users_line()))
+    for view in node.writes if graph.mirrors else ():
+        if mirror := graph.mirrors.get(view.buffer):
+            mirror.after_write()
     return [Traced(graph, view) for view in results]

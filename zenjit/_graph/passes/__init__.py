@@ -9,5 +9,6 @@ PASSES = [dead.remove, copies.elide, dead.remove]
 
 
 def optimize(graph: Graph) -> None:
+    graph.mirrors.clear()
     for step in PASSES:
         step(graph)
