@@ -58,8 +58,8 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "round_to_float16": lambda x: x.to("float16").to(x.dtype),
     "clip": simd.clamp,
     "leaky_relu": lambda x, slope: simd.where(x < 0, x * slope, x),
-    "elu": lambda x, alpha: simd.where(x < 0, alpha * simd.expm1(x), x),
-    "celu": lambda x, alpha: simd.where(x < 0, alpha * simd.expm1(x / alpha), x),
+    "elu": lambda x, alpha: simd.where(x < 0, alpha * simd.expm1_normal(x), x),
+    "celu": lambda x, alpha: simd.where(x < 0, alpha * simd.expm1_normal(x / alpha), x),
     "swish": lambda x, alpha: x / (1 + simd.exp_normal(-alpha * x)),
     "softplus": lambda x: simd.where(x < 0, 0.0, x) + simd.log1p(simd.exp(-abs(x))),
 }

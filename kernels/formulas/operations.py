@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from .. import post_ops, simd
-from ..simd import Value
+from ..simd import Value, floats, integers, powers, trigonometry
 
 
 class _Operation(NamedTuple):
@@ -65,6 +67,34 @@ def _minimum(a: Value, b: Value) -> Value:
     return simd.where(a != a, a, simd.at_most(b, a))
 
 
+def _sign(x: Value) -> Value:
+    return simd.where(x > 0, 1, simd.where(x < 0, -1, abs(x)))
+
+
+def _spacing(x: Value) -> Value:
+    """The step away from zero. NumPy's float16 alone steps up."""
+    up = simd.splat(math.inf, x.dtype, x.lanes)
+    toward = up if x.dtype == "float16" else simd.where(x < 0, -up, up)
+    return simd.where(floats.isfinite(x), floats.nextafter(x, toward) - x, math.nan)
+
+
+def _pi(like: Value) -> Value:
+    return simd.splat(math.pi, like.dtype, like.lanes)
+
+
+def _both_results(names: tuple[str, str], cost: int, *functions: Callable[..., Any]) -> dict[str, _Operation]:
+    """LLVM drops the work for the result that is not used."""
+
+    def one(function: Callable[..., Any], which: int) -> Callable[..., Value]:
+        return lambda *values: function(*values)[which]
+
+    return {name: _Operation(cost, *(one(f, which) for f in functions)) for which, name in enumerate(names)}
+
+
+def _of_floats(module: ModuleType, **costs: int) -> dict[str, _Operation]:
+    return {name: _Operation(cost, getattr(module, name)) for name, cost in costs.items()}
+
+
 _COMPARISONS = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq"}
 _CHEAP_POST_OPS = ("relu", "relu6", "hardswish", "leaky_relu", "mul", "add_quantized", "mul_quantized")
 
@@ -93,11 +123,45 @@ _OPERATIONS: dict[str, _Operation] = {
     "bitwise_or": _Operation(1, None, operator.or_, operator.or_),
     "bitwise_xor": _Operation(1, None, operator.xor, operator.xor),
     "invert": _Operation(1, None, operator.invert, operator.invert),
+    "left_shift": _Operation(3, None, integers.left_shift),
+    "right_shift": _Operation(3, None, integers.right_shift),
+    "bitwise_count": _Operation(8, None, integers.bit_count),
+    "gcd": _Operation(300, None, integers.gcd),
+    "lcm": _Operation(320, None, integers.lcm),
+    "fma": _Operation(1, simd.fma),
+    "fmax": _Operation(2, lambda a, b: simd.where(b != b, a, simd.at_least(b, a)), simd.at_least, operator.or_),
+    "fmin": _Operation(2, lambda a, b: simd.where(b != b, a, simd.at_most(b, a)), simd.at_most, operator.and_),
+    "sign": _any_type(4, _sign),
+    "signbit": _Operation(1, floats.signbit),
+    "copysign": _Operation(2, simd.copysign),
+    "heaviside": _Operation(5, lambda x, at_zero: simd.where(x == 0, at_zero, simd.at_least(_sign(x), 0))),
+    "isnan": _any_type(1, lambda x: x != x),
+    "isinf": _Operation(2, lambda x: abs(x) == math.inf, lambda x: x != x),
+    "isfinite": _Operation(2, floats.isfinite, lambda x: x == x),
+    "floor": _Operation(1, floats.floor, operator.pos),
+    "ceil": _Operation(1, floats.ceil, operator.pos),
+    "trunc": _Operation(2, floats.trunc, operator.pos),
+    "rint": _Operation(1, simd.rint, operator.pos),
+    "reciprocal": _Operation(5, lambda x: 1 / x, lambda x: cast(1 / x.to("float32"), x.dtype)),
+    "fmod": _Operation(25, floats.fmod, integers.fmod),
+    **_both_results(("divmod_0", "divmod_1"), 40, floats.floor_divmod, integers.floor_divmod),
+    **_both_results(("floor_divide", "remainder"), 40, floats.floor_divmod, integers.floor_divmod),
+    **_both_results(("modf_0", "modf_1"), 5, floats.modf),
+    **_both_results(("frexp_0", "frexp_1"), 12, floats.frexp),
+    "ldexp": _Operation(25, floats.ldexp),
+    "nextafter": _Operation(12, floats.nextafter),
+    "spacing": _Operation(12, _spacing),
+    "power": _Operation(120, powers.power, integers.power),
+    "float_power": _Operation(120, powers.power),
+    **dict.fromkeys(("deg2rad", "radians"), _Operation(1, lambda x: x * (_pi(x) / 180))),
+    **dict.fromkeys(("rad2deg", "degrees"), _Operation(1, lambda x: x * (180 / _pi(x)))),
     "sqrt": _Operation(6, simd.sqrt),
-    "exp": _Operation(18, simd.exp),
-    "log": _Operation(28, simd.log),
-    "erf": _Operation(45, simd.erf),
+    **_of_floats(simd, exp=18, expm1=22, log=28, log1p=38, erf=45),
+    **_of_floats(powers, exp2=16, log2=28, log10=70, cbrt=110, hypot=25, logaddexp=60, logaddexp2=60),
+    **_of_floats(powers, sinh=35, cosh=25, arcsinh=55, arccosh=50, arctanh=45),
+    **_of_floats(trigonometry, sin=35, cos=35, tan=40, arcsin=50, arccos=50, arctan=35, arctan2=45),
 }
+_ON_OWN_BITS = ("nextafter", "spacing")  # a narrow float's neighbours are not those of its float32
 
 # Roughly, the instructions that a vector of float32 takes.
 COSTS = {"cast": 1, "where": 1, **{name: operation.cost for name, operation in _OPERATIONS.items()}}
@@ -116,4 +180,6 @@ def apply(op: str, dtype: str, *values: Value) -> Value:
     function = operation.floats if simd.is_float(kind) else operation.integers
     if function is None:
         raise TypeError(f"{op} does not apply to {kind} values")
-    return function(*(value.to("uint8") if kind == "bool" else _widened(value) for value in values)).to(dtype)
+    if op not in _ON_OWN_BITS:
+        values = tuple(value.to("uint8") if kind == "bool" else _widened(value) for value in values)
+    return function(*values).to(dtype)

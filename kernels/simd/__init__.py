@@ -1,5 +1,6 @@
 """The vector vocabulary that kernels are written in: the only place that knows an instruction or a CPU's features."""
 
+from . import floats, integers, powers, trigonometry
 from .arithmetic import (
     at_least,
     at_most,
@@ -18,10 +19,10 @@ from .arithmetic import (
     where,
     zeros,
 )
-from .control import fold, local, loop
+from .control import fold, fold_while, local, loop
 from .conversion import decode_minifloat
 from .dtypes import ELEMENTS, FLOAT8, FLOATS, INTEGERS, is_float, itemsize
-from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, log, log1p, tanh
+from .elementary import erf, erfc_of_magnitude, exp, exp_normal, expm1, expm1_normal, log, log1p, tanh
 from .generic import halves
 from .lanewise import (
     any_lane,

@@ -48,6 +48,22 @@ def fold(start: Any, stop: Any, step: Any, body: Callable[..., Any], carried: Se
     return get()
 
 
+def fold_while(condition: Callable[..., Value], body: Callable[..., Any], carried: Sequence[Value]) -> list[Value]:
+    """`while condition(*carried): carried = body(*carried)`."""
+    before = builder().block
+    test, turn, end = (builder().append_basic_block(name) for name in ("test", "turn", "end"))
+    builder().branch(test)
+    builder().position_at_end(test)
+    current = merged((list(carried), before))
+    builder().cbranch(condition(*current).ir, turn, end)
+    builder().position_at_end(turn)
+    for value, following in zip(current, body(*current), strict=True):
+        value.ir.add_incoming(following.ir, builder().block)
+    builder().branch(test)
+    builder().position_at_end(end)
+    return current
+
+
 def loop(start: Any, stop: Any, step: Any = 1) -> Iterator[Any]:
     """`range` at run time. Python runs the body once, to emit it, so it cannot change a variable; see `fold`."""
     start, before = as_value(start, "int64"), builder().block
