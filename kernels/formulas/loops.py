@@ -8,6 +8,7 @@ the terms between two passes always have their vectors across the rows.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .. import simd
@@ -91,8 +92,9 @@ class _Strip:
 
         return fold.finish(simd.fold(1, self.cuts.parts, 1, lambda p, *sofar: fold.merge([*sofar], state(p)), state(0)))
 
-    def between(self, prepared: list[int], outputs: dict[int, int], known: list[int]) -> None:
-        """Compute terms that are not full, for the table or for outputs. Those `known` are in the table."""
+    def between(self, prepared: list[int], outputs: dict[int, int], passes: int) -> None:
+        """Compute terms that are not full, for the table or for outputs, after this many passes."""
+        known = [t for step in self.schedule.passes[:passes] for t in step.prepared]
         terms = needed(self.schedule.formula, [*prepared, *outputs.values()], known)
         if not terms:
             return
@@ -289,17 +291,15 @@ def _emit(
         return
     schedule = schedule_of(formula, tuple(accesses), across)
     strip = _Strip(schedule, operands, kept, reduced, cuts, room, scratch)
-    parts = simd.where(first < len(schedule.passes), cuts.parts, 1)
-    batch, part = _nth(index, 1, parts)
+    passes = len(schedule.passes)
+    batch, part = _nth(index, 1, simd.where(first < passes, cuts.parts, 1))
 
     def turn(number: Value, outer: Value, start: Value) -> list[Value]:
         strip.enter(number, outer, start, part)
-        known: list[int] = []
         for n, step in enumerate(schedule.passes):
-            simd.branch(n <= last, lambda step=step: strip.between(step.prepared, {}, known))  # type: ignore[misc]
-            simd.branch((first <= n) & (n <= last), lambda step=step: strip.sweep(step))  # type: ignore[misc]
-            known += step.prepared
-        simd.branch(last == len(schedule.passes), lambda: strip.between([], schedule.row_outputs, known))
+            simd.branch(n <= last, partial(strip.between, step.prepared, {}, n))
+            simd.branch((first <= n) & (n <= last), partial(strip.sweep, step))
+        simd.branch(last == passes, partial(strip.between, [], schedule.row_outputs, passes))
         return _next(outer, start, cuts.width, kept.length)
 
     begin = batch * cuts.batch
