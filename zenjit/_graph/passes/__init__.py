@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ..nodes import Graph
-from . import copies, dead
+from . import copies, dead, fusion
 
-PASSES = [dead.remove, copies.elide, dead.remove]
+PASSES = [dead.remove, copies.elide, fusion.fuse, copies.elide]
 
 
 def optimize(graph: Graph) -> None:

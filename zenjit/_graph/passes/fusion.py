@@ -187,7 +187,9 @@ class _Fusion:
             new_ref = moved[maker.inputs[source]] = Ref(source.buffer, source.dtype, new.offset, new.strides)
             if any(map(whole.overlaps, _views(maker, source.buffer, True))):
                 return False
-            if self._is_touched(source, maker.shape, maker, group, True) or _clash([new_ref], group.outputs, group.shape):
+            if self._is_touched(source, maker.shape, maker, group, True) or _clash(
+                [new_ref], group.outputs, group.shape
+            ):
                 return False
 
         self._remove(group)
