@@ -7,7 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 # Pickles of release 0.1.0 name modules instead. These have moved since.
-_MOVED = {"_quantized.array": "_tensors.quantized", "_weights.packed": "_tensors.packed"}
+_MOVED = {
+    "_quantized.array": "_tensors.quantized",
+    "_weights.packed": "_tensors.packed",
+    "_custom.tape": "_custom.old_pickles",
+}
 
 restorers: dict[str, Callable[..., Any]] = {}  # a kind's name and arguments must never change
 

@@ -12,7 +12,7 @@ import typing as _typing
 import numpy as _np
 
 from ._custom import njit as _njit
-from ._custom import tape as _tape
+from ._custom import vectors as _vectors
 from .dispatch.machine import isa as _isa
 from .kernels import simd as _simd
 from .kernels.lang import foreign as _foreign
@@ -42,8 +42,8 @@ _Function = _typing.Callable[..., _typing.Any]
 _foreign.compile_for(_isa.best())
 
 
-def _public(step: _Function | None) -> _typing.Callable[[_Function], _Function]:
-    """Numba stages the decorated function. A custom step records `step` instead; None if it has no use there."""
+def _public(step: str | _Function | None) -> _typing.Callable[[_Function], _Function]:
+    """Numba stages the decorated function. A custom step records or calls `step`; None if it has no use there."""
 
     def decorate(function: _Function) -> _Function:
         name, count = function.__name__, function.__code__.co_argcount
@@ -54,73 +54,73 @@ def _public(step: _Function | None) -> _typing.Callable[[_Function], _Function]:
             if not least <= len(arguments) <= count:
                 parameters = ", ".join(function.__code__.co_varnames[:count])
                 raise TypeError(f"simd.{name} takes ({parameters}), got {len(arguments)} argument(s)")
-            if _tape.recording.tape is None:
+            if not _vectors.is_recording():
                 _simd.targets.builder()  # raises outside compiled code
                 return function(*arguments)
             if step is None:
                 raise TypeError(f"simd.{name} is for @njit loops; a custom step treats each element on its own")
-            return _tape.recording.tape.record(step, *arguments)
+            return _vectors.record(step, *arguments) if isinstance(step, str) else step(*arguments)
 
         return _foreign.staged(either)
 
     return decorate
 
 
-@_public(_operator.abs)
+@_public("absolute")
 def abs(x: _Vector) -> _Vector:
     """The magnitude of each lane."""
     return _operator.abs(*_njit.floats(x))
 
 
-@_public(_simd.minimum)
+@_public(_vectors.minimum)
 def minimum(a: _Vector, b: _Vector) -> _Vector:
     """The smaller in each lane; NaN if either is."""
     return _simd.minimum(*_njit.numbers(a, b))
 
 
-@_public(_simd.maximum)
+@_public(_vectors.maximum)
 def maximum(a: _Vector, b: _Vector) -> _Vector:
     """The larger in each lane; NaN if either is."""
     return _simd.maximum(*_njit.numbers(a, b))
 
 
-@_public(_tape.choose)
+@_public("where")
 def where(condition: _Vector, a: _Vector, b: _Vector) -> _Vector:
     """`a` in the lanes where the comparison holds, else `b`."""
     return _simd.where(condition, *_njit.numbers(a, b, beside=condition))
 
 
-@_public(_simd.fma)
+@_public("fma")
 def fma(a: _Vector, b: _Vector, c: _Vector) -> _Vector:
     """`a * b + c`, rounded once where the CPU can."""
     return _simd.fma(*_njit.floats(a, b, c))
 
 
-@_public(_simd.sqrt)
+@_public("sqrt")
 def sqrt(x: _Vector) -> _Vector:
     """The square root of each lane."""
     return _simd.sqrt(*_njit.floats(x))
 
 
-@_public(_simd.exp)
+@_public("exp")
 def exp(x: _Vector) -> _Vector:
     """e to the power of each lane."""
     return _foreign.as_written(_simd.exp, *_njit.floats(x))
 
 
-@_public(_simd.log)
+@_public("log")
 def log(x: _Vector) -> _Vector:
     """The natural logarithm of each lane."""
     return _foreign.as_written(_simd.log, *_njit.floats(x))
 
 
-@_public(_simd.tanh)
+@_public("tanh")
 def tanh(x: _Vector) -> _Vector:
     """The hyperbolic tangent of each lane."""
     return _foreign.as_written(_simd.tanh, *_njit.floats(x))
 
 
-@_public(_simd.erf)
+@_public("erf")
 def erf(x: _Vector) -> _Vector:
     """The error function of each lane."""
     return _foreign.as_written(_simd.erf, *_njit.floats(x))

@@ -39,6 +39,23 @@ def test_the_vocabulary_matches_numpy(rng, vector_width, dtype):
         assert_near(zj.apply(x, mixture), mixture_in_numpy(f64(x)), ulps=4, scale=1)
 
 
+def with_ufuncs(v):
+    fraction, whole = np.modf(v)
+    chosen = np.logical_or(np.signbit(v), np.True_ & (whole == 2))
+    return np.sin(v) * chosen + np.arctan2(fraction, 2) + np.power(1.5, v) + np.floor_divide(v, 0.25) + np.isnan(v)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_it_takes_ufuncs(rng, dtype):
+    x = normal(rng, 75, dtype, 2)
+    assert_near(post.custom(with_ufuncs)(x), with_ufuncs(f64(x)), ulps=4, scale=1)
+
+
+def test_it_records_itself_in_a_jit_function(rng):
+    x = normal(rng, (3, 25))
+    assert_same_bits(zj.jit(lambda x: softcap(x))(x), softcap(x))
+
+
 def _calls(rng):
     x, w = normal(rng, (9, 32)), normal(rng, (20, 32))
     gate_up, down, ids = normal(rng, (3, 16, 32)), normal(rng, (3, 32, 8)), rng.integers(0, 3, (9, 2))
@@ -115,7 +132,8 @@ _jitted = numba.njit(lambda v: v)
     [
         (lambda v: v if v > 0 else 0, "use simd.where"),
         (lambda v: max(v, 0), "simd.maximum"),
-        (lambda v: np.sin(v), "np.sin does not take a vector"),
+        (lambda v: np.gcd(v, v), "np.gcd does not take a vector"),
+        (lambda v: np.add.reduce(v), "np.add does not take a vector in this way"),
         (lambda v: np.clip(v, 0, 1), "NumPy does not take a vector"),
         (lambda v: math.tanh(v), "not one number"),
         (lambda v: simd.cos(v), "AttributeError: .* no attribute 'cos'"),

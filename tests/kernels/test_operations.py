@@ -7,6 +7,7 @@ import math
 import numpy as np
 import pytest
 
+import zenjit as zj
 from tests.kernels.native import run_plan
 from tests.support import THOROUGH
 from zenjit.kernels import simd
@@ -192,6 +193,14 @@ def test_hard_arguments(dtype):
     x = np.linspace(0.6, 1.5, 20_000).astype(dtype)
     y = (0.99 * math.log(np.finfo(dtype).max) / np.log(x)).astype(dtype)
     assert_matches("power", results(x, y)["power"], x.astype(np.longdouble) ** y, [x, y], 2.5)
+
+
+def test_narrow_floats_round_once(rng):
+    a, b = (rng.integers(0, 2**16, 20_000).astype(np.uint16).view(zj.bfloat16) for _ in "ab")
+    names = ["add", "divide", "sqrt", "rint", "nextafter", "fmod", "sign", "copysign"]
+    for name, actual in zip(names, _of_own_type(names, a, b), strict=True):
+        expected = UFUNCS[name](*(a, b)[: UFUNCS[name].nin])
+        assert_matches(name, actual.astype(np.float32), expected.astype(np.float32), [a, b])
 
 
 def test_operands_of_two_types(rng):

@@ -2,111 +2,58 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import linecache
-import operator
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 from .. import _ipython, _pickles
 from .._chains import PostOp
 from .._ops.elementwise import apply
-from ..dispatch.runtime import code_cache
-from ..kernels.lang import foreign, staging
+from ..kernels.formulas import expression
+from ..kernels.formulas.steps import Recorded
+from ..kernels.lang import foreign
 from ..kernels.post_ops import Step
-from ..kernels.simd import TIERS, Value, local
-from ..kernels.simd.targets import emitting
-from .tape import FUNCTIONS, Entry, Result, Tape, Vector, recording, replay
+from . import vectors
+from .old_pickles import Formula, replayed  # those pickles look for `Formula` in this module
 
 _LIBRARIES = ("zenjit", "numpy", "numba", "llvmlite")  # a mistake is never on one of their lines
-
-
-@dataclass(frozen=True)
-class Formula:
-    """What a function did when it was decorated. `digest` is of the code that this emits, and so keys the kernel."""
-
-    name: str
-    digest: str
-    entries: tuple[Entry, ...] = field(compare=False)
-
-    def __call__(self, x: Value) -> Value:
-        return replay(self.entries, x)
-
-    def __str__(self) -> str:
-        return f"{self.name}#{self.digest}"
 
 
 class Custom(PostOp):
     """A step made by `post.custom`. Call it on a vector inside another such step, or on an array."""
 
-    def __init__(self, formula: Formula) -> None:
-        super().__init__(Step(formula))
-        self._formula = formula
+    def __init__(self, recorded: Recorded) -> None:
+        super().__init__(Step(recorded))
+        self._recorded = recorded
 
     def __call__(self, x: Any) -> Any:
-        if recording.tape is None:
-            return apply(x, self)
-        results = [recording.tape.record(operator.pos, x)]
-        for function, arguments in self._formula.entries:
-            operands = (results[a.position] if isinstance(a, Result) else a for a in arguments)
-            results.append(recording.tape.record(function, *operands))
-        return results[-1]
+        return vectors.inlined(self._recorded, x) if vectors.is_recording() else apply(x, self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = {function: name for name, function in FUNCTIONS.items()}
-        entries = [
-            (names[function], [tuple(a) if isinstance(a, Result) else a for a in arguments])
-            for function, arguments in self._formula.entries
-        ]
-        return _pickles.restore, ("post.custom", self._formula.name, self._formula.digest, entries)
+        step = self._recorded
+        terms = [tuple(term) for term in step.formula.terms]
+        return _pickles.restore, ("post.custom formula", step.name, terms, step.formula.outputs, step.numbers)
+
+    def __setstate__(self, state: tuple[dict[str, Formula], Any]) -> None:
+        """Only the pickles of release 0.1.0 have a state."""
+        old = state[0]["_formula"]
+        Custom.__init__(self, _from_calls(old.name, "", old.entries)._recorded)
 
     def __repr__(self) -> str:
-        return f"post.custom({self._formula.name})"
+        return f"post.custom({self._recorded.name})"
 
 
-def _unpickled(name: str, digest: str, listed: list[tuple[str, list[Any]]]) -> Custom:
-    entries = (
-        Entry(FUNCTIONS[function], tuple(Result(*a) if isinstance(a, tuple) else a for a in arguments))
-        for function, arguments in listed
-    )
-    return Custom(Formula(name, digest, tuple(entries)))
+def _from_terms(name: str, terms: list[tuple[Any, ...]], outputs: tuple[int, ...], numbers: Any) -> Custom:
+    return Custom(Recorded.of(name, expression.Formula(tuple(expression.Term(*t) for t in terms), outputs), numbers))
 
 
-_pickles.restorers["post.custom"] = _unpickled
+def _from_calls(name: str, digest: str, entries: Any) -> Custom:
+    return Custom(vectors.recorded(lambda x: replayed(entries, x), name))
 
 
-def _rehearsed(function: Callable[[Value], Any], dtype: str) -> str:
-    with emitting(None, TIERS["generic"]):
-        return str(staging.rehearse(function, [staging.VectorType(dtype, 4)]).module)
-
-
-def _recorded(function: Callable[..., Any]) -> tuple[Entry, ...]:
-    entries: list[Entry] = []
-
-    def run(x: Value) -> None:
-        outer, tape = recording.tape, Tape(x)
-        try:
-            recording.tape = tape
-            result = function(tape.argument)
-        finally:
-            recording.tape = outer
-        if not isinstance(result, Vector | int | float):
-            raise TypeError(f"it must return a vector, but returned {type(result).__name__}")
-        tape.record(operator.pos, result)
-        entries.extend(tape.entries)
-
-    _rehearsed(run, "float64")
-    return tuple(entries)
-
-
-def _digest(entries: tuple[Entry, ...]) -> str:
-    def emit(x: Value) -> None:
-        local(x.dtype, x.lanes).write(replay(entries, x))  # the store shows which value is the result
-
-    return hashlib.sha256("".join(_rehearsed(emit, dtype) for dtype in foreign.FLOATS).encode()).hexdigest()[:24]
+_pickles.restorers.update({"post.custom formula": _from_terms, "post.custom": _from_calls})
 
 
 def _mistake(error: Exception, function: Callable[..., Any], name: str) -> TypeError:
@@ -129,7 +76,7 @@ def _mistake(error: Exception, function: Callable[..., Any], name: str) -> TypeE
 
 
 def custom(function: Callable[[Any], Any]) -> Custom:
-    """Make a step of `post_ops` from a function of one vector, written with operators and `zenjit.simd`.
+    """Make a step of `post_ops` from a function of one vector, written with operators, ufuncs and `zenjit.simd`.
 
     The function runs once, now. So the globals and closure variables that it reads keep their present values.
     """
@@ -139,11 +86,8 @@ def custom(function: Callable[[Any], Any]) -> Custom:
         raise TypeError(f"function must be a function of one vector, got {function!r}")
     function = getattr(function, "py_func", function)  # what an @njit function was made from
     name = getattr(function, "__name__", type(function).__name__)
-    code_cache.compiling(lambda: staging.rehearse(lambda: None, []))  # Numba sets itself up on first use
     try:
-        entries = _recorded(function)
+        return Custom(vectors.recorded(function, name))
     except Exception as error:
         mistake = _mistake(error, inspect.unwrap(function), name)
-    else:
-        return Custom(Formula(name, code_cache.compiling(lambda: _digest(entries)), entries))
     raise mistake
