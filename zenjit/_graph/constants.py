@@ -21,9 +21,8 @@ def chain(array: Any) -> list[np.ndarray]:
 class Constant:
     """A dense array that all of a function's traces share. It is copied only if a program reads it as it is."""
 
-    def __init__(self, array: np.ndarray, settled: bool) -> None:
-        self.array, self._settled = array, settled
-        self._derived: dict[Hashable, Any] = {}
+    def __init__(self, array: np.ndarray, settled: bool, key: Hashable) -> None:
+        self.array, self._settled, self.key = array, settled, key
 
     def frozen(self) -> np.ndarray:
         """Its values for good, with the same strides."""
@@ -36,12 +35,6 @@ class Constant:
         flat = self.array.ravel("K").view(np.uint8)
         return np.ndarray(view.shape, view.dtype, flat, view.offset, view.strides)
 
-    def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        """Something made from it once, such as a pack."""
-        if key not in self._derived:
-            self._derived[key] = make()
-        return self._derived[key]
-
 
 class Constants:
     """A function's table of them."""
@@ -51,6 +44,13 @@ class Constants:
         self._by_place: dict[Hashable, Constant] = {}
         self._by_content: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
         self.buffers: dict[Constant, Buffer] = {}  # of the trace in hand
+        self._derived: dict[Hashable, Any] = {}
+
+    def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        """Something made once, such as a pack. Keyed by constants' keys, it keeps none of their values alive."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
 
     def view(self, array: np.ndarray) -> View:
         distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
@@ -69,10 +69,10 @@ class Constants:
                 self.steady[id(owners[-1])] = owners[-1]  # so that no other array takes its address
                 dense = View(None, name_of(array.dtype), array.shape, array.strides).is_dense
                 self._by_place[key] = (
-                    Constant(array, immutable) if dense else Constant(np.array(array, order="K"), True)
+                    Constant(array, immutable, key) if dense else Constant(np.array(array, order="K"), True, key)
                 )
             return self._by_place[key]
         # One that the function has made, and may yet change.
         copy = np.array(array, order="K")
         key = copy.dtype, copy.shape, copy.strides, hashlib.sha256(copy.ravel("K").view(np.uint8)).digest()
-        return self._by_content.setdefault(key, Constant(copy, True))
+        return self._by_content.setdefault(key, Constant(copy, True, key))

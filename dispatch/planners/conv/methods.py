@@ -37,6 +37,7 @@ class Method:
     """It decides the filter's pack. Equal methods share an object, which makes a quick key."""
 
     problem: Problem
+    algorithm: str  # as asked for
     path: str
     tile: int = 0  # Winograd's
 
@@ -62,11 +63,11 @@ def choose(target: Target, problem: Problem, algorithm: str, invariant: bool) ->
         types = {rounded(dtype, problem.precision) for dtype in (problem.x, problem.weight)}
         products_per_step = 2 if target.bfloat16_dot and types == {"bfloat16"} else 1
         if algorithm == "winograd" or winograd.is_faster(judged, problem.packed, products_per_step):
-            return _shared(problem, WINOGRAD, winograd.best_tile(judged, problem.packed))
+            return _shared(problem, algorithm, WINOGRAD, winograd.best_tile(judged, problem.packed))
     path = _direct_path(target, conv)
     if (conv.down.taps if path == LINES else conv.taps) > _MAX_TAPS:
         raise ValueError(f"weight's filter has {conv.taps} taps; this convolution allows {_MAX_TAPS}")
-    return _shared(problem, path)
+    return _shared(problem, algorithm, path)
 
 
 def _against_winograd(problem: Problem) -> str:

@@ -3,9 +3,25 @@
 from __future__ import annotations
 
 from ..nodes import Graph
-from . import copies, dead, fusion
+from . import attention, copies, dead, epilogues, fusion, gating, packing, recognition, rows, siblings, versions
 
-PASSES = [dead.remove, copies.elide, fusion.fuse, copies.elide]
+PASSES = [
+    versions.separate,
+    dead.remove,
+    # These read formulas of one term each, and need values to lie where the tracer put them.
+    recognition.recognize,
+    attention.fuse,
+    epilogues.fuse_biases,
+    gating.fuse,
+    epilogues.fuse,
+    siblings.merge,
+    rows.add_and_norm,
+    copies.elide,
+    fusion.fuse,
+    copies.elide,
+    dead.remove,
+    packing.pack,
+]
 
 
 def optimize(graph: Graph) -> None:

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from ...dispatch.machine import settings
 from ..formulas import add_copy
 from ..nodes import Graph, Node
 from ..traced import Traced
+from ..views import View, rebased
 from . import copies, dead
 
 
-def rewrite(graph: Graph, node: Node, compute: Callable[[], Traced]) -> None:
+def rewrite(graph: Graph, node: Node, compute: Callable[[], Traced], into: View | None = None) -> None:
     """Have `compute` record, just before the node and under its options, another way to its one result.
 
     What it reads must have the same values there as where the old nodes read it; see `nodes.is_written`.
     """
-    (result,) = node.results
+    result = into or node.results[0]
     with graph.inserting(node), settings.using(node.settings):
         value = compute()._view
         graph.remove(node)
         add_copy(graph, value, result)
-    copies.elide_one(graph, max(result.buffer.writers.keys() & value.buffer.readers.keys(), key=lambda n: n.position))
+    copies.elide_one(graph, next(reversed(result.buffer.writers)))
     remove_unused(graph, node)
 
 
@@ -32,3 +34,20 @@ def remove_unused(graph: Graph, removed: Node) -> None:
             if writer in graph and dead.is_dead(writer):
                 graph.remove(writer)
                 remove_unused(graph, writer)
+
+
+def readers_moved(old: View, new: View) -> dict[Node, Node] | None:
+    """Each reader of `old`, which is a whole buffer, and the same reading `new`; None if strides cannot do that."""
+    moved = {}
+    for node in old.buffer.readers:
+        inputs = [rebased(view, old, new) if view and view.buffer is old.buffer else view for view in node.inputs]
+        if inputs.count(None) != node.inputs.count(None):
+            return None
+        moved[node] = replace(node, inputs=inputs)
+    return moved
+
+
+def swap(graph: Graph, nodes: dict[Node, Node]) -> None:
+    for old, new in nodes.items():
+        graph.remove(old)
+        graph.add(new)

@@ -1,0 +1,113 @@
+"""What the passes know of the operators that have an epilogue, and of their constant weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..._checks import chosen_precision
+from ..._tensors.arguments import Description
+from ..._tensors.packed import MAX_AXES, PACKABLE, PackedLayout, PackedWeight
+from ...dispatch.machine import settings
+from ...dispatch.planners.quantization import ARRAYS
+from ...dispatch.runtime import tracing
+from ..constants import chain
+from ..nodes import Graph, Node
+from ..views import View
+
+PRODUCTS = ("linear", "matmul")  # their inputs are the bias, then the arrays of x, of the weight, and of the steps
+LAYERS = ("gated_mlp", "fused_moe")
+
+
+def array_count(description: Description) -> int:
+    """Of the inputs that a tensor takes."""
+    return 2 if isinstance(description, PackedLayout) else ARRAYS if description else 1
+
+
+def is_bare(node: Node | None) -> bool:
+    """Whether it is a product of plain floats with any weight, and no step beyond its bias."""
+    if not node or node.operator.name not in PRODUCTS or node["left"] or node["steps"]:
+        return False
+    return "float" in node.reads[bool(node.inputs[0])].dtype and bool(node.results[0].size)
+
+
+def matrix(node: Node) -> View | None:
+    """A bare product's weight as [N, K], if it is one plain matrix."""
+    weight: Any = node.inputs[2]
+    if node["right"] or weight.ndim != 2:
+        return None
+    return weight if node.operator.name == "linear" else weight.mT
+
+
+def unbroadcast(view: View, end: int | None = None) -> View:
+    """With size 1 for those of the axes before `end` that only repeat it."""
+    sizes = [size if stride else min(size, 1) for size, stride in zip(view.shape[:end], view.strides, strict=False)]
+    return replace(view, shape=(*sizes, *view.shape[len(sizes) :]))
+
+
+def values_of(view: View) -> np.ndarray:
+    return view.buffer.constant.read(view)
+
+
+def can_pack(view: View | None) -> bool:
+    return bool(view and view.buffer.constant and view.size and 1 < view.ndim <= MAX_AXES and view.dtype in PACKABLE)
+
+
+def packed(graph: Graph, parts: Sequence[View], op: str, groups: int = 1) -> PackedWeight:
+    """Of constants, joined along their first axis. All traces share it."""
+
+    def make() -> PackedWeight:
+        arrays = [values_of(part) for part in parts]
+        with tracing.packing():
+            return PackedWeight(np.concatenate(arrays) if len(arrays) > 1 else arrays[0], op, groups)
+
+    places = ((part.buffer.constant.key, part.offset, part.layout) for part in parts)
+    return graph.constants.derived((op, groups, *places), make)
+
+
+def pack_views(graph: Graph, arrays: Sequence[np.ndarray | None]) -> list[View | None]:
+    """A pack never changes. Saying so spares it the copy that other constants get."""
+    for array in arrays:
+        for owner in chain(array):
+            owner.flags.writeable = False
+    return [None if array is None else graph.constants.view(array) for array in arrays]
+
+
+def weight_inputs(
+    graph: Graph, node: Node, parts: Sequence[View], op: str = "linear", *kind: bool
+) -> tuple[PackedLayout, list[View | None]]:
+    """The description and the inputs that stand for these constants in a node with this one's options."""
+    with settings.using(node.settings):
+        precision = chosen_precision(node.settings, node["precision"])
+        description, arrays = packed(graph, parts, op)._for_product(precision, *kind)
+    return description, pack_views(graph, arrays)
+
+
+def joined_biases(graph: Graph, nodes: Sequence[Node]) -> View | None:
+    """Of products for which `can_join` holds."""
+    if not any(node.inputs[0] for node in nodes):
+        return None
+    dtype = "float64" if nodes[0].results[0].dtype == "float64" else "float32"
+    parts = [
+        np.broadcast_to(values_of(bias).ravel() if (bias := node.inputs[0]) else -0.0, node.results[0].shape[-1])
+        for node in nodes
+    ]
+    return graph.constants.view(np.concatenate([part.astype(dtype) for part in parts]))
+
+
+def can_join(node: Node) -> bool:
+    """Whether it is a bare product with a constant matrix, and with no bias but a constant row."""
+    bias = node.inputs[0] if node.inputs else None
+    if not is_bare(node) or not can_pack(matrix(node)):
+        return False
+    return not bias or (bool(bias.buffer.constant) and all(size == 1 for size in bias.shape[:-1]))
+
+
+def manner(node: Node) -> tuple[Any, ...]:
+    """Equal for the products that can be one, given that they read the same values."""
+    x, weight = node.reads[bool(node.inputs[0]) :][:2]
+    how = node.settings, chosen_precision(node.settings, node["precision"]), node.results[0].dtype
+    return x.buffer, x.offset, x.layout[:3], weight.dtype, *how
