@@ -1,1 +1,1 @@
-"""Users' own vector code: `step` and `tape` serve `post.custom`, and `njit` serves their Numba functions."""
+"""Users' own vector code: `step` and `vectors` serve `post.custom`, and `njit` serves their Numba functions."""
