@@ -3,6 +3,8 @@
 from . import _pickles, formats, genomics, integer, post, simd, testing
 from ._files.storage import load, save
 from ._graph import jit
+from ._graph.functions import products as _products
+from ._graph.products import dot, einsum, inner, tensordot, vecdot
 from ._ops.attention import attention
 from ._ops.convolution import conv2d
 from ._ops.elementwise import apply, cast
@@ -13,7 +15,7 @@ from ._ops.norms import batch_norm, fused_add_rms_norm, fused_layer_norm_add, la
 from ._ops.pooling import avg_pool2d, max_pool2d
 from ._ops.products import linear, matmul
 from ._ops.quantization import dequantize, quant_params, quantize
-from ._ops.transformer import rope, softmax
+from ._ops.transformer import rope, softmax, topk
 from ._options import available_isas, can_use_f16_fma_kernel, get_options, options, set_options
 from ._tensors import hooks as _hooks
 from ._tensors.arrays import asarray, bfloat16, to_torch
@@ -42,6 +44,8 @@ __all__ = [
     "conv2d",
     "cpu_info",
     "dequantize",
+    "dot",
+    "einsum",
     "embedding",
     "embedding_bag",
     "explain",
@@ -53,6 +57,7 @@ __all__ = [
     "genomics",
     "get_options",
     "group_matmul",
+    "inner",
     "integer",
     "jit",
     "layer_norm",
@@ -74,14 +79,18 @@ __all__ = [
     "set_options",
     "simd",
     "softmax",
+    "tensordot",
     "testing",
     "to_torch",
+    "topk",
+    "vecdot",
     "weight_cache",
 ]
 __dir__ = __all__.copy  # leaves out what is only imported
 __version__ = "0.1.0"
 
-_hooks.cast, _hooks.dequantize, _hooks.matmul, _hooks.html = cast, dequantize, matmul, _cards.tensor
+_hooks.cast, _hooks.dequantize, _hooks.html = cast, dequantize, _cards.tensor
+_hooks.matmul, _hooks.products = _products.weights_matmul, _products.OF_WEIGHTS
 _tracing.verbose_listener = _log_lines.log_record
 _progress.install()
 _pickles.alias_moved_modules()

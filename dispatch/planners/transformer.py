@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 
 from ...kernels.addresses import Rows
+from ...kernels.formulas.expression import Formula, Term
 from ...kernels.rows import rope as rope_kernels
 from ...kernels.rows import softmax as softmax_kernels
 from ...kernels.simd import ceil_div
 from ..program.operands import Operand
 from ..program.plans import Plan
+from . import formulas
 from .elementwise import contiguous, reshaped
 from .rowwise import each_row
 
@@ -55,6 +57,21 @@ def softmax(plan: Plan, x: Operand, out: Operand, axis: int, log: bool, compute:
         log=log,
     )
     plan.describe(task, "the axis is not the last, so vectors run across it, in strips", (width,))
+
+
+def joint_softmax(plan: Plan, x: Operand, out: Operand, axes: list[int], log: bool, compute: str) -> None:
+    """Over these axes together, which are in order. `out` is contiguous."""
+    first = axes[0] if axes else x.ndim
+    if axes == list(range(first, first + len(axes))):
+        stop = first + len(axes)
+        shape = (*x.shape[:first], math.prod(x.shape[first:stop]), *x.shape[stop:])
+        softmax(plan, reshaped(plan, x, shape), out.view(shape), first, log, compute)
+        return
+    order = [*(axis for axis in range(x.ndim) if axis not in axes), *axes]
+    x, out = x.transpose(*order), out.transpose(*order)
+    moved = plan.temporary(out.shape, out.dtype)
+    joint_softmax(plan, x, moved, list(range(x.ndim - len(axes), x.ndim)), log, compute)
+    formulas.evaluate(plan, Formula((Term("input", out.dtype),), (0,)), out.shape, (), moved, out)
 
 
 def rope(plan: Plan, x: Operand, cos: Operand, sin: Operand, out: Operand, interleaved: bool, compute: str) -> None:

@@ -33,8 +33,12 @@ class _ForNumPy(Exception):
     """Wide integers, bool and complex operands get NumPy's own result."""
 
 
-def _promoted(a: Tensor, b: Tensor) -> str:
-    floats = {side.dtype for side in (a, b) if side.is_float} | {"float64" for side in (a, b) if side.dtype in _WIDE}
+def is_for_numpy(kinds: set[str]) -> bool:
+    return any("complex" in k for k in kinds) or bool(kinds & {*_WIDE, "bool"} and not any("float" in k for k in kinds))
+
+
+def promoted(*sides: Tensor) -> str:
+    floats = {side.dtype for side in sides if side.is_float} | {"float64" for side in sides if side.dtype in _WIDE}
     return "float64" if "float64" in floats else floats.pop() if len(floats) == 1 else "float32"
 
 
@@ -69,13 +73,7 @@ def _plan(
     *rest: Any,
 ) -> None:
     op, operands = plan.op, iter(rest)
-    kinds = {operand.dtype for operand in rest[:2] if operand}
-    if (
-        op == "matmul"
-        and not left
-        and not right
-        and (any("complex" in k for k in kinds) or (kinds & {*_WIDE, "bool"} and not any("float" in k for k in kinds)))
-    ):
+    if op == "matmul" and not left and not right and is_for_numpy({operand.dtype for operand in rest[:2] if operand}):
         raise _ForNumPy
     a = read("x" if op == "linear" else "a", left, operands)
     b = read("weight" if op == "linear" else "b", right, operands)
@@ -96,7 +94,7 @@ def plan_product(
     """`linear` or `matmul`, whichever `plan.op` names. `operands` are those of the steps."""
     op = plan.op
     batch, m, n, shape = _shapes(op, a, b)
-    default = _promoted(a, b) if op == "matmul" else a.float_type
+    default = promoted(a, b) if op == "matmul" else a.float_type
     out, compute = product_result(plan, a, b, shape, bool(bias), steps, dtype, default)
     chain = _chains.chain(shape, steps, operands, bias)
     plan.shown = [(a.shape, a.dtype), (b.shape, b.dtype)]
@@ -183,24 +181,28 @@ def matmul(
     try:
         return _multiply(_MATMUL, a, b, bias, post_ops, precision, quantize_input, const_weights, dtype, out)
     except _ForNumPy:
-        if quantize_input or chosen_precision(settings.current(), precision or "f32") != "f32":
-            raise TypeError(
-                "precision and quantize_input do not apply to complex, bool or wide integer operands"
-            ) from None
-    return _by_numpy(as_array(a, "a"), as_array(b, "b"), bias, post_ops, dtype, out)
+        check_plain_keywords(precision, quantize_input)
+    a, b = as_array(a, "a"), as_array(b, "b")
+    _shapes("matmul", Tensor("a", a.shape, ""), Tensor("b", b.shape, ""))
+    return finished(np.matmul(a, b)[...], bias, post_ops, dtype, out)
+
+
+def check_plain_keywords(precision: Any, quantize_input: Any) -> None:
+    if quantize_input or chosen_precision(settings.current(), precision or "f32") != "f32":
+        raise TypeError("precision and quantize_input do not apply to complex, bool or wide integer operands") from None
 
 
 def _is_float_vector(value: Any, length: int) -> bool:
     return isinstance(value, np.ndarray) and value.shape == (length,) and value.dtype.name in FLOATS
 
 
-def _by_numpy(a: np.ndarray, b: np.ndarray, bias: Any, post_ops: Any, dtype: Any, out: Any) -> Any:
-    shape = _shapes("matmul", Tensor("a", a.shape, ""), Tensor("b", b.shape, ""))[-1]
-    result = np.asarray(np.matmul(a, b))
+def finished(result: Any, bias: Any, post_ops: Any, dtype: Any, out: Any) -> Any:
+    """A product that has NumPy's own type, after the other keywords."""
+    shape = result.shape
     if bias is not None:
         bias = as_array(bias, "bias")
         Operand(0, "uint8", bias.shape, bias.strides).broadcast_to(shape, "bias")
-        result = np.asarray(result + bias)
+        result = (result + bias)[...]
     if _chains.resolve(post_ops)[0]:
         return apply(result, post_ops, dtype=dtype, out=out)
     destination = None if out is None else as_destination(out, "out")
@@ -213,7 +215,7 @@ def _by_numpy(a: np.ndarray, b: np.ndarray, bias: Any, post_ops: Any, dtype: Any
         return result.astype(wanted, order="C", copy=False)
     if destination.dtype.name != wanted.name:
         raise TypeError(f"dtype is {wanted} but out has dtype {destination.dtype}; they must agree")
-    if destination.shape != shape or not destination.flags.writeable:
+    if destination.shape != shape or (isinstance(destination, np.ndarray) and not destination.flags.writeable):
         raise ValueError(f"out must be writable and have shape {shape}, got shape {destination.shape}")
     destination[...] = result
     note_write(out)

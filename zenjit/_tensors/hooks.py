@@ -8,4 +8,5 @@ from typing import Any
 cast: Callable[..., Any]
 dequantize: Callable[..., Any]
 matmul: Callable[..., Any]
+products: dict[Any, Callable[..., Any]]  # NumPy's other products; each may give NotImplemented
 html: Callable[[Any], str]

@@ -160,6 +160,22 @@ class PackedWeight:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         raise TypeError(f"a PackedWeight serves only as the weight of {self._op}; call unpack() for its values")
 
+    def __matmul__(self, other: Any) -> Any:
+        return hooks.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return hooks.matmul(other, self)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, out: Any = (None,), **keywords: Any) -> Any:
+        if ufunc is np.matmul and method == "__call__":
+            return hooks.matmul(*inputs, out=out[0], **keywords)
+        return hooks.products[ufunc](*inputs, out, **keywords) if ufunc is np.vecdot else self.__array__()
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        if function in hooks.products:
+            return hooks.products[function](*arguments, **keywords)
+        return np.empty(0).__array_function__(function, (np.ndarray,), arguments, keywords)  # as for any other object
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _pickles.restore, ("PackedWeight", self.unpack(), self._op, self._groups)
 

@@ -207,6 +207,10 @@ class QuantizedArray(Stored):
             raise TypeError("a QuantizedArray is immutable, so it cannot take a result")
         if ufunc is np.matmul and method == "__call__" and keywords.keys() <= {"out", "dtype"}:
             return hooks.matmul(*inputs, dtype=keywords.get("dtype"), out=out[0] if out else None)
+        if ufunc is np.vecdot and method == "__call__" and keywords.keys() <= {"out", "dtype", "axis"}:
+            result = hooks.products[ufunc](*inputs, **keywords)
+            if result is not NotImplemented:
+                return result
         return getattr(ufunc, method)(*_dequantized(inputs), **_dequantized(keywords))
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
@@ -220,6 +224,10 @@ class QuantizedArray(Stored):
                 return result
         if keywords.get("out") is self or (function in _WRITERS and arguments and arguments[0] is self):
             raise TypeError("a QuantizedArray is immutable, so it cannot take a result")
+        if function in hooks.products:
+            result = hooks.products[function](*arguments, **keywords)
+            if result is not NotImplemented:
+                return result
         return function(*_dequantized(arguments), **_dequantized(keywords))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -14,7 +14,7 @@ from ....kernels.simd import ceil_div
 from ...program.operands import Operand
 from ...program.plans import Phase, Plan
 from ...runtime import pool
-from .. import elementwise
+from .. import elementwise, selection
 from ..elementwise import Chain
 from . import groups
 from .groups import AT_START, Load
@@ -24,7 +24,6 @@ ACTIVATIONS = ("silu", "gelu", "gelu_tanh", "swiglu_oai")
 CHUNK_BYTES = 1 << 26
 _TASK_ELEMENTS = 1 << 15  # some microseconds of adding or copying
 _NANOSECONDS_PER_ELEMENT = 0.1
-_NANOSECONDS_PER_LEVEL = 5  # of a heap: two dependent loads and a comparison
 _ALWAYS_BY_PASSES = 32  # a top_k whose passes cost no more than a heap's worst case, logits that ascend
 
 
@@ -168,9 +167,7 @@ def route(plan: Plan, logits: Operand, dtype: str, ids: Operand, weights: Operan
     """`dtype` is the float type that the logits are compared in."""
     logits = elementwise.converted(plan, logits, dtype)
     rows, experts, top_k = math.prod(logits.shape[:-1]), logits.shape[-1], ids.shape[-1]
-    # Of a row: a pass and two folds for each slot; or one pass, and the logits that enter and leave a heap.
-    by_passes = top_k * (10 + experts / 4)
-    by_heap = experts / 4 + _NANOSECONDS_PER_LEVEL * top_k * (2 + math.log(experts / top_k)) * math.log2(2 * top_k)
+    by_passes, by_heap = selection.costs(experts, top_k)
     heap = top_k > _ALWAYS_BY_PASSES and by_heap < by_passes
     nanoseconds = by_heap if heap else by_passes
     height = math.ceil(4000 / nanoseconds)

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..._ops.products import matmul
 from ...dispatch.program.operands import broadcast_shapes
 from ..formulas import assign, converted, copied, elementwise, type_name
 from ..nodes import Graph
@@ -144,6 +143,3 @@ def call(
 def outer(ufunc: np.ufunc, a: Any, b: Any, **keywords: Any) -> Any:
     a, b = (value if isinstance(value, Traced) else np.asarray(value) for value in (a, b))
     return ufunc(a.reshape(a.shape + (1,) * b.ndim), b, **keywords)
-
-
-implements(np.matmul)(matmul)
