@@ -51,6 +51,11 @@ def test_a_vector_is_not_packed():
     assert not check(lambda x: x @ W[:, :1], X, steps="matmul")[0]["right"]
 
 
+def test_a_weight_on_the_left_of_a_vector():
+    for x in (C, C[:, None]):
+        assert check(lambda x: np.maximum(W @ x + B.reshape(x.shape), 0), x, steps="linear")[0]["right"]
+
+
 def test_integer_weights_are_packed_and_stay_exact():
     x, w = (X * 30).astype(np.uint8), (W * 200).astype(np.int8)
     jitted = zj.jit(lambda x: zj.matmul(x, w) + 1)

@@ -168,6 +168,16 @@ def test_rope_with_angles_that_are_computed():
     assert check(function, X, normal(6, 16))[-1].operator.name == "rope"
 
 
+def test_rope_with_angles_from_a_table():
+    def by_position(cos, sin):
+        return lambda x, at: rotate_half(x, cos[at], sin[at])
+
+    cos, sin, positions = np.tile(COS, 2), np.tile(SIN, 2), np.arange(6)[::-1]
+    check(by_position(cos, sin), X, positions, steps="gather gather rope")
+    sin = np.vstack([sin[:5], normal(1, 32)])
+    check(by_position(cos, sin), X, positions, absent="rope")
+
+
 def test_what_only_resembles_rope():
     check(lambda x: rotate_half(x, np.hstack([COS, SIN]), np.tile(SIN, 2)), X, absent="rope")
     check(lambda x: np.concatenate(turned(x[..., ::2], x[..., 1::2]), -1), X, absent="rope")

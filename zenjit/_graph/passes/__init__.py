@@ -8,8 +8,10 @@ from . import attention, copies, dead, epilogues, fusion, gating, packing, recog
 PASSES = [
     versions.separate,
     dead.remove,
+    versions.forward,
     # These read formulas of one term each, and need values to lie where the tracer put them.
     recognition.recognize,
+    packing.turn,
     attention.fuse,
     epilogues.fuse_biases,
     gating.fuse,

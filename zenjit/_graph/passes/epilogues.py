@@ -22,7 +22,7 @@ from ..nodes import Graph, Node, is_written, producer
 from ..views import View, fresh, rebased
 from .copies import can_write
 from .matching import operation
-from .products import LAYERS, PRODUCTS, unbroadcast, values_of
+from .products import LAYERS, PRODUCTS, unbroadcast, values_of, weight_of
 
 _WITH_BIAS = (*PRODUCTS, "conv2d")
 _WITH_STEPS = (*_WITH_BIAS, *LAYERS, "batch_norm")
@@ -202,7 +202,8 @@ def _is_open(node: Node) -> bool:
     (result,) = node.results
     if result.dtype not in FLOATS or _quantizes(node["steps"]) or not result.ndim or not result.size:
         return False
-    if result.shape[-1] < _LEAST_COLUMNS and result.size > _FEW_ELEMENTS:
+    by_vector = node.operator.name in PRODUCTS and not node["right"] and weight_of(node).ndim == 1
+    if (by_vector or result.shape[-1] < _LEAST_COLUMNS) and result.size > _FEW_ELEMENTS:
         return False
     return _is_private(result, node) and bool(result.buffer.readers)
 

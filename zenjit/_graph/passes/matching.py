@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -23,8 +24,8 @@ from ...kernels.simd import FLOATS
 from ..formulas import FORMULA
 from ..nodes import Graph, Node, is_written
 from ..traced import Traced
-from ..views import View, rebased
-from .products import values_of
+from ..views import Buffer, View, rebased
+from .products import unbroadcast, values_of
 
 Pattern = Any
 Found = dict[str, Any]
@@ -32,6 +33,7 @@ Found = dict[str, Any]
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
 _MAX_WRITERS = 4  # as for a concatenation of a few parts; searching a buffer with many would take quadratic time
 _MAX_DEPTH = 6  # of a comparison; also bounds a run of copies
+_compared: WeakKeyDictionary[Buffer, dict[Any, bool]] = WeakKeyDictionary()  # every layer asks about the same tables
 
 
 def operation(node: Node) -> str:
@@ -51,7 +53,7 @@ def _writer(view: View, reader: Node) -> Node | None:
     if len(writers) > 1:
         before = [node for node in before if any(map(view.overlaps, node.writes))]
     node = max(before, key=lambda node: node.position, default=None)
-    return node if node and len(node.writes) == 1 and node.results[0].dtype == view.dtype else None
+    return node if node and len(node.writes) == len(node.results) == 1 and node.results[0].dtype == view.dtype else None
 
 
 class Value:
@@ -119,7 +121,7 @@ class Value:
     def number(self) -> float | None:
         """If it is one constant throughout."""
         view = self.origin.view
-        if not view.buffer.constant or not view.size or any(n > 1 and s for n, s in zip(view.shape, view.strides)):  # noqa: B905
+        if not view.buffer.constant or unbroadcast(view).size != 1:
             return None
         return float(values_of(replace(view, shape=(), strides=())))
 
@@ -135,7 +137,9 @@ class Value:
         if a.view.same_elements(b.view):
             return True
         if a.view.buffer.constant and b.view.buffer.constant:
-            return same_constants(a.view, b.view)
+            return _same_constants(a.view, b.view)
+        if a.op == "gather" and a.node is b.node:
+            return _same_picks(a.node, a.view, b.view)
         if not depth or a.op != b.op or a.op == "formula" or not a.operands or len(a.operands) != len(b.operands):
             return False
         return a.axes == b.axes and all(x.equals(y, depth - 1) for x, y in zip(a.operands, b.operands, strict=True))
@@ -146,9 +150,26 @@ class Value:
         return Traced(graph, view if view.is_contiguous(-1) or not self.view.is_contiguous(-1) else self.view)
 
 
-def same_constants(a: View, b: View) -> bool:
-    shape = tuple(n if s or t else 1 for n, s, t in zip(a.shape, a.strides, b.strides, strict=True))
-    return values_of(replace(a, shape=shape)).tobytes() == values_of(replace(b, shape=shape)).tobytes()
+def _same_constants(a: View, b: View) -> bool:
+    known, key = _compared.setdefault(a.buffer, {}), (a.offset, a.layout, b.buffer.constant.key, b.offset, b.layout)
+    if key not in known:
+        shape = tuple(n if s or t else 1 for n, s, t in zip(a.shape, a.strides, b.strides, strict=True))
+        known[key] = values_of(replace(a, shape=shape)).tobytes() == values_of(replace(b, shape=shape)).tobytes()
+    return known[key]
+
+
+def _same_picks(gather: Any, a: View, b: View) -> bool:
+    """Whether two parts of its result come by the same indices from equal parts of a constant table."""
+    (table, *indices), (result,) = gather.reads, gather.results
+    if not table.buffer.constant:
+        return False
+    start = replace(table, shape=result.shape, strides=table.strides[: result.ndim])
+    sources = start, *(each.broadcast_to(result.shape, "") for each in indices)
+    pairs: list[Any] = [(rebased(a, result, source), rebased(b, result, source)) for source in sources]
+    if not all(map(all, pairs)) or not all(first.same_elements(second) for first, second in pairs[1:]):
+        return False
+    sizes, strides = table.shape[result.ndim :], table.strides[result.ndim :]
+    return _same_constants(*(replace(v, shape=v.shape + sizes, strides=v.strides + strides) for v in pairs[0]))
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from ..._ops.products import _LINEAR
 from ..._tensors.arguments import filter_arguments
 from ...dispatch.machine import settings
 from ...dispatch.planners.conv import methods
@@ -13,7 +14,8 @@ from ...dispatch.planners.tensors import Tensor
 from ...dispatch.program.plans import Plan
 from ..nodes import Graph, Node
 from ..views import View
-from .products import LAYERS, PRODUCTS, array_count, can_pack, pack_views, packed, unbroadcast, weight_inputs
+from .products import LAYERS, PRODUCTS, array_count, can_pack, is_bare, pack_views, packed, unbroadcast, weight_inputs
+from .rewriting import swap
 
 _LEAST_COLUMNS = 4  # a pack pads a weight to a whole panel, and with fewer than these that is most of the work
 
@@ -78,5 +80,16 @@ def pack(graph: Graph) -> None:
     for node in graph:
         packer = _PACKERS.get(node.operator.name)
         if packer and node.results[0].size and (better := packer(graph, node)):
-            graph.remove(node)
-            graph.add(better)
+            swap(graph, {node: better})
+
+
+def turn(graph: Graph) -> None:
+    """`weight @ vector` as `linear`, whose weight can be packed and whose epilogue has one long row."""
+    for node in graph:
+        if node.operator.name != "matmul" or not is_bare(node) or node["right"] or node.inputs[0]:
+            continue
+        (weight, x), (result,) = node.reads, node.results
+        if weight.ndim == 2 and can_pack(weight) and x.shape[1:] in ((), (1,)) and x.dtype == weight.dtype:
+            inputs = [None, x.view(x.shape[:1]), weight]
+            static, results = node.static_with(dtype=result.dtype), [result.view(result.shape[:1])]
+            swap(graph, {node: replace(node, operator=_LINEAR, static=static, inputs=inputs, results=results)})

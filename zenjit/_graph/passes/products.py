@@ -27,6 +27,11 @@ def array_count(description: Description) -> int:
     return 2 if isinstance(description, PackedLayout) else ARRAYS if description else 1
 
 
+def weight_of(node: Node) -> Any:
+    """A product's plain weight, or the first array of another kind."""
+    return node.inputs[1 + array_count(node["left"])]
+
+
 def is_bare(node: Node | None) -> bool:
     """Whether it is a product of plain floats with any weight, and no step beyond its bias."""
     if not node or node.operator.name not in PRODUCTS or node["left"] or node["steps"]:
