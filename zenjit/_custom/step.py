@@ -11,9 +11,10 @@ from typing import Any
 from .. import _ipython, _pickles
 from .._chains import PostOp
 from .._ops.elementwise import apply
+from ..dispatch.runtime import code_cache
 from ..kernels.formulas import expression
 from ..kernels.formulas.steps import Recorded
-from ..kernels.lang import foreign
+from ..kernels.lang import foreign, staging
 from ..kernels.post_ops import Step
 from . import vectors
 from .old_pickles import Formula, replayed  # those pickles look for `Formula` in this module
@@ -86,6 +87,8 @@ def custom(function: Callable[[Any], Any]) -> Custom:
         raise TypeError(f"function must be a function of one vector, got {function!r}")
     function = getattr(function, "py_func", function)  # what an @njit function was made from
     name = getattr(function, "__name__", type(function).__name__)
+    # The function may call Numba, whose first use must not be interrupted.
+    code_cache.compiling(lambda: staging.rehearse(lambda: None, []))
     try:
         return Custom(vectors.recorded(function, name))
     except Exception as error:
