@@ -33,11 +33,11 @@ def typed(graph: Graph, value: Any, dtype: str) -> Traced:
 
 
 def miniature(value: Any) -> Any:
-    """A traced array as a real one of at most one element, from which NumPy works out types, and raises its errors."""
-    if not isinstance(value, Traced):
+    """An array as a real one of at most one element, from which NumPy works out types, and raises its errors."""
+    if not isinstance(value, Traced | np.ndarray):
         return value
     array = np.ones([min(size, 1) for size in value.shape], value.dtype)
-    return array[()] if value._is_scalar else array
+    return array[()] if getattr(value, "_is_scalar", False) else array
 
 
 def working_type(dtype: Any) -> str:

@@ -33,14 +33,18 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         np.copyto(number := np.empty((), dtype), src, casting)
         src = number
     value = typed(graph, src, dtype)
-    assign(dst, value if where is True else elementwise(graph, "where", dtype, mask_of(graph, where), value, dst))
+    if where is not True:
+        value = elementwise(graph, "where", dtype, np.broadcast_to(mask_of(graph, where), dst.shape), value, dst)
+    assign(dst, value)
 
 
 @implements("fill")
 def fill(x: Traced, value: Any) -> None:
     if np.ndim(value):
         raise ValueError("setting an array element with a sequence.")
-    assign(x, typed(x._graph, operand(value), x._view.dtype))
+    value = typed(x._graph, operand(value), x._view.dtype)
+    if not x._is_scalar:  # NumPy fills a copy of a scalar
+        assign(x, value)
 
 
 @implements(np.full_like)
@@ -136,7 +140,7 @@ def array(
     if isinstance(object, Traced):
         x, is_new = object, object._is_scalar
     elif _holds_traced(object):
-        x, is_new = np.stack([array(graph, item, dtype, copy=None) for item in object]), True  # type: ignore[assignment]
+        x, is_new = copied(np.stack([array(graph, item, dtype, copy=None) for item in object])), False  # type: ignore[arg-type]
     else:
         x, is_new = lifted(graph, np.asarray(object, dtype)), not isinstance(object, np.ndarray)
     result = astype(x, x.dtype if dtype is None else dtype, order, copy=bool(copy) or is_new)

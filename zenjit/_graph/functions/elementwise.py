@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..errors import Untraceable
 from ..formulas import assign, converted, elementwise, type_name
 from ..traced import Traced, graph_of, implements, lifted
-from .arguments import MISSING, NUMBERS, delivered, operand, typed
+from .arguments import MISSING, NUMBERS, delivered, miniature, operand, typed
 
 
 def _refusal(name: str) -> Any:
@@ -22,7 +22,7 @@ def _refusal(name: str) -> Any:
     return refuse
 
 
-_DATA_SHAPED = "nonzero flatnonzero argwhere compress extract trim_zeros bincount unique unique_all unique_counts"
+_DATA_SHAPED = "nonzero flatnonzero argwhere compress extract trim_zeros unique unique_all unique_counts"
 for _name in f"{_DATA_SHAPED} unique_inverse unique_values union1d intersect1d setdiff1d setxor1d".split():
     implements(getattr(np, _name), _name)(_refusal(f"np.{_name}"))
 
@@ -45,6 +45,12 @@ def where(condition: Any, *choices: Any) -> Traced:
     return elementwise(graph, "where", dtype, *operands)
 
 
+@implements(np._core.umath.clip)  # type: ignore[attr-defined]
+def _clip_ufunc(*operands: Any, out: Any = (None,), **keywords: Any) -> Any:
+    """What a plain array's method calls."""
+    return clip(*operands, out=out[0], **keywords)
+
+
 @implements(np.clip, "clip")
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None, **keywords: Any
@@ -60,7 +66,7 @@ def clip(
         return np.positive(x, out=out, **keywords)
     if low is None or high is None:
         return np.maximum(x, low, out=out, **keywords) if high is None else np.minimum(x, high, out=out, **keywords)
-    dtype = type_name(keywords.get("dtype") or _common_type(x, low, high))
+    dtype = type_name(keywords.get("dtype") or np.clip(*map(miniature, (x, low, high))).dtype)
     x, low, high = (typed(graph, value, dtype) for value in (x, low, high))
     return np.minimum(np.maximum(x, low), high, out=out, **keywords)
 

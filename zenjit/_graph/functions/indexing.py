@@ -157,6 +157,8 @@ def _assign_where(found: _Index, value: Traced) -> None:
 def setitem(x: Traced, index: Any, value: Any) -> None:
     destination(x)
     found, value = _parsed(x, index), _value(x, value)
+    if found.is_element and value.ndim:
+        raise ValueError("setting an array element with a sequence.")
     if not found.arrays:
         assign(found.rest, value)
     elif len(found.arrays) == 1 and _is_mask(*found.arrays.values()):

@@ -22,6 +22,12 @@ def _part(x: Traced, axis: int, start: int, stop: int) -> Traced:
     return Traced(x._graph, x._view.sliced(axis, start, stop))  # type: ignore[arg-type]
 
 
+def _joined_order(parts: list[Traced]) -> list[int]:
+    """NumPy sorts these axes as it does a ufunc's, but from the other end."""
+    mirrored = [[n > 1 and 2**63 - abs(step) for n, step in zip(x.shape, x.strides, strict=True)][::-1] for x in parts]
+    return [parts[0].ndim - 1 - axis for axis in memory_order(mirrored)][::-1]
+
+
 @implements(np.concatenate)
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if out is not None and dtype is not None:
@@ -34,8 +40,7 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
     axis = normalize_axis_index(axis, len(shape))
     if dtype is None:
         dtype = np.result_type(*{part.dtype for part in parts}) if out is None else out.dtype
-    order = memory_order([part._view.broadcast_to(part.shape, "").strides for part in parts])
-    result, start = filled(graph, shape, dtype, None, order), 0
+    result, start = filled(graph, shape, dtype, None, _joined_order(parts)), 0
     for part in parts:
         check_cast(part.dtype, result.dtype, casting)
         assign(_part(result, axis, start, start := start + part.shape[axis]), part)
@@ -72,6 +77,8 @@ def _repeated(x: Any, outer: Any, inner: Any) -> Traced:
 def tile(A: Any, reps: Any) -> Traced:
     reps = tuple(reps) if np.ndim(reps) else (reps,)
     x = A.reshape((1,) * (len(reps) - A.ndim) + A.shape)
+    if all(count == 1 for count in reps):
+        return copied(x, memory_axes(x, "K"))
     return _repeated(x, (1,) * (x.ndim - len(reps)) + reps, (1,) * x.ndim)
 
 
@@ -128,7 +135,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **keywords: Any) -> 
         pad_width = [np.broadcast_to(given.get(axis, 0), 2) for axis in range(array.ndim)]
     widths = np.broadcast_to(pad_width, (array.ndim, 2)).tolist()
     places = [np.pad(np.arange(n), w, mode, **keywords).tolist() for n, w in zip(array.shape, widths, strict=True)]
-    result = filled(array._graph, list(map(len, places)), array.dtype, None, memory_axes(array, "A"))
+    result = filled(
+        array._graph, list(map(len, places)), array.dtype, None, memory_axes(array, "A" if array.size else "C")
+    )
     inside = [slice(before, before + n) for n, (before, _) in zip(array.shape, widths, strict=True)]
     result[(*inside, ...)] = array
     values = np.broadcast_to(values, (array.ndim, 2))

@@ -28,7 +28,7 @@ _HALVED |= {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
 
 
 def _axes(x: Traced, axis: Any) -> Axes:
-    if axis is None or (not x.ndim and axis in (0, -1)):
+    if axis is None:
         return tuple(range(x.ndim))
     return normalize_axis_tuple(axis if isinstance(axis, tuple) else operator.index(axis), x.ndim)
 
@@ -54,12 +54,13 @@ def _folded(ufunc: Any, x: Traced, axes: Axes, where: Any = True, initial: Any =
     term = (_BOOLEAN_TERMS if dtype == "bool" else _TERMS).get(ufunc)
     if not term and ufunc not in _HALVED:
         raise unsupported(f"np.{ufunc.__name__}.reduce")
-    if not x.size or where is not True:
+    mask = None if where is True else np.broadcast_to(mask_of(graph, where), x.shape)
+    if not x.size or mask is not None:
         start = np.asarray(ufunc.identity if ufunc.identity is not None else initial or 0).astype(dtype)
         if not x.size:
             shape = [1 if axis in axes else size for axis, size in enumerate(x.shape)]
             return filled(graph, shape, dtype, start if initial is None else initial)
-        x = np.where(np.broadcast_to(mask_of(graph, where), x.shape), x, start)  # type: ignore[assignment]
+        x = np.where(mask, x, start)  # type: ignore[assignment]
     if all(x.shape[axis] == 1 for axis in axes) and not (term and axes):
         result = copied(x, x._view.order)
     else:
@@ -85,7 +86,7 @@ def reduce(
     if dtype is None and out is not None and ufunc in _TERMS:
         dtype = np.promote_types(x.dtype, out.dtype)
     dtype = ufunc.reduce(miniature(x), axis, dtype, None, True, miniature(initial), where is True).dtype
-    x, axes = converted(x, type_name(dtype)), _axes(x, axis)
+    x, axes = converted(x, type_name(dtype)), _axes(x, axis if x.ndim else None)
     if ufunc not in (np.maximum, np.minimum):
         x = converted(x, working_type(dtype))
     if initial is not MISSING and initial is not None and not isinstance(initial, Traced):
@@ -106,9 +107,9 @@ def _of_type(ufunc: Any, dtype: Any, a: Any, axis: Any = None, out: Any = None, 
 def _place(term: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Traced:
     x = lifted(graph_of(a, out), a)
     getattr(np, term)(miniature(x), axis)
-    axes = _axes(x, axis)
+    axes = _axes(x, axis if x.ndim else None)
     shape = [1 if n in axes else size for n, size in enumerate(x.shape)]
-    source, along = (x.reshape(-1), (0,)) if axis is None or not x.ndim else (x, axes)
+    source, along = (x.reshape(-1), (0,)) if axis is None or not axes else (x, axes)
     places = reduction(term, "int64", source, along, range(source.ndim))
     return _finished(Traced(x._graph, places._view.view(shape)), axes, "int64", out, keepdims)
 
@@ -134,7 +135,7 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 @implements(np.count_nonzero)
 def count_nonzero(a: Traced, axis: Any = None, *, keepdims: bool = False) -> Traced:
-    return reduce(np.add, converted(a, "bool"), axis, keepdims=keepdims)
+    return reduce(np.add, a.astype(bool, copy=False), axis, keepdims=keepdims)
 
 
 def _average(x: Traced, axes: Axes, where: Any, ddof: Any = 0) -> Traced:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..._call import Operator
 from ...dispatch.planners import indexing
 from ..errors import Untraceable
-from ..formulas import assign, converted
+from ..formulas import assign, converted, memory_order
 from ..traced import Traced, add_node, graph_of, implements, lifted, view_in
 from ..views import fresh
 
@@ -33,8 +33,10 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, ou
         casting="unsafe",
         reduction=True,
     )[0].name
-    source = view_in(graph, converted(x, name))
-    (result,) = add_node(graph, SCAN, (ufunc.__name__, axis), [source], [fresh(x.shape, name)])
+    order = memory_order([x._view.broadcast_to(x.shape, "").strides])  # the result's axes lie as the array's do
+    source = view_in(graph, converted(x, name)).transpose(*order)
+    (result,) = add_node(graph, SCAN, (ufunc.__name__, order.index(axis)), [source], [fresh(source.shape, name)])
+    result = result.transpose(np.argsort(order))
     if out is not None:
         assign(out, result)
     return result if out is None else out

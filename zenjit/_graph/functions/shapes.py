@@ -10,7 +10,7 @@ import numpy as np
 
 from ...dispatch.program.operands import broadcast_shapes
 from ..errors import Untraceable
-from ..formulas import copied, type_name
+from ..formulas import copied, memory_order, type_name
 from ..traced import Traced, graph_of, implements, view_in
 from .arguments import delivered, memory_axes
 
@@ -51,14 +51,19 @@ for _name in ("transpose", "swapaxes", "squeeze", "diagonal"):
 for _function in (np.atleast_1d, np.atleast_2d, np.atleast_3d):
     implements(_function)(_of_each(_function))
 implements(np.real, "conj", "conjugate")(lambda val: val)
-implements(np.imag)(lambda val: val.dtype.type(0) if val._is_scalar else np.broadcast_to(np.zeros_like(val), val.shape))
+implements(np.imag)(
+    lambda val: val.dtype.type(0) if val._is_scalar else np.broadcast_to(np.zeros_like(val, order="A"), val.shape)
+)
 if hasattr(np, "unstack"):
     implements(np.unstack)(lambda x, *, axis=0: tuple(np.moveaxis(x, axis, 0)))
 
 
 @implements(np.flip)
 def flip(m: Traced, axis: Any = None) -> Traced:
-    return viewed(m, lambda phantom: np.flip(phantom, axis)) if m.ndim else delivered(copied(m))
+    if m.ndim:
+        return viewed(m, lambda phantom: np.flip(phantom, axis))
+    np.flip(0, axis)
+    return delivered(copied(m))
 
 
 @implements(np.broadcast_arrays)
@@ -87,15 +92,22 @@ def _reshape_method(x: Traced, *shape: Any, order: Any = "C", copy: bool | None 
     return reshape(x, shape[0] if len(shape) == 1 else shape, order, copy=copy)
 
 
+def _in_order(x: Traced, order: Any) -> Traced:
+    """With its axes as NumPy walks them."""
+    if order in ("K", "k"):
+        return x.transpose(memory_order([x._view.broadcast_to(x.shape, "").strides]))
+    return x.transpose(memory_axes(x, order or "C"))
+
+
 @implements(np.ravel, "ravel")
 def ravel(a: Traced, order: Any = "C") -> Traced:
-    ordered = a.transpose(memory_axes(a, order or "C"))
+    ordered = _in_order(a, order)
     return reshape(ordered, -1, copy=None if ordered._view.is_contiguous() or not a.size else True)
 
 
 @implements("flatten")
 def flatten(a: Traced, order: Any = "C") -> Traced:
-    return reshape(a.transpose(memory_axes(a, order or "C")), -1, copy=True)
+    return reshape(_in_order(a, order), -1, copy=True)
 
 
 @implements("view")

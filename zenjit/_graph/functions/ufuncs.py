@@ -99,6 +99,10 @@ def mask_of(graph: Graph, where: Any) -> Traced:
     return typed(graph, operand(where), "bool")
 
 
+def _is_fortran(x: Traced) -> bool:
+    return x.T._view.is_contiguous()
+
+
 def _placed(value: Traced, out: Any, mask: Traced | None, shape: tuple[int, ...], order: Any) -> Traced:
     if out is None:
         if value.shape != shape or order != "K":
@@ -130,6 +134,8 @@ def call(
     types = [x._view.dtype if isinstance(x, Traced) else getattr(x, "dtype", type(x)) for x in inputs]
     types += [None if array is None else destination(array).dtype for array in outs]
     values = _values(graph, ufunc, inputs, _loop(ufunc, tuple(types), dtype, signature, casting))
+    if order == "A":
+        order = "F" if all(_is_fortran(lifted(graph, x)) for x in inputs if type(x) not in NUMBERS) else "C"
     if out is None and where is True and order == "K":
         results = [delivered(value) for value in values]
     else:
