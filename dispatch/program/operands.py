@@ -4,15 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ...kernels import simd
 from ...kernels.addresses import Axis, Rows
+
+_Record = TypeVar("_Record")
+
+
+def replace(record: _Record, **changes: Any) -> _Record:
+    """`dataclasses.replace` at a fifth of its cost, for classes whose fields are all their state."""
+    made = object.__new__(type(record))
+    made.__dict__.update(record.__dict__, **changes)
+    return made
+
+
+@lru_cache(maxsize=1024)
+def _is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...], dtype: str) -> bool:
+    wanted = c_strides(shape, simd.itemsize(dtype))
+    return all(n == 1 or a == b for n, a, b in zip(shape, strides, wanted, strict=True))
 
 
 @lru_cache(maxsize=256)
@@ -66,8 +81,7 @@ class Operand:
 
     def is_contiguous(self, first_axis: int = 0) -> bool:
         """Whether the axes from this one on lie in C order with no gaps. By default, all do."""
-        shape, strides = self.shape[first_axis:], self.strides[first_axis:]
-        return all(n == 1 or a == b for n, a, b in zip(shape, strides, c_strides(shape, self.itemsize), strict=True))
+        return _is_contiguous(self.shape[first_axis:], self.strides[first_axis:], self.dtype)
 
     def has_distinct_elements(self) -> bool:
         """False for layouts, such as a broadcast, in which two elements might share memory."""

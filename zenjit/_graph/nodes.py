@@ -73,7 +73,8 @@ class Node:
 
     @property
     def writes(self) -> list[View]:
-        return [*self.results, *filter(None, (self.inputs[i] for i in self.operator.updates))]
+        updates = self.operator.updates
+        return [*self.results, *filter(None, (self.inputs[i] for i in updates))] if updates else [*self.results]
 
     def plan(self) -> Plan:
         if self.operator.takes_results:
@@ -136,8 +137,10 @@ def producer(view: View) -> Node | None:
 
 def is_written(view: View, after: Node, before: Node) -> bool:
     """Whether a node between these two may change it."""
-    between = (node for node in view.buffer.writers if after.position < node.position < before.position)
-    return any(view.overlaps(written) for node in between for written in node.writes)
+    for node in view.buffer.writers:
+        if after.position < node.position < before.position and any(map(view.overlaps, node.writes)):
+            return True
+    return False
 
 
 def is_read(view: View, after: Node, before: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -13,6 +13,8 @@ import numpy as np
 
 from ..dispatch.program import programs
 from ..dispatch.program.operands import Operand, c_strides
+
+Sizes = tuple[int, ...]
 
 _ORIGIN = 1 << 46  # of phantoms; any address with room on both sides
 _MAX_OVERLAP_WORK = 1000  # telling exactly whether two views overlap can take exponential time
@@ -53,7 +55,7 @@ class View(Operand):
     @property
     def is_dense(self) -> bool:
         """Whether it is a transposition of a contiguous array."""
-        return self.transpose(*self.order).is_contiguous()
+        return _is_dense(self.dtype, self.shape, self.strides)
 
     @property
     def is_whole(self) -> bool:
@@ -74,14 +76,13 @@ class View(Operand):
         return View(self.buffer, self.dtype, phantom.shape, phantom.strides, offset, phantom.flags.writeable)
 
     def same_elements(self, other: View) -> bool:
-        if (self.buffer, self.offset, self.shape, self.itemsize) != (
-            other.buffer,
-            other.offset,
-            other.shape,
-            other.itemsize,
-        ):
+        if self.slot is not other.slot or self.offset != other.offset or self.shape != other.shape:
             return False
-        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, other.strides, strict=True))
+        if self.dtype != other.dtype and self.itemsize != other.itemsize:
+            return False
+        return self.strides == other.strides or all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, other.strides, strict=True)
+        )
 
     def overlaps(self, other: View) -> bool:
         """False only if they surely share no byte."""
@@ -100,6 +101,12 @@ class View(Operand):
 
 
 @lru_cache(maxsize=1024)
+def _is_dense(dtype: str, shape: Sizes, strides: Sizes) -> bool:
+    view = View(None, dtype, shape, strides)
+    return view.transpose(*view.order).is_contiguous()
+
+
+@lru_cache(maxsize=1024)
 def _dense(shape: tuple[int, ...], dtype: str, order: tuple[int, ...] | None) -> tuple[int, tuple[int, ...]]:
     axes, itemsize = order or range(len(shape)), np.dtype(dtype).itemsize
     strides = dict(zip(axes, c_strides([shape[axis] for axis in axes], itemsize), strict=True))
@@ -113,32 +120,47 @@ def fresh(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) 
 
 
 def rebased(view: View, dense: View, other: View) -> View | None:
-    """`view` picks elements of `dense`. This picks the same ones of `other`, which has that shape, if strides can."""
-    axes: list[list[int]] = []  # size, stride in `dense`, stride in `other`; merged where both allow it
-    for axis in dense.order:
-        size, old, new = dense.shape[axis], dense.strides[axis], other.strides[axis]
+    """`view` picks elements of `dense`. This picks the same ones of `other`, which has that shape, if strides can.
+
+    The result has the type of `other`, unless `view` reads the bytes as another type.
+    """
+    if view.dtype != dense.dtype and view.itemsize != dense.itemsize:
+        return None
+    found = _rebased(view.shape, view.strides, view.offset - dense.offset, dense.shape, dense.strides, other.strides)
+    dtype = other.dtype if view.dtype == dense.dtype else view.dtype
+    return found and View(other.slot, dtype, view.shape, found[0], other.offset + found[1], other.writeable)
+
+
+@lru_cache(maxsize=4096)  # a model's layers ask alike
+def _rebased(
+    shape: Sizes, strides: Sizes, rest: int, whole: Sizes, olds: Sizes, news: Sizes
+) -> tuple[Sizes, int] | None:
+    """The new strides and offset."""
+    if 0 in shape or 0 in whole:
+        return None
+    axes: list[list[int]] = []  # size, old stride, new stride; merged where both allow it
+    for size, old, new in sorted(zip(whole, olds, news, strict=True), key=lambda axis: -abs(axis[1])):
+        if size > 1 and old <= 0:
+            return None
         if axes and axes[-1][1:] == [size * old, size * new]:
             axes[-1] = [axes[-1][0] * size, old, new]
         elif size > 1:
             axes.append([size, old, new])
-    if not view.size or not dense.size or view.itemsize != dense.itemsize:
-        return None
-    start, rest = [], view.offset - dense.offset
+    start = []
     for _, old, _ in axes:
         index, rest = divmod(rest, old)
         start.append(index)
-    low, high, strides = list(start), list(start), []
-    for size, stride in zip(view.shape, view.strides, strict=True):
+    low, high, moved = list(start), list(start), []
+    for size, stride in zip(shape, strides, strict=True):
         n = next((n for n, (_, old, _) in enumerate(axes) if old <= abs(stride)), None)
         if size == 1 or not stride:
-            strides.append(0)
+            moved.append(0)
             continue
         if n is None or stride % axes[n][1]:
             return None
         step = stride // axes[n][1]
         (high if step > 0 else low)[n] += step * (size - 1)
-        strides.append(step * axes[n][2])
+        moved.append(step * axes[n][2])
     if rest or any(a < 0 or b >= size for a, b, (size, _, _) in zip(low, high, axes, strict=True)):
         return None
-    offset = other.offset + sum(index * new for index, (_, _, new) in zip(start, axes, strict=True))
-    return replace(other, dtype=view.dtype, shape=view.shape, strides=tuple(strides), offset=offset)
+    return tuple(moved), sum(index * new for index, (_, _, new) in zip(start, axes, strict=True))

@@ -37,7 +37,6 @@ def _cubic(slope: float) -> Pattern:
 
 _LOGISTIC = ("add", ("exp", negated("x")), 1.0)
 _PATTERNS = {
-    "relu": [("maximum", "x", 0.0)],
     "sigmoid": inverse(_LOGISTIC),
     "silu": [("multiply", ("sigmoid", "x"), "x"), *over("x", _LOGISTIC)],
     "gelu": _halved(("erf", times("x", math.sqrt(0.5)))),
@@ -55,8 +54,12 @@ def _as_terms(graph: Graph, node: Node, x: Traced, names: list[str]) -> None:
     rewrite(graph, node, compute)
 
 
-def written_out(graph: Graph, node: Node, value: Value) -> bool:
-    for name, pattern in _PATTERNS.items():
+def rectified(graph: Graph, node: Node, value: Value) -> bool:
+    return written_out(graph, node, value, {"relu": ("maximum", "x", 0.0)})
+
+
+def written_out(graph: Graph, node: Node, value: Value, patterns: dict[str, Pattern] = _PATTERNS) -> bool:
+    for name, pattern in patterns.items():
         if (found := match(pattern, value)) and found["x"].view.itemsize <= value.view.itemsize:
             _as_terms(graph, node, Traced(graph, found["x"].view), [name])
             return True

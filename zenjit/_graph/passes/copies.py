@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from ...dispatch.program.operands import replace
 from ..formulas import FORMULA
 from ..nodes import Graph, Node, is_read, is_written, producer
 from ..views import View, rebased

@@ -5,13 +5,13 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._chains import Quantizing
 from ..._checks import compute_type
+from ...dispatch.program.operands import replace
 from ...kernels.formulas.expression import Formula, Term
 from ...kernels.formulas.steps import as_step
 from ...kernels.post_ops import Step
@@ -42,9 +42,9 @@ class Addition(NamedTuple):
 
 def aligned(value: View, read: View, other: View) -> View | None:
     """A node reads all of `value`'s buffer as `read`. This is another of its views, with the axes of `value`."""
-    if read.same_elements(value):
-        return other
-    return rebased(value, read, other) if read.is_whole and read.dtype == value.dtype else None
+    if read.dtype != value.dtype or not read.is_whole:
+        return None
+    return other if read.same_elements(value) else rebased(value, read, other)
 
 
 def _holds(compute: str, dtype: str) -> bool:
@@ -213,10 +213,11 @@ def fuse_biases(graph: Graph) -> None:
     for node in graph:
         if node.operator.name not in _WITH_BIAS or node.inputs[0] or node["steps"] or not _is_open(node):
             continue
-        addition, dtype = _formulas(graph, node, 1), node.results[0].dtype
-        if not addition or operation(addition.nodes[0]) != "add" or dtype != compute_type(dtype):
+        dtype, readers = node.results[0].dtype, node.results[0].buffer.readers
+        if [operation(reader) for reader in readers] != ["add"] or dtype != compute_type(dtype):
             continue
-        if addition.operands and math.prod(unbroadcast(addition.operands[0]).shape[:-1]) == 1:
+        addition = _formulas(graph, node, 1)
+        if addition and addition.operands and math.prod(unbroadcast(addition.operands[0]).shape[:-1]) == 1:
             _absorb(graph, node, addition, as_bias=True)
 
 

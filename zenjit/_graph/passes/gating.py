@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ..._checks import chosen_precision
 from ..._ops.moe import _MLP
 from ..._tensors.packed import PackedLayout
 from ..._tensors.packed import _shared as shared_layout
+from ...dispatch.program.operands import replace
 from ..nodes import Graph, Node, is_written
 from .copies import can_write
 from .matching import Value

@@ -12,14 +12,14 @@ A pattern is one of these:
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import replace
-from functools import cache, cached_property
-from typing import Any
+from collections.abc import Callable, Container, Iterator
+from functools import cache
+from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from ...dispatch.program.operands import replace
 from ...kernels.simd import FLOATS
 from ..formulas import FORMULA
 from ..nodes import Graph, Node, is_written
@@ -29,7 +29,9 @@ from .products import unbroadcast, values_of
 
 Pattern = Any
 Found = dict[str, Any]
+_Result = TypeVar("_Result")
 
+_MOVES = ("copy", "cast")
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
 _MAX_WRITERS = 4  # as for a concatenation of a few parts; searching a buffer with many would take quadratic time
 _MAX_DEPTH = 6  # of a comparison; also bounds a run of copies
@@ -46,14 +48,25 @@ def operation(node: Node) -> str:
 
 def _writer(view: View, reader: Node) -> Node | None:
     """The last node before the reader that writes any of the view."""
-    writers = view.buffer.writers
-    if len(writers) > _MAX_WRITERS:
+    writers, last = view.buffer.writers, None
+    for node in writers if len(writers) <= _MAX_WRITERS else ():
+        is_later = node.position < reader.position and (not last or last.position < node.position)
+        if is_later and (len(writers) == 1 or any(map(view.overlaps, node.writes))):
+            last = node
+    if not last or last.operator.updates or len(last.results) != 1:
         return None
-    before = [node for node in writers if node.position < reader.position]
-    if len(writers) > 1:
-        before = [node for node in before if any(map(view.overlaps, node.writes))]
-    node = max(before, key=lambda node: node.position, default=None)
-    return node if node and len(node.writes) == len(node.results) == 1 and node.results[0].dtype == view.dtype else None
+    return last if last.results[0].dtype == view.dtype else None
+
+
+class _lazy(Generic[_Result]):
+    """`functools.cached_property` without its lock, which costs more than most of these do."""
+
+    def __init__(self, function: Callable[[Any], _Result]) -> None:
+        self.function = function
+
+    def __get__(self, instance: Any, owner: Any = None) -> _Result:
+        value = instance.__dict__[self.function.__name__] = self.function(instance)
+        return value
 
 
 class Value:
@@ -63,11 +76,12 @@ class Value:
     """
 
     def __init__(self, view: View, reader: Node, root: Node, node: Node | None = None) -> None:
-        self.view, self.reader, self.root, self.axes = view, reader, root, tuple[int, ...]()
+        self.view, self.reader, self.root = view, reader, root
+        self.axes: tuple[int, ...] = ()  # of a reduction, once its operands are known
         self.node = node or _writer(view, reader)
         self.op = operation(self.node) if self.node else ""
 
-    @cached_property
+    @_lazy
     def operands(self) -> list[Value]:
         """Empty unless it is a formula's, and they can be had."""
         node = self.node
@@ -99,7 +113,7 @@ class Value:
         """Before copies, and casts among floats that widen or that give this many bytes."""
         value = self
         for _ in range(_MAX_DEPTH):
-            if value.op not in ("copy", "cast") or value.view.dtype not in FLOATS or not value.operands:
+            if value.op not in _MOVES or value.view.dtype not in FLOATS or not value.operands:
                 break
             source, size = value.operands[0].view, value.view.itemsize
             if source.dtype not in FLOATS or not (value.op == "copy" or size > source.itemsize or size >= narrowest):
@@ -107,17 +121,17 @@ class Value:
             value = value.operands[0]
         return value
 
-    @cached_property
+    @property
     def origin(self) -> Value:
         """The earliest value that is exactly equal."""
-        return self._before(16)
+        return self._before(16) if self.op in _MOVES else self
 
-    @cached_property
+    @property
     def core(self) -> Value:
         """Also before roundings that are no coarser than the root's."""
-        return self._before(self.root.results[0].itemsize)
+        return self._before(self.root.results[0].itemsize) if self.op in _MOVES else self
 
-    @cached_property
+    @_lazy
     def number(self) -> float | None:
         """If it is one constant throughout."""
         view = self.origin.view
@@ -179,6 +193,16 @@ def _tolerance(magic: float, dtype: str) -> float:
     return abs(magic) * float(np.nextafter(np.ones((), dtype), np.array(2, dtype)) - 1)
 
 
+def comes_from(node: Node, ops: Container[str], depth: int) -> bool:
+    """Whether one of these operations is at most this far back. It spares most nodes a closer look."""
+    for view in node.inputs:
+        for writer in view.buffer.writers if view and len(view.buffer.writers) <= _MAX_WRITERS else ():
+            op = operation(writer)
+            if op in ops or (depth > 1 and writer.operator is FORMULA and comes_from(writer, ops, depth - 1)):
+                return True
+    return False
+
+
 def result_of(node: Node, part: View | None = None) -> Value:
     return Value(part or node.results[0], node, node, node)
 
@@ -196,8 +220,9 @@ def matches(pattern: Pattern, value: Value, found: Found) -> Iterator[Found]:
             if core.op in _COMMUTATIVE:
                 yield from _all(pattern[1:], operands[::-1], found)
     elif kind is list:
+        op = value.core.op
         for choice in pattern:
-            if type(choice) is not tuple or choice[0] == value.core.op:
+            if type(choice) is not tuple or choice[0] == op:
                 yield from matches(choice, value, found)
     elif kind is str:
         if pattern not in found:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ..._ops.products import _LINEAR
@@ -11,6 +10,7 @@ from ...dispatch.machine import settings
 from ...dispatch.planners.conv import methods
 from ...dispatch.planners.gemm import narrow
 from ...dispatch.planners.tensors import Tensor
+from ...dispatch.program.operands import replace
 from ...dispatch.program.plans import Plan
 from ..nodes import Graph, Node
 from ..views import View

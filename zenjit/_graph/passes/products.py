@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..._tensors.arguments import Description
 from ..._tensors.packed import MAX_AXES, PACKABLE, PackedLayout, PackedWeight
 from ...dispatch.machine import settings
 from ...dispatch.planners.quantization import ARRAYS
+from ...dispatch.program.operands import replace
 from ...dispatch.runtime import tracing
 from ..constants import chain
 from ..nodes import Graph, Node

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from ...dispatch.machine import settings
+from ...dispatch.program.operands import replace
 from ..formulas import add_copy
 from ..nodes import Graph, Node
 from ..traced import Traced
@@ -30,7 +30,7 @@ def rewrite(graph: Graph, node: Node, compute: Callable[[], Traced], into: View 
 def remove_unused(graph: Graph, removed: Node) -> None:
     """Drop the nodes that only this one needed."""
     for view in removed.reads:
-        for writer in list(view.buffer.writers):
+        for writer in list(view.buffer.writers) if view.buffer.is_temporary else ():
             if writer in graph and dead.is_dead(writer):
                 graph.remove(writer)
                 remove_unused(graph, writer)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ..._ops.transformer import rope
+from ...dispatch.program.operands import replace
 from ..nodes import Graph, Node, is_read, is_written
 from ..traced import Traced
 from ..views import View

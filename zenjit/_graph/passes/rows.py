@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from ..._ops import norms
 from ..._ops.transformer import softmax
+from ...dispatch.program.operands import replace
 from ...kernels.simd import FLOATS
 from ..nodes import Graph, Node, is_written, producer
 from ..traced import Traced
@@ -147,7 +147,7 @@ def add_and_norm(graph: Graph) -> None:
     for node in graph:
         if node.operator.name != "rms_norm" or not (add := producer(total := node.reads[0])):
             continue
-        if operation(add) != "add" or not total.buffer.is_temporary or not total.same_elements(add.results[0]):
+        if operation(add) != "add" or not total.buffer.is_temporary or total.layout != add.results[0].layout:
             continue
         if total.dtype not in FLOATS or any(other.position < node.position for other in total.buffer.readers):
             continue

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from ..._ops.products import _LINEAR
+from ...dispatch.program.operands import replace
 from ..nodes import Graph, Node, is_written, producer
 from ..views import View, fresh
 from .products import can_join, joined_biases, manner, matrix, weight_inputs

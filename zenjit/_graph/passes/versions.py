@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from ...dispatch.program.operands import replace
 from ..nodes import Graph, producer
 from ..views import Buffer, View
 from .copies import is_copy
