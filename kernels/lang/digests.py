@@ -30,8 +30,8 @@ def digest(variant: Variant, tier: Target) -> str:
     return hashlib.sha256(repr((walk.parts, sorted(map(_source_digest, walk.modules)))).encode()).hexdigest()[:32]
 
 
-def _is_ours(module: str | None) -> bool:
-    return f"{module}.".startswith(f"{_PACKAGE}.")
+def _is_ours(module: str | None, package: str = "zenjit") -> bool:
+    return f"{module}.".startswith(f"{package}.")
 
 
 @functools.cache
@@ -39,17 +39,18 @@ def _source_digest(module: str) -> str:
     """Of its text, and of the plain values among its names, which it may have imported."""
     names = vars(sys.modules[module])
     walk = _Walk()
-    walk.add([value for name, value in names.items() if name.strip("_").isupper() and not name.startswith("__")])
+    if _is_ours(module, _PACKAGE):
+        walk.add([value for name, value in names.items() if name.isupper()])
     text = Path(names["__file__"]).read_bytes() if names.get("__file__") else b""
     return hashlib.sha256(text + repr(walk.parts).encode()).hexdigest()
 
 
 @functools.cache
 def _imports(module: str) -> frozenset[str]:
-    """Our modules whose functions or classes it names."""
+    """The modules of kernels whose functions or classes it names."""
     values = (getattr(value, "function", value) for value in vars(sys.modules[module]).values())
     owners = (v.__name__ if isinstance(v, ModuleType) else getattr(v, "__module__", None) for v in values)
-    return frozenset(owner for owner in owners if owner and _is_ours(owner))
+    return frozenset(owner for owner in owners if owner and _is_ours(owner, _PACKAGE))
 
 
 class _Walk:
@@ -84,7 +85,9 @@ class _Walk:
             self.add([value.function, value.signature])
         elif isinstance(value, ModuleType):
             self._add_module(value.__name__)
-        elif isinstance(value, FunctionType | type):
+        elif isinstance(value, type):
+            self._add_definition(value)
+        elif isinstance(value, FunctionType):
             self._add_definition(getattr(value, "__wrapped__", value))
         elif isinstance(value, property | staticmethod | classmethod):
             self.add(getattr(value, "fget", None) or value.__func__)  # type: ignore[union-attr]
