@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...kernels import runtime, simd
-from ...kernels.formulas.expression import REDUCTIONS, Formula, Term
+from ...kernels.formulas.expression import Formula, Term
 from ...kernels.formulas.folds import FloatSum
 from ...kernels.formulas.loops import Cuts, Room, formula_loops
 from ...kernels.formulas.places import Axes
-from ...kernels.formulas.schedule import Access, Schedule, needed, schedule_of
+from ...kernels.formulas.schedule import STEPS, Access, Schedule, needed, schedule_of
 from ...kernels.simd import ceil_div, round_up
 from ..program.operands import Operand
 from ..program.plans import Plan
 from .elementwise import copy_into
+from .nests import Axis, Nest, arranged, axes_of, merged
 
 _TASK_ELEMENTS = 1 << 14  # a few microseconds: long enough to hide the cost of taking a task
 _STRIP_ELEMENTS = 1 << 11  # with its result and a kept term, a strip stays in L1 from one pass to the next
@@ -28,14 +27,8 @@ _WIDEST = 1024  # rows of a strip; across them, a page of each operand at a time
 _TILE = 64  # the side of a block in which a gathered operand's cache lines are used whole
 _TURNS = 16  # additions in a chain, as in NumPy's pairwise sums
 _STREAMS = 8  # runs across the rows read this many places at once, which prefetchers and L1's ways can follow
-_SHORT_ROW, _MANY_ROWS = 8, 512  # such rows cost less to gather than to fold one by one
 _TASKS = 64  # long rows are cut until there are this many; not by the threads, on which bits must not depend
 _NANOSECONDS_PER_INSTRUCTION, _NANOSECONDS_PER_ROW = 0.03, 2  # for each element; only to choose the threads
-
-
-class _Axis(NamedTuple):
-    size: int
-    strides: tuple[int, ...]  # of each operand, in bytes
 
 
 def evaluate(
@@ -53,9 +46,8 @@ def evaluate(
         if _turn(plan, source, out):
             return
         formula, shape, operands = Formula((Term("input", out.dtype),), (0,)), out.shape, (source, out)
-    kept, folded, across = _arranged(formula, shape, reduced, operands)
-    accesses = _accesses(formula, kept, folded, across, reduced, operands)
-    _add_phases(plan, schedule_of(formula, accesses, across), kept, folded, operands)
+    nest = arranged(plan, formula, shape, reduced, operands)
+    _add_phases(plan, schedule_of(formula, _accesses(formula, nest), nest.across), nest)
 
 
 def _as_words(x: Operand) -> Operand:
@@ -67,7 +59,7 @@ def _as_words(x: Operand) -> Operand:
 
 def _turn(plan: Plan, source: Operand, out: Operand) -> bool:
     """Plan a copy by tiles, if it transposes the last two axes of a dense result."""
-    axes = sorted(_merged(_axes(out.shape, range(out.ndim), (source, out))), key=lambda axis: -axis.strides[1])
+    axes = sorted(merged(axes_of(out.shape, range(out.ndim), (source, out))), key=lambda axis: -axis.strides[1])
     sizes = tuple(axis.size for axis in axes)
     source, out = (
         replace(x, shape=sizes, strides=tuple(axis.strides[n] for axis in axes)) for n, x in enumerate((source, out))
@@ -78,85 +70,22 @@ def _turn(plan: Plan, source: Operand, out: Operand) -> bool:
     return turns
 
 
-def _axes(shape: Sequence[int], which: Any, operands: Sequence[Operand]) -> list[_Axis]:
-    return [
-        _Axis(shape[axis], tuple(0 if x.shape[axis] == 1 else x.strides[axis] for x in operands))
-        for axis in which
-        if shape[axis] != 1
-    ]
-
-
-def _merged(axes: list[_Axis], in_order: bool = False) -> list[_Axis]:
-    """With any two that are evenly spaced in all the operands made one."""
-    for i, j in itertools.permutations(range(len(axes)), 2):
-        outer, inner = axes[i], axes[j]
-        if (j == i + 1 or not in_order) and outer.strides == tuple(inner.size * s for s in inner.strides):
-            both = _Axis(outer.size * inner.size, inner.strides)
-            return _merged([both if n == j else axis for n, axis in enumerate(axes) if n != i], in_order)
-    return axes
-
-
-def _arranged(
-    formula: Formula, shape: Sequence[int], reduced: Sequence[int], operands: Sequence[Operand]
-) -> tuple[list[_Axis], list[_Axis], bool]:
-    """The kept and the reduced axes, each with the innermost last, and whether vectors lie across the rows.
-
-    Where nothing is reduced, the rows are the axis that suits vectors best.
-    """
-    in_order = any(term.op in ("argmax", "argmin") for term in formula.terms)  # they count in C's order
-    kept = _merged(_axes(shape, (axis for axis in range(len(shape)) if axis not in reduced), operands))
-    folded = _merged(_axes(shape, sorted(reduced), operands), in_order)
-    itemsizes, inputs = [x.itemsize for x in operands], formula.inputs
-
-    def gathers(axis: _Axis, among: Sequence[int] = range(len(operands))) -> int:
-        return sum(1 + (n >= inputs) for n in among if axis.strides[n] not in (0, itemsizes[n]))
-
-    def sort(axes: list[_Axis], among: Sequence[int] = range(len(operands))) -> None:
-        axes.sort(key=lambda axis: (-gathers(axis, among), -sum(map(abs, axis.strides))))
-
-    none = _Axis(1, (0,) * len(operands))
-    sort(kept)
-    if not any(term.op in REDUCTIONS for term in formula.terms) and not reduced:
-        folded, kept = kept[-1:], kept[:-1]
-        gathered = [n for n in range(len(operands)) if folded and gathers(folded[0], [n])]
-        kept.sort(key=lambda axis: (-gathers(axis, gathered), -sum(map(abs, axis.strides))))
-        return kept or [none], folded or [none], False
-    if any(axis.size == 0 for axis in folded):
-        return kept or [none], [none._replace(size=0)], False
-    if not in_order:
-        sort(folded)
-    if not kept or not folded:
-        return kept or [none], folded or [none], False
-    full = [n for n in range(len(operands)) if any(axis.strides[n] for axis in folded)]
-    sort(kept, full)
-    across = gathers(kept[-1], full) < gathers(folded[-1], full)
-    if not across and folded[-1].size < _SHORT_ROW and math.prod(axis.size for axis in kept) >= _MANY_ROWS:
-        kept.sort(key=lambda axis: (min(axis.size, _TILE), -gathers(axis)))
-        across = True
-    return kept, folded, across
-
-
-def _accesses(
-    formula: Formula,
-    kept: list[_Axis],
-    folded: list[_Axis],
-    across: bool,
-    reduced: Sequence[int],
-    operands: Sequence[Operand],
-) -> tuple[Access, ...]:
-    full = [any(axis.strides[n] for axis in folded) for n in range(len(operands))]
-    if not folded[-1].size:  # strides say nothing, and only what the outputs of whole rows need is there to be read
+def _accesses(formula: Formula, nest: Nest) -> tuple[Access, ...]:
+    operands = nest.operands
+    if not nest.folded[-1].size:  # strides say nothing, and only what outputs of whole rows need is there to be read
         full = [not x.size for x in operands]
         used = needed(formula, (t for n, t in enumerate(formula.outputs, formula.inputs) if not full[n]))
         full[: formula.inputs] = [t not in used for t, term in enumerate(formula.terms) if term.op == "input"]
         return tuple(Access(varies, 1 if varies else None) for varies in full)
-    steps = [
-        {0: 0, x.itemsize: 1}.get(s) for x, s in zip(operands, (kept if across else folded)[-1].strides, strict=True)
-    ]
-    return tuple(Access(varies, step if varies or across else None) for varies, step in zip(full, steps, strict=True))
+    accesses = []
+    for n, x in enumerate(operands):
+        varies, step = any(axis.strides[n] for axis in nest.folded), nest.vector.strides[n] / x.itemsize
+        known = (varies or nest.across) and step in (STEPS if n < formula.inputs and not nest.is_short else (0, 1))
+        accesses.append(Access(varies, int(step) if known else None))
+    return tuple(accesses)
 
 
-def _record(axes: list[_Axis]) -> Axes:
+def _record(axes: list[Axis]) -> Axes:
     *outer, inner = axes
     table: Any = [word for axis in (inner, *reversed(outer or [inner])) for word in (axis.size, *axis.strides)]
     return Axes(inner.size, math.prod(axis.size for axis in outer), max(len(outer), 1), table)
@@ -187,25 +116,24 @@ def _cuts(plan: Plan, schedule: Schedule, kept: Axes, reduced: Axes) -> Cuts:
     return Cuts(width, strips, batch, run, runs, share, ceil_div(runs, share))
 
 
-def _add_phases(
-    plan: Plan, schedule: Schedule, kept_axes: list[_Axis], folded: list[_Axis], operands: Sequence[Operand]
-) -> None:
-    kept, reduced, passes = _record(kept_axes), _record(folded), len(schedule.passes)
-    cuts = _cuts(plan, schedule, kept, reduced)
-    pitch = 8 * round_up(cuts.width, 16) + simd.CACHE_LINE * (1 + 7 * schedule.across)  # a vector may pass the end
-    kept_start, kept_length = (
-        cuts.parts * len(schedule.states) * pitch,
-        round_up(reduced.length, plan.target.vector_bytes),
-    )
+def _room(plan: Plan, schedule: Schedule, reduced: Axes, cuts: Cuts, phased: bool) -> Room:
+    lanes = plan.target.vector_bytes  # the most of a vector that may pass an end
+    pitch = 8 * round_up(cuts.width, lanes) + simd.CACHE_LINE
+    lines, length = (reduced.length, cuts.width) if schedule.across else (cuts.width, reduced.length)
+    length = round_up(length, max((schedule.lanes(plan.target, step.terms) for step in schedule.passes), default=1))
     widest = max((simd.itemsize(schedule.formula.terms[t].dtype) for t in schedule.kept), default=0)
-    kept_pitch = cuts.width * reduced.outer * kept_length * widest
-    nbytes = kept_start + len(schedule.kept) * kept_pitch
-    assert len(schedule.table) * pitch <= runtime.SCRATCH_BYTES
-    phased = cuts.parts > 1 and bool(schedule.folds or schedule.row_outputs)
-    lasts = phased or nbytes + len(schedule.table) * pitch > runtime.SCRATCH_BYTES
-    lasting: Any = plan.temporary((cuts.strips * nbytes,), "uint8") if lasts else None
-    room = Room(lasting, nbytes, pitch, kept_start, kept_pitch, kept_length)
+    start, kept_pitch = cuts.parts * len(schedule.states) * pitch, reduced.outer * lines * length * widest
+    nbytes, free = start + len(schedule.kept) * kept_pitch, runtime.SCRATCH_BYTES - len(schedule.table) * pitch
+    assert free >= 0
+    lasting: Any = plan.temporary((cuts.strips * nbytes,), "uint8") if phased or nbytes > free else None
+    return Room(lasting, nbytes, pitch, start, kept_pitch, length)
 
+
+def _add_phases(plan: Plan, schedule: Schedule, nest: Nest) -> None:
+    kept, reduced, operands, passes = _record(nest.kept), _record(nest.folded), nest.operands, len(schedule.passes)
+    cuts = _cuts(plan, schedule, kept, reduced)
+    phased = cuts.parts > 1 and bool(schedule.folds or schedule.row_outputs)
+    room = _room(plan, schedule, reduced, cuts, phased)
     rows = kept.outer * kept.length
     elements = rows * reduced.outer * reduced.length
     instructions = schedule.cost + sum(x.itemsize for x in operands if any(x.strides)) / 4 * max(passes, 1)

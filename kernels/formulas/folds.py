@@ -13,6 +13,7 @@ from .expression import Term
 from .operations import apply
 
 State = list[Value]
+_SHORTEST = 16  # bytes of a vector; LLVM takes shorter ones apart, and branches on their lanes
 
 
 class Fold:
@@ -43,10 +44,12 @@ class Fold:
 
     def narrowed(self, state: State, lanes: int) -> State:
         """With its halves joined until it has this many lanes."""
-        while state[0].lanes > lanes:
-            low, high = zip(*(simd.split(part, part.lanes // 2) for part in state), strict=True)
-            state = self.join(list(low), list(high))
-        return state
+        (value,) = state
+        while value.lanes > max(lanes, _SHORTEST // simd.itemsize(self.dtype)):
+            (value,) = self.join(*([half] for half in simd.split(value, value.lanes // 2)))
+        for n in reversed(range(lanes.bit_length(), value.lanes.bit_length())):
+            (value,) = self.join([value], [value[[lane ^ (1 << (n - 1)) for lane in range(value.lanes)]]])
+        return [value[:lanes]]
 
     def settled(self, state: State, first: Any) -> State:
         """`first` is the place of the run among all the reduced elements."""
@@ -97,8 +100,13 @@ class Search(Fold):
         new = [value.to(self.dtype), position(self.place)]
         return chosen(self._beats(new[0], state[0]), new, state)
 
-    def join(self, a: State, b: State) -> State:
-        return chosen(self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1])), b, a)
+    def narrowed(self, state: State, lanes: int) -> State:
+        """The best value first, and then its first place, which takes half the steps of comparing pairs."""
+        values, places = state
+        (best,) = Fold(self.op[3:], self.dtype, self.dtype).narrowed([values], lanes)
+        wins = (values == best[[*range(lanes)] * (values.lanes // lanes)]) | (values != values)
+        places = simd.where(wins, places, int(np.iinfo(self.place).max))
+        return [best, *Fold("min", self.place, self.place).narrowed([places], lanes)]
 
     def settled(self, state: State, first: Any) -> State:
         return [state[0], state[1].to("int64") + first]

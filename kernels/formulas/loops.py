@@ -42,7 +42,7 @@ class Room(Record):
     pitch: int  # bytes of a value for each row
     kept_start: int
     kept_pitch: int  # bytes of a kept term
-    kept_length: int  # elements of its innermost axis, padded to whole vectors
+    kept_length: int  # elements along which its vectors lie, padded to whole vectors
 
 
 class _Strip:
@@ -170,7 +170,8 @@ class _Strip:
             fixed = self._fixed(step, starts, row, lanes, count)
 
             def take(j: Value, states: list[State]) -> list[State]:
-                values = self._elements(step, dict(fixed), _advanced(starts, self.along, j), lanes, count, None)
+                cell = (run.outer * self.reduced.length + run.start + j) * self.room.kept_length + row
+                values = self._elements(step, dict(fixed), _advanced(starts, self.along, j), lanes, count, cell)
                 return self._taken(step, states, values, lambda dtype: simd.splat(j, dtype, lanes))
 
             states = [self.schedule.folds[t].start(lanes) for t in step.reductions]

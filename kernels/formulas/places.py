@@ -40,12 +40,17 @@ def _pointer(address: Value, dtype: str) -> Pointer:
 
 
 def read(address: Value, dtype: str, lanes: int, count: Any = None, step: int | None = 1, stride: Any = 0) -> Value:
-    """A vector whose lanes are `step` elements apart, or with None `stride` bytes."""
+    """A vector whose lanes are `step` elements apart, which is `stride` bytes. None stands for any step."""
     source = _pointer(address, dtype)
     if step == 1:
         value = simd.load(source, lanes, count)
     elif step == 0:
         value = simd.splat(source[0], source.dtype, lanes)
+    elif step == -1 and count is None:
+        value = simd.load(source - (lanes - 1), lanes)[::-1]
+    elif step == 2 and count is None:  # the second load ends at the last element that is wanted
+        both = simd.join([simd.load(source, lanes), simd.load(source + (lanes - 1), lanes)])
+        value = both[[2 * lane + (2 * lane >= lanes) for lane in range(lanes)]]
     else:
         places = (lane if count is None else simd.at_most(count - 1, lane) for lane in range(lanes))
         value = simd.join([simd.load(simd.advance(source, place * stride), 1) for place in places])

@@ -15,6 +15,7 @@ from .expression import REDUCTIONS, Formula, Term
 from .folds import fold_of
 from .operations import COSTS
 
+STEPS = (0, 1, -1, 2)  # those that plain loads and a shuffle can read
 COSTLY = 5  # instructions that take longer than a store and a load
 
 
@@ -36,7 +37,7 @@ class Access(NamedTuple):
     """What the code knows of an operand's layout."""
 
     full: bool
-    step: int | None  # elements from one lane to the next: 0, 1, or None for any
+    step: int | None  # elements from one lane to the next: one of `STEPS`, or None for any
 
 
 class Pass(NamedTuple):
@@ -81,8 +82,7 @@ class Schedule:
             self.passes.append(Pass(prepared, own, reductions, recalled, stores))
             self.table += prepared
             self.kept += [t for t in recalled if t not in self.kept]
-            if not across:  # a strip of long columns would not stay in the cache
-                costly |= {t for t in own if self.full[t] and cost(terms[t]) >= COSTLY}
+            costly |= {t for t in own if self.full[t] and cost(terms[t]) >= COSTLY}
         self.states = [(t, part) for t, fold in self.folds.items() for part in range(len(fold.parts))]
         self.cost = sum(cost(terms[t]) for p in self.passes for t in p.terms if self.full[t] and t not in p.recalled)
 
@@ -93,10 +93,12 @@ class Schedule:
 
     def registers(self, step: Pass) -> int:
         """For each vector of the main loop. More hide latency, until the terms no longer fit in the registers."""
-        load = sum(cost(self.formula.terms[t]) for t in step.terms if self.full[t] and t not in step.recalled)
-        load += sum(4 * len(self.folds[t].parts) for t in step.reductions)
-        gathers = any(access.full and access.step is None for access in self.accesses)
-        return 1 if gathers or load > 100 else 2 if load > 14 else 4
+        costs = [cost(self.formula.terms[t]) for t in step.terms if self.full[t] and t not in step.recalled]
+        load = sum(costs) + sum(4 * len(self.folds[t].parts) for t in step.reductions)
+        if load > 150 or any(access.full and access.step is None for access in self.accesses):
+            return 1
+        is_chain = 2 * max(costs, default=0) > load  # mostly one function, whose steps wait for one another
+        return 4 if load <= (60 if is_chain else 14) else 2
 
 
 schedule_of = lru_cache(maxsize=1024)(Schedule)
