@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ._keys import current_value, token
-from ._tensors.arrays import Abstract, as_array, as_destination, note_write
+from ._tensors.arrays import Abstract, abstract_among, as_array, as_destination, note_write
 from .dispatch.machine import settings
 from .dispatch.program.plans import Plan
 from .dispatch.program.programs import Program
@@ -83,6 +83,8 @@ def call(operator: Operator, static: tuple[Any, ...], out: Any, *arrays: Any) ->
             return out
         arrays = operator.inputs(arrays)
         layouts = pool.signature(_state, out, *arrays)
+        if not layouts and (traced := abstract_among(arrays)):  # the values of a traced QuantizedArray
+            return traced[0]._record(operator, static, out, arrays)
     try:
         plan = _plans[operator, _current(), token(*static), layouts]
     except (KeyError, TypeError):  # new, or a static argument that cannot be a key
@@ -142,6 +144,8 @@ def _same_elements(a: np.ndarray, b: np.ndarray) -> bool:
 def overlap(a: np.ndarray, b: np.ndarray) -> bool:
     if not pool.meeting(_state, a, b):
         return False
+    if traced := abstract_among((a, b)):
+        return len(traced) == 2 and traced[0]._overlaps(b)
     try:
         return bool(np.shares_memory(a, b, _MAX_OVERLAP_WORK))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:

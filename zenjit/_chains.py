@@ -10,7 +10,7 @@ import numpy as np
 
 from . import _checks, _pickles
 from ._tensors.arguments import arguments
-from ._tensors.arrays import as_array
+from ._tensors.arrays import Abstract, as_array
 from ._tensors.quantized import QuantizedArray
 from .dispatch.planners.elementwise import Chain
 from .dispatch.program.operands import Operand
@@ -37,7 +37,9 @@ class Quantizing:
 
     def wrap(self, codes: np.ndarray, arrays: Sequence[Any]) -> QuantizedArray:
         """The result, given the call's arrays, which end with this step's."""
-        scale, zero_point = arrays[-2], arrays[-1] if arrays[-1].any() or self.code.startswith("u") else None
+        scale, zero_point = arrays[-2:]
+        if "float" in self.code or not (isinstance(zero_point, Abstract) or zero_point.any() or self.code[0] == "u"):
+            zero_point = None
         if scale.size == 1:
             return QuantizedArray._trusted(codes, scale, zero_point, None, self.code)
         return QuantizedArray(codes.astype(self.code, copy=False), scale, zero_point)
@@ -61,7 +63,10 @@ class PostOp:
         return _pickles.restore, ("post", formula, operands, self.arrays)
 
     def __repr__(self) -> str:
-        shown = (repr(a.item()) if a.ndim == 0 else f"{a.dtype}{list(a.shape)}" for a in map(np.asarray, self.arrays))
+        shown = (
+            repr(a.item()) if isinstance(a, np.ndarray) and a.ndim == 0 else f"{a.dtype}{list(a.shape)}"
+            for a in self.arrays
+        )
         return f"post.{self.steps[0]}({', '.join(shown)})"
 
 

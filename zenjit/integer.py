@@ -14,7 +14,9 @@ from ._call import Operator, call
 from ._keys import remembered
 from ._tensors import granularity
 from ._tensors.arguments import arguments
+from ._tensors.arrays import as_array
 from ._tensors.quantized import QuantizedArray
+from ._tensors.values import number, refuse, vector
 from .dispatch.planners import integer as _integer
 from .dispatch.program.operands import Operand, broadcast_shapes
 from .dispatch.program.plans import Plan
@@ -35,9 +37,9 @@ def _opened(q: Any, name: str) -> tuple[np.ndarray, float, float]:
         raise ValueError(f"{name} has scales of shape {scales.shape}; it must be quantized per tensor")
     if not scales.size:
         return q._byte_codes(), 1.0, 0.0
-    scale = scales.item()
-    intercept = 0.0 if offset is None else offset.item()
-    return q._byte_codes(), scale, intercept if zero_point is None else intercept - zero_point.item() * scale
+    scale = number(scales)
+    intercept = 0.0 if offset is None else number(offset)
+    return q._byte_codes(), scale, intercept if zero_point is None else intercept - number(zero_point) * scale
 
 
 class _Encoding(NamedTuple):
@@ -46,6 +48,7 @@ class _Encoding(NamedTuple):
     code: str
     scale: np.ndarray
     zero_point: np.ndarray
+    numbers: tuple[Any, Any]  # the same two, from `number`
 
     def wrap(self, codes: np.ndarray) -> QuantizedArray:
         return QuantizedArray._trusted(codes, self.scale, self.zero_point, code_type=self.code)
@@ -59,13 +62,12 @@ def _encoding(scale: Any, zero_point: Any, dtype: Any) -> _Encoding:
         raise ValueError(
             f"scale has shape {stored.shape}; the result is quantized per tensor, so it must be one number"
         )
-    if not stored.item():
-        raise ValueError(f"scale must not be zero in float32, got {scale}")
+    refuse(stored == 0, as_array(scale, "scale"), "scale must not be zero in float32, got {}")
     zero: Any = granularity.zero_points(0 if zero_point is None else zero_point, code, ())
-    return _Encoding(code, stored.reshape(()), zero.astype(np.int32))
+    return _Encoding(code, stored.reshape(()), zero.astype(np.int32), (number(stored), number(zero)))
 
 
-def _plan_add(plan: Plan, code: str, compute: str, a: Operand, b: Operand, numbers: Operand) -> None:
+def _plan_add(plan: Plan, code: str, compute: str | None, a: Operand, b: Operand, numbers: Operand) -> None:
     try:
         shape = broadcast_shapes(a.shape, b.shape)
     except ValueError:
@@ -108,10 +110,11 @@ def add(
     """`a + b`, which broadcast together, quantized with this scale and zero point."""
     (a_codes, a_scale, a_intercept), (b_codes, b_scale, b_intercept) = _opened(a, "a"), _opened(b, "b")
     result = _encoding(scale, zero_point, dtype)
-    step = result.scale.item()
-    numbers = a_scale / step, b_scale / step, (a_intercept + b_intercept) / step + result.zero_point.item()
-    compute = _integer.sum_type(numbers, a_codes.itemsize, b_codes.itemsize)
-    return result.wrap(call(_ADD, (result.code, compute), None, a_codes, b_codes, np.array(numbers)))
+    step, zero = result.numbers
+    numbers = a_scale / step, b_scale / step, (a_intercept + b_intercept) / step + zero
+    known = type(numbers[0]) is type(numbers[1]) is type(numbers[2]) is float
+    compute = _integer.sum_type(numbers, a_codes.itemsize, b_codes.itemsize) if known else None
+    return result.wrap(call(_ADD, (result.code, compute), None, a_codes, b_codes, vector(*numbers)))
 
 
 def layer_norm(
@@ -129,7 +132,7 @@ def layer_norm(
     if type(weight) is not np.ndarray or type(bias) is float:
         _lookalikes.norm_parameters(codes, weight, bias)
     result = _encoding(scale, zero_point, dtype)
-    numbers = np.array((x_scale, result.scale.item(), result.zero_point.item()))
+    numbers = vector(x_scale, *result.numbers)
     return result.wrap(call(_LAYER_NORM, (result.code, eps), None, codes, weight, bias, numbers))
 
 
@@ -138,4 +141,4 @@ def softmax(x: QuantizedArray, *, dtype: Any = "uint8") -> QuantizedArray:
     codes, x_scale, _ = _opened(x, "x")
     known = type(dtype) is str and dtype in _PROBABILITIES
     result = _PROBABILITIES[dtype if known else granularity.type_among(dtype, "dtype", list(_PROBABILITIES))]
-    return result.wrap(call(_SOFTMAX, (result.code,), None, codes, np.array((x_scale,))))
+    return result.wrap(call(_SOFTMAX, (result.code,), None, codes, vector(x_scale)))

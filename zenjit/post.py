@@ -9,7 +9,8 @@ import numpy as np
 from . import _checks
 from ._chains import PostOp, Quantizing, with_operand
 from ._custom.step import custom
-from ._tensors.arrays import as_array, dtype_name
+from ._tensors.arrays import Abstract, as_array, dtype_name
+from ._tensors.values import refuse
 from .dispatch.program.operands import broadcast_shapes
 from .kernels.post_ops import Step
 from .kernels.quant.codes import LIMITS
@@ -28,14 +29,30 @@ def mul(array: Any) -> PostOp:
     return with_operand("mul", array)
 
 
+def _number(value: Any, name: str) -> np.ndarray:
+    if not isinstance(value, Abstract):
+        return np.array(_checks.real(value, name))
+    array = as_array(value, name)
+    if array.ndim:
+        raise TypeError(f"{name} must be a real number, got {value!r}")
+    array = array.astype(np.float64)
+    refuse(array != array, array, f"{name} must be a number, got {{}}")
+    return array
+
+
 def _with_numbers(name: str, **numbers: Any) -> PostOp:
-    return PostOp(Step(name, len(numbers)), tuple(np.array(_checks.real(v, n)) for n, v in numbers.items()))
+    return PostOp(Step(name, len(numbers)), tuple(_number(v, n) for n, v in numbers.items()))
 
 
 def clip(low: float | None, high: float | None) -> PostOp:
     """Keep values between two bounds; None leaves that side open."""
     step = _with_numbers("clip", low=-np.inf if low is None else low, high=np.inf if high is None else high)
-    if step.arrays[0] > step.arrays[1]:
+    least, most = step.arrays
+    if isinstance(least, Abstract):
+        refuse(least > most, least, "low is {}; low must not be above high")
+    elif isinstance(most, Abstract):
+        refuse(least > most, most, "high is {}; low must not be above high")
+    elif least > most:
         raise ValueError(f"low is {low} and high is {high}; low must not be above high")
     return step
 
@@ -59,14 +76,12 @@ def quantize(scale: Any, zero_point: Any = 0, dtype: Any = "int8") -> PostOp:
             raise TypeError(f"{name} must be real, got dtype {array.dtype}")
     with np.errstate(all="ignore"):
         scales, zeros = scale.astype(np.float32), zero_point.astype(np.int32)
-    if not (np.isfinite(scales) & (scales != 0)).all():
-        raise ValueError(f"scale must be finite and not zero in float32, got {scale}")
-    if (zeros != zero_point).any() or (abs(zeros) > (0 if "float" in code else 2**22)).any():
-        raise ValueError(
-            f"zero_point must be {'0' if 'float' in code else 'whole, and within 2**22'} for {code}, got {zero_point}"
-        )
+    refuse(~np.isfinite(scales) | (scales == 0), scale, "scale must be finite and not zero in float32, got {}")
+    most, rule = (0, "0") if "float" in code else (2**22, "whole, and within 2**22")
+    wrong = (zeros != zero_point) | (zeros > most) | (zeros < -most)
+    refuse(wrong, zero_point, f"zero_point must be {rule} for {code}, got {{}}")
     try:
         shape = broadcast_shapes(scales.shape, zeros.shape)
     except ValueError:
         raise ValueError(f"zero_point has shape {zeros.shape}, which does not match scale's {scales.shape}") from None
-    return PostOp(Step(Quantizing(code), 2), tuple(np.array(np.broadcast_to(p, shape)) for p in (scales, zeros)))
+    return PostOp(Step(Quantizing(code), 2), tuple(np.broadcast_to(p, shape).copy() for p in (scales, zeros)))

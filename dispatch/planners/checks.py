@@ -39,3 +39,27 @@ def require_range(plan: Plan, ids: Operand, low: int, high: int, error: Error) -
         first=ids, count=ids.size, low=words[0], high=words[1], none_fits=low > last, fault=_fault(plan, ids, error)
     )
     plan.phase(task, 1, 1)
+
+
+def require_sum(plan: Plan, x: Operand, wanted: int, error: Error) -> None:
+    """Refuse a vector of integers, whose sum cannot overflow, unless that is `wanted`."""
+    task = kernels.adds_up.bind(first=contiguous(plan, x), count=x.size, wanted=wanted, fault=plan.fault(error))
+    plan.phase(task, 1, 1)
+
+
+def require_order(plan: Plan, x: Operand, error: Callable[[str], Exception]) -> None:
+    """Refuse a vector of integers, none negative, that decreases. `error` gets words such as "from 3 to 2"."""
+
+    def fall(word: int) -> Exception:
+        before, after = divmod(word, 2**32)
+        return error(f"from {before} to {after}" if before < kernels.LARGEST_HALF else "somewhere")
+
+    plan.phase(kernels.never_falls.bind(first=contiguous(plan, x), count=x.size, fault=plan.fault(fall)), 1, 1)
+
+
+def require_unmarked(plan: Plan, marks: Operand, error: Error, words: Operand | None = None) -> None:
+    """Refuse marks that are not all 0. `error` gets the first one's place, or its element of the 8-byte `words`."""
+    if marks.size:
+        marks = contiguous(plan, replace(marks, dtype="uint8") if marks.dtype == "bool" else marks, 0)
+        words = words and contiguous(plan, replace(words, dtype="int64"), 0)
+        plan.phase(kernels.unmarked.bind(marks=marks, count=marks.size, words=words, fault=plan.fault(error)), 1, 1)

@@ -1,4 +1,4 @@
-"""Planning lookups in a plain or quantized table."""
+"""Planning lookups in a plain, quantized or packed table."""
 
 from __future__ import annotations
 
@@ -11,22 +11,23 @@ from ...kernels.runtime import SCRATCH_BYTES
 from ..program.operands import Operand
 from ..program.plans import Plan
 from .elementwise import contiguous
-from .quantization import Quantized
+from .gemm.packs import column_decoder
 from .quantized_rows import row_reader
 from .rowwise import each_row
+from .tensors import Tensor
 
 _NANOSECONDS_PER_ROW, _NANOSECONDS_PER_ELEMENT = 20, 0.15
 
 
-def shape_of(table: Operand | Quantized) -> tuple[int, ...]:
-    return table.shape if isinstance(table, Operand) else table.layout.shape
-
-
-def _decoder(plan: Plan, table: Operand | Quantized, dtype: str) -> Bound:
-    if isinstance(table, Quantized):
-        return row_reader(plan, table, dtype)
-    across = None if table.is_contiguous(-1) else table.step(1)
-    return kernels.table_row.bind(table=table, down=table.step(0), across=across, columns=table.shape[1], floats=dtype)
+def _decoder(plan: Plan, table: Tensor, dtype: str) -> Bound:
+    if table.pack:
+        return column_decoder(table.pack, dtype)
+    if table.codes:
+        return row_reader(plan, table.codes, dtype)
+    plain = table.plain
+    assert plain
+    across = None if plain.is_contiguous(-1) else plain.step(1)
+    return kernels.table_row.bind(table=plain, down=plain.step(0), across=across, columns=plain.shape[1], floats=dtype)
 
 
 def _ids(plan: Plan, ids: Operand, limit: int) -> kernels.Ids:
@@ -34,8 +35,8 @@ def _ids(plan: Plan, ids: Operand, limit: int) -> kernels.Ids:
     return kernels.Ids(first, ids.size, limit)
 
 
-def embedding(plan: Plan, table: Operand | Quantized, ids: Operand, out: Operand) -> None:
-    entries, columns = shape_of(table)
+def embedding(plan: Plan, table: Tensor, ids: Operand, out: Operand) -> None:
+    entries, columns = table.shape
     if out.size and entries:
         decode = _decoder(plan, table, out.dtype)
         each_row(
@@ -52,7 +53,7 @@ def embedding(plan: Plan, table: Operand | Quantized, ids: Operand, out: Operand
 
 def embedding_bag(
     plan: Plan,
-    table: Operand | Quantized,
+    table: Tensor,
     ids: Operand,
     offsets: Operand | None,
     weights: Operand | None,
@@ -62,8 +63,8 @@ def embedding_bag(
 ) -> None:
     if not out.size:
         return
-    (entries, columns), bags = shape_of(table), out.shape[0]
-    direct = table if isinstance(table, Operand) and table.is_contiguous(-1) else None
+    (entries, columns), bags = table.shape, out.shape[0]
+    direct = table.plain if table.plain and table.plain.is_contiguous(-1) else None
     room = kernels.bag_room(columns)
     # Rows too wide for scratch share one buffer, so their bags go in turn.
     spare = plan.temporary((2, room), compute) if 2 * room * simd.itemsize(compute) > SCRATCH_BYTES else None

@@ -8,7 +8,7 @@ from ...kernels import genomics as kernels
 from ...kernels.post_ops import Step
 from ..program.operands import Operand
 from ..program.plans import Plan
-from . import elementwise
+from . import checks, elementwise
 from .elementwise import Chain
 from .gemm import splitting
 from .gemm.inputs import prepare
@@ -31,7 +31,7 @@ def chunk_fields(rows: int) -> int:
     return min(max(_CHUNK_BYTES // max(rows, 1) // _LEAST_CHUNK, 1) * _LEAST_CHUNK, kernels.MAX_CHUNK)
 
 
-def _counts(plan: Plan, codes: Operand, totals: Operand, fields: Fields) -> Operand:
+def _counts(plan: Plan, name: str, codes: Operand, totals: Operand, fields: Fields) -> Operand:
     counts = plan.temporary((codes.shape[0] * kernels.rows_per_vector(fields.missing), fields.length), "uint4")
     task = kernels.count_bits.bind(
         codes=elementwise.contiguous(plan, codes).rows(),
@@ -42,6 +42,9 @@ def _counts(plan: Plan, codes: Operand, totals: Operand, fields: Fields) -> Oper
         missing=fields.missing,
     )
     plan.phase(task, codes.shape[0], plan.threads_for(counts.size / 10))
+    advice = "if the codes are packed four to a byte, pass fields="
+    bad = totals.sliced(1, kernels.BAD, kernels.BAD + 1).view(totals.shape[:1])
+    checks.require_unmarked(plan, bad, lambda row: ValueError(f"{name}[{row}] holds a code outside 0..3; {advice}"))
     return counts
 
 
@@ -55,8 +58,8 @@ def tally(
     right_totals: Operand,
 ) -> None:
     """Add a chunk of fields to the products and the totals."""
-    a = _counts(plan, left, left_totals, fields)
-    b = _counts(plan, right, right_totals, fields) if right else a
+    a = _counts(plan, "left", left, left_totals, fields)
+    b = _counts(plan, "right", right, right_totals, fields) if right else a
     product = Product(plan, Input("uint4", "exact"), Weight(b.view((b.shape[0], 1, fields.length))), "int32")
     add = elementwise.epilogue(plan, "int32", "int32", products, Chain((Step("add", 1),), (products,)))
     splitting.multiply(plan, product, prepare(product, a), product.weight.matrices, add, upper=right is None)

@@ -18,15 +18,17 @@ _PER_ROW, _PER_NORMALIZED, _PER_LOOKUP = 30, 0.25, 0.6
 
 def sum_type(numbers: tuple[float, float, float], a_itemsize: int, b_itemsize: int) -> str:
     """The `compute` of `add`, for its two factors and its constant."""
-    reach = abs(numbers[0]) * 256**a_itemsize + abs(numbers[1]) * 256**b_itemsize + abs(numbers[2])
-    return "float32" if reach < kernels.FLOAT32_REACH else "float64"
+    return "float32" if kernels.fits_float32(numbers, (a_itemsize, b_itemsize)) else "float64"
 
 
-def add(plan: Plan, a: Operand, b: Operand, numbers: Operand, out: Operand, code: str, compute: str) -> None:
-    """`a` and `b` are broadcast to `out`."""
+def add(plan: Plan, a: Operand, b: Operand, numbers: Operand, out: Operand, code: str, compute: str | None) -> None:
+    """`a` and `b` are broadcast to `out`. Without `compute`, the kernel makes the choice of `sum_type`."""
     factors = (numbers.sliced(0, i, i + 1).view(()).broadcast_to(out.shape, "") for i in range(numbers.size))
-    chain = Chain((Step(kernels.WeightedSum(code), 1 + numbers.size),), (b, *factors))
-    plan.describe(elementwise.apply(plan, a, out, compute, chain), "all three scales fold into two factors")
+    step = kernels.WeightedSum(code, None if compute else (a.itemsize, b.itemsize))
+    chain = Chain((Step(step, 1 + numbers.size),), (b, *factors))
+    plan.describe(
+        elementwise.apply(plan, a, out, compute or "float64", chain), "all three scales fold into two factors"
+    )
 
 
 def layer_norm(

@@ -14,9 +14,8 @@ from .images import ImageAxis, Images
 
 REGISTERS = 4  # of channels at a time: enough to hide the latency of a sum
 
-# "min" is for codes whose scale is negative.
-_STARTS = {"max": -math.inf, "min": math.inf, "mean": 0.0}
-_MERGES = {"max": simd.maximum, "min": simd.minimum, "mean": operator.add}
+_STARTS = {"max": -math.inf, "mean": 0.0}
+_MERGES = {"max": simd.maximum, "mean": operator.add}
 
 
 class Inside(Loop):
@@ -53,6 +52,10 @@ def _mean(total: Value, count: int, divisor: int, zero: Pointer | None) -> Value
     return simd.rint((total + (zero[0] * (divisor - count) - whole * divisor)) / divisor) + whole
 
 
+def _oriented(value: Value, kind: str, zero: Pointer | None) -> Value:
+    return value if kind == "mean" or zero is None else value * zero[0]
+
+
 def _within_limits(value: Value, dtype: str) -> Value:
     return value if simd.is_float(dtype) else simd.clamp(value, *LIMITS[dtype])
 
@@ -73,7 +76,7 @@ def pool(
     source: str,
     compute: str,
 ) -> None:
-    """Pool `height` lines of outputs. For integer codes, `zero` points to the code of real 0."""
+    """Pool `height` lines of outputs. For codes, `zero` holds the code of real 0, or for "max" the scale's sign."""
     lanes, merge, own = REGISTERS * simd.lanes(compute), _MERGES[kind], nth_span(index, height, images.lines)
     for line in range(own.start, own.stop):
         image, row = divmod(line, images.down.out)
@@ -86,9 +89,9 @@ def pool(
                     part = simd.splat(_STARTS[kind], compute, lanes)
                     for x in xs:
                         pixel = images.pixel(image, y, x).view(source)
-                        part = merge(part, simd.load_as(compute, pixel + c, lanes, channels - c))
+                        part = merge(part, _oriented(simd.load_as(compute, pixel + c, lanes, channels - c), kind, zero))
                     total = merge(total, part)
                 if kind == "mean":
                     count = (ys.stop - ys.start) * (xs.stop - xs.start)
                     total = _mean(total, count, ys.padded * xs.padded if counting_padding else count, zero)
-                simd.store(place + c, _within_limits(total, out.dtype), channels - c)
+                simd.store(place + c, _within_limits(_oriented(total, kind, zero), out.dtype), channels - c)

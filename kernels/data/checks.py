@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from .. import simd
-from ..lang import Bytes, Task, kernel
+from ..lang import Bytes, Table, Task, kernel
 from ..runtime import Fault
 from ..simd import Pointer
+
+LARGEST_HALF = 2**31 - 1
 
 
 def _extremes(first: Pointer, count: int) -> tuple[Any, Any]:
@@ -35,3 +37,38 @@ def in_range(
 ) -> None:
     """Both bounds are included, and are values of the elements' type."""
     _check_range(first, count, low, high, none_fits, fault)
+
+
+@kernel(Task)
+def adds_up(index: int, scratch: Bytes, /, first: Pointer, count: int, wanted: int, fault: Fault) -> None:
+    lanes = simd.lanes("int64")
+    sums = simd.zeros("int64", lanes)
+    for i in range(0, count, lanes):
+        sums += simd.load_as("int64", first + i, lanes, count - i)
+    if simd.total(sums) != wanted:
+        fault.report(simd.total(sums))
+
+
+@kernel(Task)
+def never_falls(index: int, scratch: Bytes, /, first: Pointer, count: int, fault: Fault) -> None:
+    """For values that are not negative. It reports the first two that fall as halves of a word, clipped to fit."""
+    lanes = simd.lanes(first.dtype)
+    for i in range(0, count - 1, lanes):
+        if simd.any_lane(simd.load(first + i + 1, lanes, count - 1 - i) < simd.load(first + i, lanes, count - 1 - i)):
+            for j in range(i, min(i + lanes, count - 1)):
+                if first[j + 1] < first[j]:
+                    before, after = simd.convert(first[j], "int64"), simd.convert(first[j + 1], "int64")
+                    fault.report(min(before, LARGEST_HALF) << 32 | min(after, LARGEST_HALF))
+                    return
+
+
+@kernel(Task)
+def unmarked(index: int, scratch: Bytes, /, marks: Pointer, count: int, words: Table, fault: Fault) -> None:
+    """Reports the word of the first mark that is not 0, or without `words` its place."""
+    lanes = simd.lanes(marks.dtype)
+    for i in range(0, count, lanes):
+        if simd.any_lane(simd.load(marks + i, lanes, count - i) != 0):
+            for j in range(i, min(i + lanes, count)):
+                if marks[j] != 0:
+                    fault.report(words[j] if words else j)
+                    return

@@ -1,6 +1,6 @@
 """Looking up a table's rows, and reducing bags of them.
 
-Ids and offsets are checked before a kernel runs. They are clamped here too, since another thread may change them.
+Ids and offsets are checked in earlier phases. They are clamped here too, since another thread may change them.
 """
 
 from __future__ import annotations

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from .. import simd
 from ..addresses import Addresses
 from ..formats import Format, Scaling
-from ..lang import Bytes, Record, Table, Task, kernel, nth_span, spans, unroll
+from ..lang import Bytes, Record, Task, kernel, nth_span, spans, unroll
+from ..quant.signatures import DecodeRow
 from ..simd import Pointer, Value, ceil_div
 from .signatures import Fetch, Part
 
@@ -186,28 +187,36 @@ def pack_all(
         fetch(matrices[matrix], part, panels + tap * packed.tap_bytes, packed.panel_bytes, scratch)
 
 
-@kernel(Task)
-def take_columns(
-    index: int,
-    scratch: Bytes,
+@kernel(DecodeRow)
+def packed_column(
+    column: int,
+    out: Bytes,
     /,
     matrix: Bytes,
     packed: Packed,
-    ids: Table,
-    out: Pointer,
     depth: int,
+    length: int,
+    order: Bytes,
     *,
     source: Format,
+    floats: str,
 ) -> None:
-    """Decode the column `ids[index]` of a packed matrix."""
-    compute = "float64" if out.dtype == "float64" or source.code == "float64" else "float32"
-    row, lane = matrix + ids[index] // source.columns * packed.panel_bytes, ids[index] % source.columns
-    place, lanes = out + index * depth, simd.local(out.dtype, source.columns)
+    """Decode one column of a packed matrix. `order`, if given, holds the int32 place of each stored element, or -1."""
+    compute = "float64" if floats == "float64" or source.code == "float64" else "float32"
+    row, lane = matrix + column // source.columns * packed.panel_bytes, column % source.columns
+    lanes = simd.local(compute, source.columns)
     for segment in spans(0, depth, packed.segment):
         scaling, row = source.scaling(row, compute), row + source.header_bytes
-        for _ in range(segment.size // source.unit):
+        for start in range(segment.start, segment.stop, source.unit):
             stored = source.load(row)
             for k in unroll(source.unit):
                 simd.store(lanes, source.values(stored, k, compute, scaling))
-                place[k] = lanes[lane]
-            row, place = row + source.row_bytes, place + source.unit
+                place = simd.convert(order.view("int32")[start + k], "int64") if order else start + k
+                if place >= 0 and place < length:
+                    out.view(floats)[place] = lanes[lane]
+            row += source.row_bytes
+
+
+@kernel(Task)
+def take_columns(index: int, scratch: Bytes, /, decode: DecodeRow, out: Addresses) -> None:
+    decode(index, out[index])

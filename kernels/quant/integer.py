@@ -24,14 +24,28 @@ def _code(value: Value, code: str) -> Value:
     return simd.rint(simd.clamp(value, *LIMITS[code]))
 
 
+def fits_float32(numbers: Any, itemsizes: tuple[int, int]) -> Any:
+    """For the two factors and the constant of a `WeightedSum`."""
+    return (
+        abs(numbers[0]) * 256 ** itemsizes[0] + abs(numbers[1]) * 256 ** itemsizes[1] + abs(numbers[2]) < FLOAT32_REACH
+    )
+
+
 @dataclass(frozen=True)
 class WeightedSum:
     """A step of an epilogue's chain, whose result is a code."""
 
     code: str
+    itemsizes: tuple[int, int] | None = None  # of the codes; with them, float64 gives way to float32 where that fits
 
-    def __call__(self, a: Value, b: Value, a_factor: Value, b_factor: Value, constant: Value) -> Value:
-        return _code(simd.fma(a, a_factor, simd.fma(b, b_factor, constant)), self.code)
+    def __call__(self, a: Value, b: Value, *numbers: Value) -> Value:
+        def total(dtype: str) -> Value:
+            x, y, x_factor, y_factor, constant = (value.to(dtype) for value in (a, b, *numbers))
+            return simd.fma(x, x_factor, simd.fma(y, y_factor, constant)).to(a.dtype)
+
+        if not self.itemsizes:
+            return _code(total(a.dtype), self.code)
+        return _code(simd.where(fits_float32(numbers, self.itemsizes), total("float32"), total("float64")), self.code)
 
 
 class LayerNorm(Record):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 import traceback
 from collections.abc import Callable, Sequence
@@ -10,14 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._call import report
+from .._tensors.packed import PackedWeight
 from ..dispatch.program.operands import name_of
 from ..dispatch.program.programs import Program, Step
 from ..dispatch.runtime import pool, results, tracing
 from . import passes
 from .constants import Constants
-from .errors import Line, is_users, written_constant
+from .errors import Line, Untraceable, is_users, written_constant
 from .formulas import copied
 from .nodes import Graph, Node
+from .packs import Requests, answers
 from .structures import LEAF, flatten, unflatten
 from .traced import Traced, lifted
 from .views import Buffer, View
@@ -59,7 +62,7 @@ def _traced_call(function: Callable[..., Any], arguments: Any, keywords: Any) ->
 
 
 class Compiled:
-    """Its program's arguments are the function's arrays, and then its results."""
+    """Its program's arguments are the function's arrays, its results, and then the packs that it asks for."""
 
     def __init__(
         self,
@@ -68,17 +71,23 @@ class Compiled:
         arrays: Sequence[Any],
         aliases: Sequence[Alias | None],
         constants: Constants,
+        tensors: Sequence[Any] = (),
     ) -> None:
-        graph, leaves = Graph(constants), list[Any]()
+        graph, leaves, returned_tensors = Graph(constants), list[Any](), list[Any]()
+        requests, places = Requests(graph, tensors), itertools.count()
         inputs = _arguments(graph, arrays, aliases)
         try:
-            self.structure = flatten(_traced_call(function, *unflatten(structure, iter(inputs))), leaves)
+            given = unflatten(structure, iter(inputs), lambda traced: requests.stand_in(next(places), traced))
+            self.structure = flatten(_traced_call(function, *given), leaves, returned_tensors)
+            if any(isinstance(tensor, PackedWeight) for tensor in returned_tensors):
+                raise Untraceable("a PackedWeight as a result", "Call prepack outside the function.")
             returned = [_as_result(graph, leaf) for leaf in leaves]
             passes.optimize(graph)
         finally:
-            graph.is_open, constants.buffers = False, {}
-        for i, x in enumerate(returned, len(inputs)):
-            x._view.buffer.argument = i
+            graph.is_open, constants.buffers, requests.examples = False, {}, ()
+        for i, buffer in enumerate([*(x._view.buffer for x in returned), *requests.buffers], len(inputs)):
+            buffer.argument = i
+        self.finders, self.forms = requests.finders, answers(requests.finders, tensors)[0]
         self.nodes = list(graph)
         self.program = Program([_step(node) for node in self.nodes])
         self.written = [i for i, x in enumerate(inputs) if x._view.buffer.writers]
@@ -87,15 +96,15 @@ class Compiled:
         self.empty: Callable[..., Any] = results.empty if any(results.is_large(*r) for r in self.results) else np.empty
         self.verbose = any(node.settings.verbose for node in self.nodes)
 
-    def __call__(self, arrays: Sequence[Any]) -> Any:
+    def __call__(self, arrays: Sequence[Any], packs: Sequence[Any] = ()) -> Any:
         made = [self.empty(shape, dtype) for shape, dtype in self.results]
         if tracing.listeners or self.verbose:
-            self._run_watched(*arrays, *made)
+            self._run_watched(*arrays, *made, *packs)
         else:
-            self.program.run(*arrays, *made)
+            self.program.run(*arrays, *made, *packs)
         for i in self.scalars:
             made[i] = made[i][()]
-        return made[0] if self.structure is LEAF else unflatten(self.structure, iter(made))
+        return made[0] if self.structure is LEAF else unflatten(self.structure, iter(made), lambda q: q)
 
     def _run_watched(self, *arrays: Any) -> None:
         if tracing.pending.explaining:

@@ -20,6 +20,7 @@ from ..dispatch.runtime import pool
 from . import surroundings
 from .compiled import Alias, Compiled
 from .constants import Constants
+from .packs import GivenPack, answers
 from .structures import flatten
 
 _MAX_TRACES = 128  # of one function; a server's lengths and batch sizes, at some tens of KiB each
@@ -82,17 +83,26 @@ class Jitted:
 
     def _call(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         given: list[Any] = []
-        structure = flatten((arguments, keywords), given)
-        if any(isinstance(value, Abstract) for value in given):  # inside another trace, which takes this code in
+        tensors: list[Any] = []
+        structure = flatten((arguments, keywords), given, tensors)
+        if any(
+            isinstance(value, Abstract | GivenPack) for value in given + tensors
+        ):  # another trace takes this code in
             return self._run_function(*arguments, **keywords)
         arrays = [as_array(value, "an argument") for value in given]
         scalars = tuple(isinstance(value, np.generic) for value in given)
-        key = structure, scalars, _layouts(arrays), _current()
-        compiled = self._traces.get(key) or self._trace(key, structure, arrays, scalars, ())
+        key: Any = structure, scalars, _layouts(arrays), _current()
+        compiled = self._traces.get(key) or self._trace(key, structure, arrays, scalars, (), tensors)
+        packs: list[np.ndarray] = []
+        if compiled.finders:
+            forms, packs = answers(compiled.finders, tensors)
+            if forms != compiled.forms:
+                key = *key, forms
+                compiled = self._traces.get(key) or self._trace(key, structure, arrays, scalars, (), tensors)
         seen = compiled
         while aliases := _aliases(arrays, compiled.written):
             compiled = self._traces.get((key, aliases)) or self._trace(
-                (key, aliases), structure, arrays, scalars, aliases
+                (key, aliases), structure, arrays, scalars, aliases, tensors
             )
             if compiled.written == seen.written:
                 break
@@ -104,18 +114,23 @@ class Jitted:
         if plain and not keywords and not compiled.written and isinstance(key[2], bytes):
             self._quick[key[2], _current()] = compiled
         try:
-            return compiled(arrays)
+            return compiled(arrays, packs)
         finally:
             for i in compiled.written:
                 note_write(given[i])
 
-    def _trace(self, key: Any, structure: Any, arrays: Any, scalars: Any, aliases: Any) -> Compiled:
+    def _trace(self, key: Any, structure: Any, arrays: Any, scalars: Any, aliases: Any, tensors: Any) -> Compiled:
         with _tracing:
             if key not in self._traces:
                 examples = [array[()] if scalar else array for array, scalar in zip(arrays, scalars, strict=True)]
                 with surroundings.frozen(self._constants, self._function_to_trace()):
                     compiled = Compiled(
-                        self._run_function, structure, examples, aliases or [None] * len(arrays), self._constants
+                        self._run_function,
+                        structure,
+                        examples,
+                        aliases or [None] * len(arrays),
+                        self._constants,
+                        tensors,
                     )
                 if len(self._traces) >= _MAX_TRACES:
                     del self._traces[next(iter(self._traces))]

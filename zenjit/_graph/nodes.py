@@ -19,7 +19,7 @@ from typing import Any
 from .._call import Operator
 from .._keys import token
 from ..dispatch.machine.settings import Settings
-from ..dispatch.program.operands import Operand
+from ..dispatch.program.operands import Operand, name_of
 from ..dispatch.program.plans import Plan
 from ..dispatch.runtime import code_cache
 from .views import View
@@ -79,7 +79,13 @@ class Node:
     def plan(self) -> Plan:
         if self.operator.takes_results:
             return plan_for(self.operator, self.settings, self.static, [*self.inputs, *self.results])
-        out = None if self.results[0].is_contiguous() else self.results[0]
+        out = self.results[0] if self.results else None
+        if not out or out.is_contiguous():
+            plan = plan_for(self.operator, self.settings, self.static, self.inputs)
+            if (
+                not out or name_of(plan.results[0][1]) == out.dtype
+            ):  # else only `out` can give it its type, as in `rope`
+                return plan
         return plan_for(self.operator, self.settings, self.static, self.inputs, out)
 
 

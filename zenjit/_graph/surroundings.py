@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from .._tensors.arrays import freeze
+from .._tensors.quantized import QuantizedArray
 from ..dispatch.runtime import interrupts
 from ..kernels.lang.digests import names_in
 from .constants import Constants, chain
@@ -63,6 +65,8 @@ class _Search:
             view = value.view(Frozen)
             view.flags.writeable = False
             return view
+        if isinstance(value, QuantizedArray):
+            freeze(*value._arrays)
         if isinstance(value, list | tuple | dict) and len(value) > _MAX_ITEMS:
             return value
         if isinstance(value, tuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -131,6 +131,19 @@ class Traced(Abstract, np.lib.mixins.NDArrayOperatorsMixin):
         "Use the array as it is. Make the other from it: np.zeros_like(x, shape=...), or np.asarray(table, like=x).",
     )
 
+    def _refuse(self, problem: str, remedy: str) -> NoReturn:
+        raise Untraceable(problem, remedy)
+
+    def _overlaps(self, other: Any) -> bool:
+        return self._view.overlaps(other._view)
+
+    def _derived(self, value: Any, key: Hashable, make: Callable[[np.ndarray], Any]) -> Any:
+        view = view_in(self._graph, value)
+        if not (constant := view.buffer.constant):
+            return None
+        place = constant.key, view.offset, view.layout
+        return self._graph.constants.derived((key, place), lambda: make(constant.read(view)))
+
     def _record(self, operator: Operator, static: tuple[Any, ...], out: Any, arrays: Any) -> Any:
         """A call of one of zenjit's operators."""
         graph, static = self._graph, tuple(map(current_value, static))
@@ -160,7 +173,9 @@ def graph_of(*values: Any) -> Graph:
 def view_in(graph: Graph, value: Any) -> View:
     """Of a traced array, or of anything array-like as a constant."""
     if not isinstance(value, Traced):
-        return graph.constants.view(as_array(value, "an operand"))
+        value = as_array(value, "an operand")
+        if not isinstance(value, Traced):  # as the values of a QuantizedArray may be
+            return graph.constants.view(value)
     if value._graph is not graph or not graph.is_open:
         raise Untraceable("an array that is left over from another trace", "Return it, or pass it as an argument.")
     if mirror := graph.mirrors.get(value._view.buffer):

@@ -8,12 +8,12 @@ import numpy as np
 
 from .. import _checks, _lookalikes
 from .._call import Operator, call
-from .._tensors.arrays import as_array
+from .._tensors.arrays import abstract_among, as_array
 from ..dispatch.planners import genomics
 from ..kernels import genomics as kernels
 from ..kernels.simd import INTEGERS, ceil_div
 
-_CHUNK = Operator("ccc_tally", "left right products", genomics.tally)
+_CHUNK = Operator("ccc_tally", "left right products", genomics.tally, updates=(2, 3, 4))
 _FINISH = Operator("ccc_finish", "products", genomics.finish)
 
 
@@ -41,23 +41,30 @@ def checked_fields(left: Any, right: Any, fields: Any) -> int:
 def pairs(left: Any, right: Any, missing: bool, fields: Any, metric: bool) -> np.ndarray:
     left, right = as_array(left, "left"), None if right is None else as_array(right, "right")
     count, per_item = checked_fields(left, right, fields), 1 if fields is None else 4
-    left_totals = np.zeros((len(left), kernels.TOTALS), np.int32)
-    right_totals = left_totals if right is None else np.zeros((len(right), kernels.TOTALS), np.int32)
-    totals = {"left": left_totals, "right": right_totals}
+    traced = abstract_among((left, right))
+
+    def zeros(*shape: int) -> np.ndarray:
+        return np.zeros_like(traced[0], np.int32, "C", shape=shape) if traced else np.zeros(shape, np.int32)
+
+    left_totals = zeros(len(left), kernels.TOTALS)
+    right_totals = left_totals if right is None else zeros(len(right), kernels.TOTALS)
     rows = kernels.rows_per_vector(missing)
-    products = np.zeros((rows * len(left_totals), rows * len(right_totals)), np.int32)
+    products = zeros(rows * len(left_totals), rows * len(right_totals))
     chunk = genomics.chunk_fields(sum(products.shape))
     for start in range(0, count if products.size else 0, chunk):
         part = np.s_[:, start // per_item : (start + chunk) // per_item]
         static = (genomics.Fields(min(chunk, count - start), fields is not None, missing),)
-        call(_CHUNK, static, None, left[part], None if right is None else right[part], products, *totals.values())
-        for name, found in totals.items():
-            if found[:, kernels.BAD].any():
-                row = np.flatnonzero(found[:, kernels.BAD])[0]
-                raise ValueError(
-                    f"{name}[{row}] holds a code outside 0..3; if the codes are packed four to a byte, pass fields="
-                )
+        call(
+            _CHUNK,
+            static,
+            None,
+            left[part],
+            None if right is None else right[part],
+            products,
+            left_totals,
+            right_totals,
+        )
     for name, codes in (("left", left), ("right", right)):
-        if codes is not None:
+        if isinstance(codes, np.ndarray):
             _lookalikes.genetic_codes(codes, name, fields is not None)
     return call(_FINISH, (missing, metric, right is None), None, products, left_totals, right_totals)

@@ -84,15 +84,16 @@ def _plan(
 _CONV2D = Operator("conv2d", "bias x weight", _plan)
 
 
-def _filter(given: Any, const_weights: Any, x: tuple[int, ...], geometry: tuple[Any, ...]) -> tuple[Any, Any]:
+def _filter(given: Any, const_weights: Any, x: Any, geometry: tuple[Any, ...]) -> tuple[Any, Any]:
     """The weight as something with a shape and a type, and its pack or None."""
     weight = given if isinstance(given, PackedWeight | QuantizedArray) else as_array(given, "weight")
     try:
-        return weight, as_packed(given, "weight", "conv2d", const_weights, geometry[-1])
+        packed = as_packed(given, "weight", "conv2d", const_weights, geometry[-1], x)
     except ValueError:  # with the input at hand there may be more to say
         if not isinstance(weight, PackedWeight):
-            sliding.convolution(x, weight.shape, *geometry)
+            sliding.convolution(x.shape, weight.shape, *geometry)
         raise
+    return weight if packed else as_array(weight, "weight"), packed
 
 
 def conv2d(
@@ -129,7 +130,7 @@ def conv2d(
     if type(weight) is PackedWeight and weight._op == "conv2d" and weight._groups == groups and const_weights is False:
         packed = weight
     else:
-        weight, packed = _filter(weight, const_weights, x.shape, (stride, padding, dilation, groups))
+        weight, packed = _filter(weight, const_weights, x, (stride, padding, dilation, groups))
     kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
     result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
     method = _method(now, seen, kind, stride, padding, dilation, groups, algorithm, precision, quantize_input, result)

@@ -9,9 +9,10 @@ from .. import _chains, _checks
 from .._call import Operator, call
 from .._checks import chosen_precision
 from .._tensors.arguments import Description, arguments, read, weight_arguments
-from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name, note_write
+from .._tensors.arrays import as_array, as_destination, as_integers, dtype_name, is_writable, note_write
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
+from ..dispatch.planners import checks
 from ..dispatch.planners.experts import groups
 from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
@@ -47,6 +48,19 @@ def _check_shapes(x: Tensor, weight: Tensor, stacked: bool) -> None:
         )
 
 
+def _check_sizes(plan: Plan, sizes: Operand, rows: int) -> None:
+    def wrong_sum(total: Any) -> ValueError:
+        return ValueError(f"group_sizes sum to {total}, but x has {rows} rows; they must be equal")
+
+    def wrong_size(size: int) -> ValueError:
+        if size < 0:
+            return ValueError(f"group_sizes holds {size}; a size must not be negative")
+        return wrong_sum(f"at least {size}")
+
+    checks.require_range(plan, sizes, 0, 2**63 // max(sizes.size, 1), wrong_size)  # so that the sum cannot wrap
+    checks.require_sum(plan, sizes, rows, wrong_sum)
+
+
 def _plan_stacked(
     plan: Plan,
     layout: Description,
@@ -67,6 +81,7 @@ def _plan_stacked(
     (experts, k, n), m = weights.shape, x.shape[0]
     if sizes.shape != (experts,):
         raise ValueError(f"group_sizes has shape {sizes.shape}; it must hold one size for each of {experts} weights")
+    _check_sizes(plan, sizes, m)
     bias = checked_bias(bias, "bias", (experts, n))
     out, compute = _result(plan, x, weights, bool(bias), steps, dtype)
     precision, dynamic = chosen_precision(plan.settings, precision), quantizes_input(quantize_input, x, weights)
@@ -157,7 +172,7 @@ def _listed(
     if out is None:
         return [quantizing.wrap(codes, operands) for codes in results] if quantizing else results
     for i, (o, result) in enumerate(zip(outs, results, strict=True)):
-        if o.shape != result.shape or not o.flags.writeable:
+        if o.shape != result.shape or not is_writable(o):
             raise ValueError(f"out[{i}] must be writable and have shape {result.shape}, got shape {o.shape}")
     for given, o, result in zip(out, outs, results, strict=True):
         o[...] = result
@@ -193,11 +208,6 @@ def group_matmul(
     x = x if type(x) is QuantizedArray else as_array(x, "x")
     layout, inputs = arguments(x)
     sizes = as_integers(group_sizes, "group_sizes")
-    listed = sizes.ravel().tolist()  # Python's integers cannot wrap
-    if min(listed, default=0) < 0:
-        raise ValueError(f"group_sizes holds {min(listed)}; a size must not be negative")
-    if x.ndim == 2 and sum(listed) != x.shape[0]:
-        raise ValueError(f"group_sizes sum to {sum(listed)}, but x has {x.shape[0]} rows; they must be equal")
     form, parts = weight_arguments(weights, "weights", "matmul", x, precision, const_weights)
     steps, operands = _chains.resolve(post_ops)
     static = layout, form, steps, schedule, precision, quantize_input, dtype

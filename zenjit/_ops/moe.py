@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from .. import _chains, _checks
 from .._call import Operator, call
 from .._checks import chosen_precision
 from .._tensors.arguments import Description, RemoteWeight, arguments, read, weight_arguments
-from .._tensors.arrays import as_array, as_integers
+from .._tensors.arrays import Abstract, as_integers
+from ..dispatch.planners import checks
 from ..dispatch.planners.elementwise import Chain
 from ..dispatch.planners.experts import layers, moe
 from ..dispatch.planners.tensors import Tensor
@@ -20,7 +22,6 @@ from ..dispatch.program.plans import Plan
 from .grouped import SCHEDULES, checked_bias
 from .sides import quantizes_input
 
-_FEW = 48  # ids; sorting so few in Python is quicker than NumPy's min and max
 _HIDDEN = np.empty(0, np.float32)  # stands for the input of `down` when its pack is chosen
 
 
@@ -43,6 +44,13 @@ def _checked_mix(weights: Operand | None, ids: Operand) -> Operand | None:
     if weights.shape != ids.shape:
         raise ValueError(f"expert_weights has shape {weights.shape}; it must have that of expert_ids, {ids.shape}")
     return _checks.numbers(weights, "expert_weights")
+
+
+def _wrong_id(experts: int, found: int) -> ValueError:
+    return ValueError(
+        f"expert_ids holds {found}, but there are {experts} experts; "
+        f"an id must be from 0 to {experts - 1}, or -1 to skip the slot"
+    )
 
 
 def _plan_layer(
@@ -89,6 +97,7 @@ def _plan_layer(
     if ids:  # an id of -1 skips its slot
         plan.count_flops = lambda arrays: 6 * int((arrays[0] >= 0).sum()) * width * inner
         mix = _checked_mix(mix, ids)
+        checks.require_range(plan, ids, -1, experts, partial(_wrong_id, experts))
     if out.size:
         weights = layers.Experts(gate_up, down, gate_up_bias, down_bias, activation, schedule, precision, dynamic)
         layers.layer(plan, x, weights, ids, mix, out, chain, compute)
@@ -100,16 +109,11 @@ _SLOTS = Operator("expert_slots", _ARRAYS, _plan_layer)
 
 
 def checked_ids(expert_ids: Any, experts: int) -> np.ndarray:
+    """For a layer whose ids are sent elsewhere before any kernel sees them."""
     ids = as_integers(expert_ids, "expert_ids")
-    if ids.size:
-        listed = ids.ravel().tolist() if ids.size <= _FEW else [int(ids.min()), int(ids.max())]
-        listed.sort()
-        if listed[0] < -1 or listed[-1] >= experts:
-            wrong = listed[0] if listed[0] < -1 else listed[-1]
-            raise ValueError(
-                f"expert_ids holds {wrong}, but there are {experts} experts; "
-                f"an id must be from 0 to {experts - 1}, or -1 to skip the slot"
-            )
+    for extreme in (int(ids.min()), int(ids.max())) if ids.size else ():
+        if not -1 <= extreme < experts:
+            raise _wrong_id(experts, extreme)
     return ids
 
 
@@ -128,12 +132,10 @@ def _layer(
     """`static` is (activation, schedule, precision, quantize_input, dtype)."""
     layout, inputs = arguments(x)
     first, gate_ups = weight_arguments(gate_up, "gate_up", "linear", x, static[2], const_weights)
-    second, downs = weight_arguments(down, "down", "linear", _HIDDEN, static[2], const_weights)
+    hidden = np.empty_like(inputs[0], np.float32, shape=0) if isinstance(inputs[0], Abstract) else _HIDDEN  # type: ignore[call-overload]
+    second, downs = weight_arguments(down, "down", "linear", hidden, static[2], const_weights)
     if operator is not _MLP:
-        if not first:
-            gate_ups = (as_array(gate_up, "gate_up"),)
-        shape = (first or gate_ups[0]).shape
-        ids = checked_ids(ids, shape[0]) if len(shape) == 3 else as_integers(ids, "expert_ids")
+        ids = as_integers(ids, "expert_ids")
     steps, operands = (None, ()) if operator is _SLOTS else _chains.resolve(post_ops)
     arrays = mix_and_biases + inputs + gate_ups + downs + operands
     return call(operator, ((layout, first, second), steps, *static), out, ids, *arrays)

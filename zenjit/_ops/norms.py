@@ -11,7 +11,7 @@ import numpy as np
 from .. import _chains, _checks, _lookalikes
 from .._call import Operator, call, overlap
 from .._keys import current_value
-from .._tensors.arrays import as_array, as_destination, note_write
+from .._tensors.arrays import Abstract, as_array, as_destination, is_writable, note_write
 from ..dispatch.planners import norms
 from ..dispatch.program.operands import Operand, is_addressable
 from ..dispatch.program.plans import Plan
@@ -152,7 +152,7 @@ def fused_add_rms_norm(
 
     `residual` is a writable float array or tensor of the shape of `x`. `out` may not overlap it.
     """
-    if type(residual) is not _ndarray:
+    if type(residual) is not _ndarray and not isinstance(residual, Abstract):
         result = fused_add_rms_norm(
             x, as_destination(residual, "residual"), weight, eps=eps, axis=axis, dtype=dtype, out=out
         )
@@ -165,10 +165,13 @@ def fused_add_rms_norm(
     x = _apart(x, "x", residual)
     if weight is not None:
         weight = _apart(weight, "weight", residual)
-    if (residual.flags.c_contiguous and residual.dtype.isnative) or _is_updatable(residual, axis):
+    if (type(residual) is _ndarray and residual.flags.c_contiguous and residual.dtype.isnative) or _is_updatable(
+        residual, axis
+    ):
         return call(_ADD_RMS_NORM, (eps, axis, dtype), out, x, weight, None, residual)
     stand_in = residual.astype(residual.dtype.newbyteorder("="), order="C")
-    stand_in.flags.writeable = residual.flags.writeable
+    if not is_writable(residual):
+        stand_in.flags.writeable = False
     result = call(_ADD_RMS_NORM, (eps, axis, dtype), out, x, weight, None, stand_in)
     residual[...] = stand_in
     return result
@@ -178,8 +181,8 @@ def _apart(value: Any, name: str, written: np.ndarray) -> np.ndarray:
     """The input, copied if it shares memory with an array that the kernel writes."""
     if type(value) is not _ndarray:
         value = as_array(value, name)
-    if value.base is None and written.base is None and value is not written:  # each owns its memory
-        return value
+    if type(value) is type(written) is _ndarray and value.base is written.base is None and value is not written:
+        return value  # each owns its memory
     return value.copy() if overlap(value, written) else value
 
 
@@ -189,7 +192,7 @@ def _is_updatable(residual: np.ndarray, axis: Any) -> bool:
     return (
         is_addressable(residual)
         and residual.dtype.itemsize in (2, 4, 8)
-        and _has_separate_rows(residual.shape, residual.strides, residual.itemsize, axis, residual.flags.writeable)
+        and _has_separate_rows(residual.shape, residual.strides, residual.itemsize, axis, is_writable(residual))
     )
 
 

@@ -13,6 +13,7 @@ from .._tensors.arguments import arguments
 from .._tensors.arrays import as_array
 from .._tensors.nibbles import pack_nibbles
 from .._tensors.quantized import QuantizedArray
+from .._tensors.values import number, vector
 from ..dispatch.planners.conv import pooling
 from ..dispatch.planners.conv.windows import Axis
 from ..dispatch.planners.quantization import Layout
@@ -62,14 +63,15 @@ def _pool(kind: str, x: Any, window: tuple[Any, ...], counting: bool, out: Any) 
         _lookalikes.pooled_image(x)
         x = as_array(x, "x")
     operator, axes = _OPERATORS[kind], _axes(x.shape, *window)
-    if type(x) is _ndarray:
+    if type(x) is not QuantizedArray:
         return call(operator, (kind, axes, counting), out, x, None)
     if x.scale.size != 1 or out is not None:
         return call(operator, (kind, axes, counting), out, dequantize(x), None)
     layout, (_, *parameters, _) = arguments(x)
-    scale, zero_point, offset = (0.0 if p is None else float(p.item()) for p in parameters)
-    zero = np.array(zero_point - (offset / scale if scale else 0))
-    codes = call(operator, ("min" if kind == "max" and scale < 0 else kind, axes, counting), None, x.codes, zero)
+    scale, zero_point, offset = (0.0 if p is None else number(p) for p in parameters)
+    sign = 1.0 - 2.0 * (scale < 0)  # under a negative scale the lowest code is the largest value
+    zero = sign if kind == "max" else zero_point - offset / (scale + (scale == 0)) * (scale != 0)
+    codes = call(operator, (kind, axes, counting), None, x.codes, vector(zero))
     layout = Layout(layout.code, codes.shape, tuple(max(n, 1) for n in codes.shape), codes.ndim - 1)
     return QuantizedArray._wrap(layout, (pack_nibbles(codes) if layout.code in FOUR_BIT else codes, *parameters, None))
 

@@ -12,7 +12,7 @@ from .. import _chains
 from .._call import Operator, call
 from .._checks import chosen_precision
 from .._tensors.arguments import Description, RemoteWeight, arguments, read, weight_arguments
-from .._tensors.arrays import as_array, as_destination, dtype_name, note_write
+from .._tensors.arrays import Abstract, as_array, as_destination, dtype_name, is_writable, note_write
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
 from ..dispatch.planners.elementwise import Chain
@@ -127,7 +127,7 @@ def _multiply(
     if type(b) is _ndarray and const_weights is False:
         right, weights = None, (b,)
     else:
-        right, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights)
+        right, weights = weight_arguments(b, operator.arrays[2], operator.name, a, precision, const_weights, False)
     left, inputs = (None, (a,)) if type(a) is _ndarray else arguments(a)
     steps, operands = ((), ()) if post_ops is _NO_POST_OPS else _chains.resolve(post_ops)
     return call(
@@ -193,7 +193,8 @@ def check_plain_keywords(precision: Any, quantize_input: Any) -> None:
 
 
 def _is_float_vector(value: Any, length: int) -> bool:
-    return isinstance(value, np.ndarray) and value.shape == (length,) and value.dtype.name in FLOATS
+    is_array = isinstance(value, np.ndarray | Abstract)
+    return is_array and value.shape == (length,) and value.dtype.name in FLOATS
 
 
 def finished(result: Any, bias: Any, post_ops: Any, dtype: Any, out: Any) -> Any:
@@ -215,7 +216,7 @@ def finished(result: Any, bias: Any, post_ops: Any, dtype: Any, out: Any) -> Any
         return result.astype(wanted, order="C", copy=False)
     if destination.dtype.name != wanted.name:
         raise TypeError(f"dtype is {wanted} but out has dtype {destination.dtype}; they must agree")
-    if destination.shape != shape or (isinstance(destination, np.ndarray) and not destination.flags.writeable):
+    if destination.shape != shape or not is_writable(destination):
         raise ValueError(f"out must be writable and have shape {shape}, got shape {destination.shape}")
     destination[...] = result
     note_write(out)

@@ -15,6 +15,7 @@ from .._tensors import granularity
 from .._tensors.arguments import arguments
 from .._tensors.arrays import as_array
 from .._tensors.quantized import QuantizedArray
+from .._tensors.values import refuse
 from ..dispatch.planners import quantization
 from ..dispatch.planners.quantization import Layout, Quantized
 from ..dispatch.program.operands import Operand
@@ -87,9 +88,9 @@ _DEQUANTIZE = Operator("dequantize", "q", _plan_dequantize)
 
 def _of_nothing(recipe: _Recipe, scale: np.ndarray, zero_point: np.ndarray | None) -> None:
     """The blocks of an empty array count as blocks of zeros."""
-    scale.fill(1)
+    scale[...] = 1
     if zero_point is not None:
-        zero_point.fill(LIMITS[recipe.rule.code][0])
+        zero_point[...] = LIMITS[recipe.rule.code][0]
 
 
 @remembered("block_size", "scale", "zero_point")
@@ -110,8 +111,7 @@ def _given(
         raise ValueError("include_zero applies to a computed scale, but scale is given; leave one of them out")
     scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
     stored = granularity.floats(scale, "scale", scale_type)
-    if not stored.all():
-        raise ValueError(f"scale must not be zero in {scale_type}, got {np.asarray(scale)[stored == 0].flat[0]}")
+    refuse(stored == 0, as_array(scale, "scale"), f"scale must not be zero in {scale_type}, got {{}}")
     if axis is None and block_size is None:
         block_size = granularity.implied_block_size(shape, stored.shape)
     block, grid = granularity.blocks(shape, axis, block_size)
@@ -120,8 +120,8 @@ def _given(
     if symmetric is not None:
         symmetric = _checks.flag(symmetric, "symmetric")
         _recipe(shape, code, None, None, symmetric, False, scale_type)  # refuses what the type lacks
-        if symmetric and zero_point is not None and zero_point.any():
-            raise ValueError("symmetric is True, but zero_point is not 0; leave one of them out")
+        if symmetric and zero_point is not None:
+            refuse(zero_point != 0, zero_point, "symmetric is True, but zero_point is not 0; leave one of them out")
         if not symmetric and zero_point is None:
             raise ValueError("symmetric is False and scale is given, so zero_point must be given too")
     return Layout(code, shape, block, len(shape) - 1), stored, zero_point

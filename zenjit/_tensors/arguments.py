@@ -22,7 +22,7 @@ from ..dispatch.planners.conv.methods import Method
 from ..dispatch.planners.gemm.packs import Weight
 from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.planners.tensors import Tensor
-from .arrays import view_of
+from .arrays import Abstract, abstract_among, view_of
 from .cache import weight_cache
 from .packed import MAX_AXES, PACKABLE, PackedLayout, PackedWeight
 from .quantized import QuantizedArray
@@ -50,12 +50,17 @@ def arguments(x: Any) -> tuple[Any, tuple[Any, ...]]:
     return (x._layout, x._arrays) if isinstance(x, QuantizedArray) else (None, (x,))
 
 
-def weight_arguments(weight: Any, name: str, op: str, x: Any, precision: Any, const_weights: Any) -> Arguments:
-    """Of the right side of a product with `x`: the pack that suits the options in force, if it has or may have one."""
+def weight_arguments(
+    weight: Any, name: str, op: str, x: Any, precision: Any, const_weights: Any, packs_constants: bool = True
+) -> Arguments:
+    """Of the right side of a product with `x`: the pack that suits the options in force, if it has or may have one.
+
+    Without `packs_constants`, a plain constant of a `jit` function is left to the passes.
+    """
     if type(weight) is not PackedWeight or weight._op != op or const_weights is not False:
-        packed = as_packed(weight, name, op, const_weights)
+        packed = as_packed(weight, name, op, const_weights, 1, x, packs_constants)
         if packed is None:
-            return None, (weight,)
+            return arguments(weight)
         weight = packed
     kind = None  # or whether the input is unsigned, and whether it has a zero point
     if type(x) is QuantizedArray:
@@ -76,6 +81,12 @@ def filter_arguments(packed: PackedWeight, method: Method, key: Hashable) -> Arg
     return packed._ready.get(key) or _keep_ready(packed, key, packed._for_convolution(method))
 
 
+def remembered_form(packed: PackedWeight, method: str, *more: Any) -> Arguments:
+    """What one of the pack's `_for_` methods gives under the options in force."""
+    key = method, _current(), *more
+    return packed._ready.get(key) or _keep_ready(packed, key, getattr(packed, method)(*more))
+
+
 def read(name: str, description: Description, operands: Iterator[Any]) -> Tensor:
     """The tensor with this description, whose arrays are the next of the plan's operands."""
     if isinstance(description, PackedLayout):
@@ -90,8 +101,10 @@ def read(name: str, description: Description, operands: Iterator[Any]) -> Tensor
     return Tensor(name, plain.shape, plain.dtype, plain=plain)
 
 
-def as_packed(weight: Any, name: str, op: str, const_weights: Any, groups: int = 1) -> PackedWeight | None:
-    """The weight's pack, if it is or has one, or may have one in the cache. None for a plain array."""
+def as_packed(
+    weight: Any, name: str, op: str, const_weights: Any, groups: int = 1, x: Any = None, packs_constants: bool = True
+) -> PackedWeight | None:
+    """The weight's pack, if it is or has one, or may have one in the cache or as a constant beside a traced `x`."""
     if const_weights is not False and const_weights is not True:
         const_weights = _checks.flag(const_weights, "const_weights")
     if isinstance(weight, PackedWeight):
@@ -104,13 +117,25 @@ def as_packed(weight: Any, name: str, op: str, const_weights: Any, groups: int =
         if (op, groups) not in weight._packs:
             if not weight.ndim:
                 raise ValueError(f"{name} is a scalar; it must have at least one axis")
-            weight._packs.setdefault((op, groups), PackedWeight(weight, op, groups))
+            if hasattr(weight, "_origin"):
+                weight._packs[op, groups] = weight._origin.then(as_packed, name, op, False, groups).pack()
+            elif abstract_among(weight._arrays):
+                return None
+            else:
+                weight._packs.setdefault((op, groups), PackedWeight(weight, op, groups))
         return weight._packs[op, groups]
-    if const_weights:
-        array = view_of(weight, name)
-        if 1 < array.ndim <= MAX_AXES and array.size and array.dtype in _PACKABLE:
-            return weight_cache._packed(weight, array, op, groups)
+    x = x._arrays[0] if type(x) is QuantizedArray else x
+    if isinstance(x, Abstract):
+        if not packs_constants or not _is_packable(array := view_of(weight, name)):
+            return None
+        return x._derived(array, ("pack", op, groups), lambda values: PackedWeight(values, op, groups))
+    if const_weights and _is_packable(array := view_of(weight, name)) and not isinstance(array, Abstract):
+        return weight_cache._packed(weight, array, op, groups)
     return None
+
+
+def _is_packable(array: np.ndarray) -> bool:
+    return 1 < array.ndim <= MAX_AXES and array.size > 0 and array.dtype in _PACKABLE
 
 
 def _keep_ready(packed: PackedWeight, key: Hashable, found: Arguments) -> Arguments:

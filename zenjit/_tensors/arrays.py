@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable, Hashable, Iterable
 from functools import cache, lru_cache
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 import ml_dtypes
 import numpy as np
 
 from ..dispatch.program.operands import is_addressable, name_of
+from . import hooks
 from .dlpack import from_dlpack
+from .stored import Stored
 
 bfloat16 = ml_dtypes.bfloat16
 
@@ -26,6 +29,28 @@ class Abstract:
 
     def _record(self, operator: Any, static: tuple[Any, ...], out: Any, arrays: Any) -> Any:
         raise NotImplementedError
+
+    def _refuse(self, problem: str, remedy: str) -> NoReturn:
+        raise NotImplementedError
+
+    def _overlaps(self, other: Any) -> bool:
+        raise NotImplementedError
+
+    def _derived(self, value: Any, key: Hashable, make: Callable[[np.ndarray], Any]) -> Any:
+        """`make(value)`, once for all traces, if the value is a constant beside this array; else None."""
+        raise NotImplementedError
+
+
+def abstract_among(values: Iterable[Any]) -> list[Any]:
+    return [value for value in values if isinstance(value, Abstract)]
+
+
+def freeze(*arrays: Any) -> None:
+    """Make arrays read-only, with all that they are views of. `jit` then neither copies nor hashes them."""
+    for array in arrays:
+        if isinstance(array, np.ndarray):
+            array.setflags(write=False)
+            freeze(array.base)
 
 
 def dtype_name(dtype: Any, name: str = "dtype") -> str:
@@ -78,6 +103,8 @@ def view_of(value: Any, name: str) -> np.ndarray:
         return _from_torch(value, name)
     if isinstance(value, Abstract):
         return cast(np.ndarray, value)
+    if isinstance(value, Stored):
+        return hooks.dequantize(value)
     if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
@@ -125,6 +152,11 @@ def as_destination(value: Any, name: str) -> np.ndarray:
     if array.size and view_of(value, name).ctypes.data != array.ctypes.data:  # two copies cannot lie at one address
         raise TypeError(f"{name} is a {type(value).__name__} that gives only a copy of its memory; it must give a view")
     return array
+
+
+def is_writable(array: np.ndarray) -> bool:
+    """A traced array answers for itself when it is written."""
+    return isinstance(array, Abstract) or array.flags.writeable
 
 
 def note_write(value: Any) -> None:

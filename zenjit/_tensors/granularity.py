@@ -10,7 +10,8 @@ import numpy as np
 from .. import _checks
 from ..kernels.quant.codes import INTEGER_CODES, LIMITS
 from ..kernels.simd import ceil_div, is_float
-from .arrays import as_array, as_integers, dtype_name
+from .arrays import Abstract, as_array, as_integers, dtype_name
+from .values import refuse
 
 Shape = tuple[int, ...]
 
@@ -100,8 +101,7 @@ def floats(value: Any, name: str, dtype: str | None = None) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         stored = array.astype(dtype, order="C")
         finite = np.isfinite(stored)
-    if not finite.all():
-        raise ValueError(f"{name} must be finite in {dtype}, got {array[~finite].flat[0]}")
+    refuse(~finite, array, f"{name} must be finite in {dtype}, got {{}}")
     return stored
 
 
@@ -123,16 +123,16 @@ def zero_points(value: Any, code: str, grid: Shape, *, fractions: bool = False) 
     array = _real(value, "zero_point")
     dtype = INTEGER_CODES.get(array.dtype.name, array.dtype.name)
     if dtype not in ZERO_POINT_TYPES[:-1]:
+        whole = array.dtype.kind in "iu" or not fractions
         array = array.astype(np.float64)
-        if not (fits := abs(array) <= MAX_ZERO_POINT).all():
-            raise ValueError(f"zero_point must lie within +-{MAX_ZERO_POINT}, got {array[~fits].flat[0]}")
-        whole = array == np.rint(array)
-        if not fractions and not whole.all():
-            raise ValueError(f"zero_point must be a whole number, got {array[~whole].flat[0]}")
-        dtype = "int32" if whole.all() else "float32"
+        refuse(~(abs(array) <= MAX_ZERO_POINT), array, f"zero_point must lie within +-{MAX_ZERO_POINT}, got {{}}")
+        broken = array != np.rint(array)
+        if not fractions:
+            refuse(broken, array, "zero_point must be a whole number, got {}")
+        dtype = "int32" if whole or not (isinstance(array, Abstract) or broken.any()) else "float32"
     array = _on_grid(array.astype(dtype, order="C"), "zero_point", grid, shared=True)
-    if is_float(code) and array.any():
-        raise ValueError(f"zero_point must be None or 0 for {code} codes, got {array[array != 0].flat[0]}")
+    if is_float(code):
+        refuse(array != 0, array, f"zero_point must be None or 0 for {code} codes, got {{}}")
     return None if is_float(code) else array
 
 
@@ -144,6 +144,6 @@ def group_indices(value: Any, name: str, columns: int, groups: int) -> np.ndarra
             f"{name} has shape {array.shape}; it must be ({columns},), a group for each index of the last axis"
         )
     array = array.copy()
-    if (outside := (array < 0) | (array >= min(groups, 2**31))).any():
-        raise ValueError(f"{name} holds {array[outside][0]}, but the scales have {groups} groups, numbered from 0")
+    outside = (array < 0) | (array >= min(groups, 2**31))
+    refuse(outside, array, f"{name} holds {{}}, but the scales have {groups} groups, numbered from 0")
     return array.astype(np.int32)

@@ -18,7 +18,7 @@ from ..dispatch.planners.gemm.packs import Geometry
 from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS
 from . import hooks
-from .arrays import as_array
+from .arrays import abstract_among, as_array
 from .filters import Filter
 from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
@@ -91,7 +91,7 @@ class PackedWeight:
     def _for_product(self, precision: str, unsigned_input: bool = False, zero_point: bool = False) -> tuple[Any, Any]:
         """Its description and arrays for `linear` or `matmul`, under the options in force."""
         if isinstance(self._whole, QuantizedArray):
-            return self._whole._layout, self._whole._arrays
+            return self._for_lookup()
         dtype = rounded(self._dtype.name, precision)
         sums = zero_point and self._whole.order is None and dtype in ("int8", "uint8")
         how = settings.current().isa, dtype, unsigned_input, sums
@@ -106,13 +106,9 @@ class PackedWeight:
             return self._for_product(precision)[0].geometry.nbytes
         return self._whole.nbytes
 
-    def _take_rows(self, ids: np.ndarray, dtype: Any) -> np.ndarray:
-        """Rows of a [N, K] table, for checked ids."""
-        name = np.dtype(dtype).name
-        if isinstance(self._whole, QuantizedArray):
-            return hooks.dequantize(self._whole[ids], name)
-        rows = self._whole.take(ids, "float64" if "float64" in (name, self._dtype.name) else "float32")
-        return rows if rows.dtype == name and rows.flags.c_contiguous else hooks.cast(rows, name)
+    def _for_lookup(self) -> tuple[Any, Any]:
+        whole = self._whole
+        return (whole._layout, whole._arrays) if isinstance(whole, QuantizedArray) else self._described(whole)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -215,6 +211,10 @@ def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight
                 f"weight is packed for op={weight._op!r}, groups={weight._groups}; unpack() it to pack it for {op!r}"
             )
         return weight
+    if traced := abstract_among(weight._arrays if isinstance(weight, QuantizedArray) else [weight]):
+        traced[0]._refuse(
+            "prepack of an array that is not a constant", "Pack it outside and pass that in, or use it as it is."
+        )
     if not isinstance(weight, QuantizedArray):
         weight = as_array(weight, "weight")
         if weight.ndim > MAX_AXES:

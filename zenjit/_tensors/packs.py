@@ -17,6 +17,7 @@ from ..dispatch.runtime import code_cache, pool, tracing
 from ..kernels.formats import PARAMETERS
 from ..kernels.formats.views import PackView
 from ..kernels.simd import Target, ceil_div
+from .arrays import freeze
 from .quantized import QuantizedArray
 
 LEAST_GROUP = 4  # elements along K to a scale; with fewer, a pack would be larger than the floats
@@ -34,15 +35,7 @@ def _plan_pack(plan: Plan, into: Geometry, raised: int, codes: Operand, out: Ope
     packs.pack(plan, codes, into, out, raised)
 
 
-def _plan_take(plan: Plan, packed: Geometry, compute: str, data: Operand, ids: Operand) -> None:
-    out = plan.result((ids.size, packed.depth), compute, 0)
-    task = packs.taker(data, packed, ids, out)
-    plan.phase(task, ids.size, plan.threads_for(out.size))
-    plan.describe(task, "each row is one lane of a packed panel")
-
-
 _PACK = Operator("prepack", "weight pack", _plan_pack)
-_TAKE = Operator("embedding", "table ids", _plan_take)
 
 
 def _order(packed: Geometry, group: int, group_index: np.ndarray | None) -> np.ndarray | None:
@@ -131,6 +124,7 @@ class Pack:
         self.data = pool.aligned_empty(self.geometry.nbytes)
         with tracing.packing():
             self._fill(codes, parameters)
+        freeze(self.data, self.order)
 
     def _fill(self, codes: np.ndarray, parameters: dict[str, np.ndarray | None]) -> None:
         packed, view = self.geometry, PackView(self.geometry, self.data)
@@ -171,9 +165,3 @@ class Pack:
         assert scale is not None
         zeros = np.full(scale.shape, packed.format.zero) if zeros is None else zeros.astype(np.float32)
         return [scale, zeros - self.raised, offset]
-
-    def take(self, ids: np.ndarray, compute: str) -> np.ndarray:
-        """The values of these rows of a single matrix. The ids are checked already."""
-        return self.in_order(
-            call(_TAKE, (self.geometry, compute), None, self.data, np.ascontiguousarray(ids, np.int64))
-        )

@@ -12,7 +12,7 @@ from .. import _pickles
 from ..dispatch.planners.quantization import Layout
 from ..kernels.quant.codes import FOUR_BIT, LIMITS
 from . import granularity, hooks
-from .arrays import as_array
+from .arrays import Abstract, as_array, freeze
 from .nibbles import pack_nibbles
 from .rearranging import joined, take
 from .stored import Stored
@@ -25,9 +25,9 @@ def _frozen(array: Any) -> Any:
     """A view that cannot be made writable, since the memory's owner is not."""
     if array is None:
         return None
-    array.setflags(write=False)
-    if isinstance(array.base, np.ndarray):
-        array.base.setflags(write=False)
+    if isinstance(array, Abstract):
+        return np.broadcast_to(array, array.shape)  # type: ignore[attr-defined, call-overload]
+    freeze(array)
     return array.view()
 
 
@@ -162,11 +162,7 @@ class QuantizedArray(Stored):
         return object.__sizeof__(self) + self.nbytes
 
     def _transposed(self, axes: tuple[int, ...]) -> QuantizedArray:
-        views = self._views = self._views or {}
-        if axes not in views:
-            moved = (None if array is None else array.transpose(axes) for array in self._arrays[:-1])
-            views[axes] = self._wrap(self._layout.transpose(*axes), (*moved, self._arrays[-1]))
-        return views[axes]
+        return self._view(_transpose, axes)
 
     @property
     def T(self) -> QuantizedArray:
@@ -193,7 +189,7 @@ class QuantizedArray(Stored):
         if copy is False:
             raise ValueError("a QuantizedArray cannot become an ndarray without a copy")
         values = hooks.dequantize(self, "float64" if dtype is not None and dtype == np.float64 else None)
-        return values if dtype is None else values.astype(dtype, copy=False)
+        return np.asarray(values, dtype)
 
     def __matmul__(self, other: Any) -> Any:
         return hooks.matmul(self, other)
@@ -249,13 +245,20 @@ class QuantizedArray(Stored):
         return hooks.html(self)
 
 
+def _transpose(q: QuantizedArray, axes: tuple[int, ...]) -> QuantizedArray:
+    moved = (None if array is None else array.transpose(axes) for array in q._arrays[:-1])
+    return q._wrap(q._layout.transpose(*axes), (*moved, q._arrays[-1]))
+
+
 _WRITERS = (np.copyto, np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal)
 
 
 def _unpickled(layout: tuple[Any, ...], arrays: Sequence[Any]) -> QuantizedArray:
     # Under protocol 5 an array lies in a buffer that others may hold and write.
     owned = (a if a is None or not isinstance(a.base, memoryview | np.ndarray) else a.copy("K") for a in arrays)
-    return QuantizedArray._wrap(Layout(*layout), tuple(owned))
+    q = QuantizedArray._wrap(Layout(*layout), tuple(owned))
+    freeze(*q._arrays)
+    return q
 
 
 _pickles.restorers["QuantizedArray"] = _unpickled
@@ -264,7 +267,7 @@ _pickles.restorers["QuantizedArray"] = _unpickled
 def _dequantized(item: Any) -> Any:
     """Arguments for NumPy, with values in place of each quantized array."""
     if isinstance(item, QuantizedArray):
-        return item.__array__()
+        return hooks.dequantize(item)
     if isinstance(item, dict):
         return {key: _dequantized(value) for key, value in item.items()}
     if isinstance(item, Sequence) and not isinstance(item, str | bytes | range):

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..dispatch.planners.quantization import Layout
 from ..kernels.quant.codes import FOUR_BIT
+from .arrays import Abstract
 from .nibbles import pack_nibbles, take_nibbles
 from .stored import Stored
 
@@ -37,12 +38,16 @@ def _checked_key(key: Any, shape: tuple[int, ...]) -> Any:
         key = key[0] if key else ...
     if key is ... or (shape and isinstance(key, slice)):
         return key
-    picks = np.asarray(key)
+    picks: Any = key if isinstance(key, Abstract) else np.asarray(key)
     if not shape or picks.ndim > 1 or (picks.size and picks.dtype.kind not in ("iub" if picks.ndim else "iu")):
         raise IndexError(
             f"a QuantizedArray of shape {shape} takes an integer, a slice, or a list of integers or booleans "
             f"for its first axis, got {key!r}"
         )
+    if isinstance(picks, Abstract):
+        if key.dtype == bool:
+            picks._refuse("a boolean index, since the result's shape depends on its values", "Index with integers.")
+        return picks
     return int(picks) if not picks.ndim else picks if picks.size else picks.astype(np.intp)
 
 
@@ -50,11 +55,12 @@ def take(q: Q, key: Any) -> Q:
     key = _checked_key(key, q.shape)
     if key is ...:
         return q
+    if isinstance(key, Abstract):
+        ids: Any = key
+        q = q._wrap(q._layout, tuple(None if a is None else np.asarray(a, like=ids) for a in q._arrays))
+        return _taken(q, ids) if ids.ndim else _taken(_taken(q, ids[None]), 0)
     if isinstance(key, int) and q.ndim > 2:  # a matrix of a stack keeps its packing from one use to the next
-        views = q._views = q._views or {}
-        if key not in views:
-            views[key] = _taken(q, key)
-        return views[key]
+        return q._view(_taken, key)
     return _taken(q, key)
 
 
@@ -62,6 +68,8 @@ def _positions(key: Any, length: int) -> np.ndarray:
     """`np.arange(length)[key]`, at the cost of the result alone."""
     if isinstance(key, slice):
         return np.arange(*key.indices(length))
+    if isinstance(key, Abstract):
+        return np.asarray(np.arange(length), like=key)[key]  # type: ignore[call-overload]
     np.broadcast_to(0, length)[key]  # NumPy says what is out of range
     picks = np.asarray(key)
     return np.flatnonzero(picks) if picks.dtype == bool else np.asarray(picks.astype(np.intp) % max(length, 1))

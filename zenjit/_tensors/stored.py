@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -15,9 +16,11 @@ _new = object.__new__
 class Stored:
     # `_arrays` is the stored codes, scale, zero point, offset and group index.
     # `_packs` belongs to the matrix products. `_views` remembers transposes, so that their packs are reused.
-    __slots__ = ("__weakref__", "_arrays", "_layout", "_packs", "_views")
+    # Only an argument of a `jit` function, or a view of one, has an `_origin`: where its packs come from in each call.
+    __slots__ = ("__weakref__", "_arrays", "_layout", "_origin", "_packs", "_views")
     _arrays: tuple[Any, ...]
     _layout: Layout
+    _origin: Any
     _packs: dict[Any, Any]
     _views: dict[Any, Any] | None
 
@@ -27,6 +30,15 @@ class Stored:
         self = _new(cls)
         self._layout, self._arrays, self._packs, self._views = layout, arrays, {}, None
         return self
+
+    def _view(self, make: Callable[[Any, Any], Self], key: Any) -> Self:
+        """`make(self, key)`, remembered."""
+        views = self._views = self._views or {}
+        if key not in views:
+            views[key] = make(self, key)
+            if hasattr(self, "_origin"):
+                views[key]._origin = self._origin.then(Stored._view, make, key)
+        return views[key]
 
     def _nibbles(self) -> np.ndarray:
         (_, shape, _, axis), stored = self._layout, self._arrays[0]

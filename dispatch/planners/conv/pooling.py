@@ -31,7 +31,7 @@ def pool(
     task = kernels.pool.bind(
         images=images,
         out=out,
-        zero=None if is_float(out.dtype) else zero,
+        zero=None if is_float(out.dtype) and kind == "mean" else zero,
         height=height,
         channels=x.shape[-1],
         counting_padding=counting,

@@ -52,10 +52,7 @@ def _columns(plan: Plan, weight: Weight) -> Operand:
     packed = weight.packed
     if not packed:
         return weight.data.view((*weight.shape[:-2], weight.shape[-1]))
-    out = plan.temporary((packed.columns, packed.depth), packed.format.code)
-    task = packs.taker(weight.data, packed, list(range(packed.columns)), out)
-    plan.phase(task, packed.columns, 1)
-    return out.sliced(-1, 0, packed.length)
+    return packs.unpacked(plan, weight, (packed.columns, packed.length), packed.format.code)
 
 
 def multiply(plan: Plan, x: Operand, weight: Weight, out: Operand, compute: str, chain: Chain, precision: str) -> None:

@@ -141,11 +141,26 @@ def dequantizer(plan: Plan, weight: Weight, into: Geometry) -> Bound:
     )
 
 
-def taker(matrix: Operand, geometry: Geometry, ids: Operand | list[int], out: Operand) -> Bound:
-    """The task that decodes one of these columns of a packed matrix into its row of `out`."""
-    return packing.take_columns.bind(
-        matrix=matrix, packed=packed(geometry), ids=ids, out=out, depth=geometry.depth, source=geometry.format
+def column_decoder(weight: Weight, dtype: str) -> Bound:
+    """The `DecodeRow` whose rows are the columns of one packed matrix."""
+    geometry = weight.packed
+    assert geometry
+    return packing.packed_column.bind(
+        matrix=weight.data,
+        packed=packed(geometry),
+        depth=geometry.depth,
+        length=geometry.length,
+        order=weight.order,
+        source=geometry.format,
+        floats=dtype,
     )
+
+
+def unpacked(plan: Plan, weight: Weight, shape: tuple[int, int], dtype: str) -> Operand:
+    """One packed matrix as plain [N, K]."""
+    out = plan.temporary(shape, dtype)
+    plan.phase(packing.take_columns.bind(decode=column_decoder(weight, dtype), out=out.rows()), shape[0], 1)
+    return out
 
 
 def pack(plan: Plan, matrices: Operand, into: Geometry, out: Operand, raised: int = 0) -> None:

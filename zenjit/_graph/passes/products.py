@@ -14,7 +14,6 @@ from ...dispatch.machine import settings
 from ...dispatch.planners.quantization import ARRAYS
 from ...dispatch.program.operands import replace
 from ...dispatch.runtime import tracing
-from ..constants import chain
 from ..nodes import Graph, Node
 from ..views import View
 
@@ -74,10 +73,6 @@ def packed(graph: Graph, parts: Sequence[View], op: str, groups: int = 1) -> Pac
 
 
 def pack_views(graph: Graph, arrays: Sequence[np.ndarray | None]) -> list[View | None]:
-    """A pack never changes. Saying so spares it the copy that other constants get."""
-    for array in arrays:
-        for owner in chain(array):
-            owner.flags.writeable = False
     return [None if array is None else graph.constants.view(array) for array in arrays]
 
 
