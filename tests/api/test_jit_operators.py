@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.support import assert_same_bits
+from tests.support import assert_same_bits, normal
 from tests.support.cases import CASES
 from tests.support.cases.source import Source, arrays_in
 
@@ -61,3 +61,105 @@ def test_a_case_with_all_but_its_first_array_as_constants(name):
         if problem.updated:
             given[problem.updated][...] = problem.before
         assert_same(zj.jit(lambda given: operator(**given, **constants))(given), expected)  # noqa: B023
+
+
+@pytest.mark.parametrize("code", ["int8", "uint4"])
+def test_quantized_arrays_are_made_indexed_and_returned(code):
+    table = zj.quantize(normal(rng, (6, 16)), code, block_size=8)
+
+    def function(x, codes, scale, zero, ids):
+        made, own = zj.QuantizedArray(codes, scale, zero), zj.quantize(x, code, block_size=8)
+        given = zj.quantize(x, code, scale=scale, zero_point=zero)
+        ended = zj.apply(x, [zj.post.add(own), zj.post.clip(-scale, 2), zj.post.quantize(scale, zero, code)])
+        pooled = [pool(zj.QuantizedArray(codes[..., None], -scale, zero), 2) for pool in (zj.max_pool2d, zj.avg_pool2d)]
+        picked = own[1], own[1:3], own[ids], table[ids], own.T[ids], own[ids[0]], np.concatenate([own, own])
+        return made, given, ended, pooled, picked, zj.softmax(own), zj.integer.add(made, given, scale=scale * 2)
+
+    codes = rng.integers(0, 8, (6, 16)).astype(code)
+    assert_as_eager(function, normal(rng, (6, 16)), codes, np.float32(0.25), np.int32(3), np.array([5, -1, 0]))
+
+
+def test_quantized_activations_reach_products_and_attention():
+    weight = zj.prepack(zj.quantize(normal(rng, (32, 32)), axis=0))
+
+    def function(x):
+        q = zj.linear(zj.quantize(x, "uint8"), weight, post_ops=zj.post.quantize(0.1))
+        return zj.linear(q, weight), zj.attention(x, q, q), zj.matmul_chain(x, [x.T, x])
+
+    assert_as_eager(function, normal(rng, (5, 32)))
+
+
+def test_out_gives_its_type_to_an_operator_without_dtype():
+    def function(x, out):
+        return zj.rope(x, x[:, :4], x[:, 4:], out=out).copy()
+
+    assert_as_eager(function, normal(rng, (3, 8)), np.zeros((3, 8), np.float16))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [zj.prepack, lambda w: zj.quantize(w, axis=0), lambda w: zj.prepack(zj.quantize(w, "int4", block_size=32))],
+    ids=["packed", "quantized", "both"],
+)
+def test_another_weight_of_the_same_description_is_a_run_time_value(make):
+    traces = []
+
+    def function(x, ids, weight):
+        traces.append(None)
+        return zj.linear(x, weight), zj.embedding(weight, ids)
+
+    x, ids, jitted = normal(rng, (3, 64)), np.array([4, 1]), zj.jit(function)
+    first, second = make(normal(rng, (20, 64))), make(normal(rng, (20, 64)))
+    jitted(x, ids, first)
+    watch = weakref.ref(first)
+    del first
+    gc.collect()
+    assert watch() is None
+    actual = jitted(x, ids, second)
+    assert len(traces) == 1
+    assert_same(actual, function(x, ids, second))
+
+
+def test_weights_whose_values_choose_another_form_get_their_own_program():
+    def function(x, weight):
+        return zj.matmul(x, weight.T)
+
+    x, codes, jitted = normal(rng, (3, 64)), rng.integers(0, 255, (20, 64), np.uint8), zj.jit(function)
+    for zeros in np.full((20, 1), 128), np.arange(20)[:, None], np.full((20, 1), 128):
+        weight = zj.QuantizedArray(codes, np.ones((20, 1), np.float32), zeros)
+        assert_same(jitted(x, weight), function(x, weight))
+
+
+TABLE, STACK = np.ones((4, 8), np.float32), np.ones((2, 8, 8), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad", "message"),
+    [
+        (lambda ids, out: zj.embedding(TABLE, ids, out=out), [0, 3], [0, 4], "ids holds 4, but table has 4 rows"),
+        (lambda at, out: zj.embedding_bag(TABLE, [0, 1], at, out=out), [0, 1], [0, 3], "offsets ends at 3"),
+        (lambda at, out: zj.embedding_bag(TABLE, [0, 1], at), [0, 1, 2], [0, 2, 1], "offsets falls from 2 to 1"),
+        (lambda sizes, out: zj.group_matmul(TABLE[:2], STACK, sizes, out=out), [1, 1], [2, 1], "group_sizes sum to 3"),
+        (
+            lambda ids, out: zj.fused_moe(TABLE[:2], STACK, STACK[..., :4], ids, out=out),
+            [[0], [-1]],
+            [[0], [2]],
+            "expert_ids holds 2, but there are 2 experts",
+        ),
+        (lambda codes, out: zj.genomics.ccc(codes), [[0], [3]], [[0], [4]], r"left\[1\] holds a code outside 0..3"),
+        (lambda scale, out: zj.quantize(TABLE, scale=scale), 1.0, 0.0, "scale must not be zero in float32, got 0.0"),
+        (lambda scale, out: zj.quantize(TABLE, scale=scale), 1.0, np.inf, "scale must be finite in float32, got inf"),
+    ],
+)
+def test_bad_values_are_refused_when_the_program_runs(function, good, bad, message):
+    for run in function, zj.jit(function):
+        run(np.array(good), np.zeros((2, 8), np.float32))
+        out = np.zeros((2, 8), np.float32)
+        with pytest.raises(ValueError, match=message):
+            run(np.array(bad), out)
+        assert not out.any()
+
+
+def test_prepack_of_a_traced_array_says_what_to_do():
+    with pytest.raises(TypeError, match="Pack it outside"):
+        zj.jit(lambda x: zj.linear(x, zj.prepack(x)))(TABLE)
