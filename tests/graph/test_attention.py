@@ -41,6 +41,9 @@ def in_place(q, k, v):
         (lambda q, k, v: softmax(q[:, :, 10:] @ k.mT + added(CAUSAL[10:])) @ v, True),
         (lambda q, k, v: softmax(q[:, :, 10:] @ k.mT + added(CAUSAL[:6])) @ v, False),
         (lambda q, k, v: softmax((q @ k.mT + added(CAUSAL, -3)) / 4) @ v, False),
+        (lambda q, k, v: np.einsum("bhqk,bhkd->bhqd", softmax(np.einsum("bhqd,bhkd->bhqk", q, k)), v), False),
+        (lambda q, k, v: softmax((q.reshape(8, 16, 16) @ k.reshape(8, 16, 16).mT).reshape(q.shape)) @ v, False),
+        (lambda q, k, v: softmax(q[0, 0] @ k[0, 0].T / np.sqrt(16) + (1 - np.tri(16)) * -1e10) @ v[0, 0], True),
         (in_place, True),
     ],
 )

@@ -145,6 +145,16 @@ def test_convolutions_between_transposes_need_no_copy():
     assert nodes[0]["packed"] and nodes[1]["packed"]
 
 
+def test_a_border_of_zeros_becomes_padding():
+    def padded(widths, **keywords):
+        return lambda x: zj.conv2d(np.pad(x, widths, **keywords), FILTER, stride=2)
+
+    x, around = normal(1, 4, 4, 16), [(0, 0), (1, 2), (0, 1), (0, 0)]
+    check(padded(around), x, steps="conv2d")
+    for function in (padded(around, constant_values=1), padded(around, mode="edge"), padded([(1, 0), *around[1:]])):
+        assert len(check(function, x)) > 1
+
+
 def test_batch_norm_subtracts_a_large_mean_first():
     one, mean, var = np.ones((1, 1), np.float32), np.float32([10000]), np.float32([0.09])
     x = np.float32([[9999.5], [10000], [10001]])

@@ -3,7 +3,20 @@
 from __future__ import annotations
 
 from ..nodes import Graph
-from . import attention, copies, dead, epilogues, fusion, gating, packing, recognition, rows, siblings, versions
+from . import (
+    attention,
+    copies,
+    dead,
+    epilogues,
+    fusion,
+    gating,
+    packing,
+    padding,
+    recognition,
+    rows,
+    siblings,
+    versions,
+)
 
 PASSES = [
     versions.separate,
@@ -12,6 +25,7 @@ PASSES = [
     # These read formulas of one term each, and need values to lie where the tracer put them.
     recognition.recognize,
     packing.turn,
+    padding.absorb,
     attention.fuse,
     epilogues.fuse_biases,
     gating.fuse,

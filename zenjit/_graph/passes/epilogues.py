@@ -23,6 +23,7 @@ from ..views import View, fresh, rebased
 from .copies import can_write
 from .matching import operation
 from .products import LAYERS, PRODUCTS, unbroadcast, values_of, weight_of
+from .rewriting import readers_moved, swap
 
 _WITH_BIAS = (*PRODUCTS, "conv2d")
 _WITH_STEPS = (*_WITH_BIAS, *LAYERS, "batch_norm")
@@ -189,8 +190,20 @@ def _absorb(graph: Graph, maker: Node, addition: Addition, as_bias: bool = False
             return graph.add(fused)
         fused.results = [fresh(result.shape, result.dtype)]
         graph.add(fused)
-        add_copy(graph, fused.results[0], result)
+        if not _readers_follow(graph, result, fused.results[0]):
+            add_copy(graph, fused.results[0], result)
     return fused
+
+
+def _readers_follow(graph: Graph, old: View, new: View) -> bool:
+    """Have a value's readers take it in the operator's own layout, unless one would lose its contiguous rows."""
+    moved = readers_moved(old, new) if old.buffer.is_temporary and old.is_whole and not old.buffer.writers else None
+    for before, after in (moved or {}).items():
+        pairs = zip(before.reads, after.reads, strict=True)
+        if before.operator is not FORMULA and any(a.is_contiguous(-1) > b.is_contiguous(-1) for a, b in pairs):
+            return False
+    swap(graph, moved or {})
+    return bool(moved)
 
 
 def _quantizes(steps: Sequence[Step]) -> bool:
