@@ -193,7 +193,7 @@ def halves(x, weight=BOTH, swapped=False):
 
 def test_gated_mlps():
     check(lambda x: x + (silu(x @ W + B) * zj.linear(x, V)) @ U + C, X, steps="gated_mlp")
-    check(halves, X, steps="gated_mlp")
+    assert all(check(halves, X, steps="gated_mlp")[0]["forms"][1:])
     check(halves, X, BOTH, steps="gated_mlp")
     packed = zj.prepack(BOTH, "matmul")
     check(lambda x: halves(x, packed), X, steps="gated_mlp")

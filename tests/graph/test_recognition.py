@@ -111,6 +111,10 @@ def test_what_only_resembles_them(function):
     assert {node.operator.name for node in check(function, normal(32, 32))} == {"formula"}
 
 
+def test_many_short_rows_stay_a_formula():
+    check(lambda x: x / np.sqrt(mean(x * x) + 0.1), normal(100, 3), steps="formula")
+
+
 def test_a_weight_must_lie_along_the_rows():
     check(lambda x: zj.rms_norm(x) * GAIN[:, None], normal(32, 32), steps="rms_norm formula")
 

@@ -22,7 +22,7 @@ from .products import is_bare, unbroadcast, values_of
 from .rewriting import rewrite
 
 _MAX_SCALE = 2.0**16  # a more extreme factor may be what keeps a product in range, so it stays where it is
-_MAX_DIM = 512  # of a head; beyond it, the scores are small beside the two products
+_MAX_DIM = 256  # of a head; at 512 the two products are quicker apart
 _MAX_STEPS = 6  # between the scores and their softmax
 _HIDING = -1e9  # the usual stand-in for -inf; a score this far down is taken to have no weight
 _LEVELLING = -1e30  # added to a row of scores, it leaves them all equal

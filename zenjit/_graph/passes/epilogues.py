@@ -22,14 +22,13 @@ from ..nodes import Graph, Node, is_written, producer
 from ..views import View, fresh, rebased
 from .copies import can_write
 from .matching import operation
-from .products import LAYERS, PRODUCTS, unbroadcast, values_of, weight_of
+from .products import PRODUCTS, has_short_rows, unbroadcast, values_of, weight_of
 from .rewriting import readers_moved, swap
 
 _WITH_BIAS = (*PRODUCTS, "conv2d")
-_WITH_STEPS = (*_WITH_BIAS, *LAYERS, "batch_norm")
+_WITH_STEPS = (*_WITH_BIAS, "gated_mlp", "fused_moe", "batch_norm")
 _MAX_NODES, _MAX_OPERANDS = 32, 12  # an epilogue is unrolled, and keeps each operand's address in a register
 _LEAST_COLUMNS = 8  # an epilogue takes a row at a time, so shorter ones would leave its vectors part empty
-_FEW_ELEMENTS = 512  # unless there are so few that a step of the program costs more
 
 
 class Addition(NamedTuple):
@@ -216,7 +215,7 @@ def _is_open(node: Node) -> bool:
     if result.dtype not in FLOATS or _quantizes(node["steps"]) or not result.ndim or not result.size:
         return False
     by_vector = node.operator.name in PRODUCTS and not node["right"] and weight_of(node).ndim == 1
-    if (by_vector or result.shape[-1] < _LEAST_COLUMNS) and result.size > _FEW_ELEMENTS:
+    if has_short_rows(result, 1 if by_vector else result.shape[-1], _LEAST_COLUMNS):
         return False
     return _is_private(result, node) and bool(result.buffer.readers)
 

@@ -12,11 +12,11 @@ from ...dispatch.program.operands import replace
 from ..nodes import Graph, Node, is_written
 from .copies import can_write
 from .matching import Value
-from .products import can_join, is_bare, joined_biases, manner, matrix, weight_inputs
+from .products import can_join, can_pack, is_bare, joined_biases, manner, matrix, weight_inputs
 from .rewriting import remove_unused, swap
 
 _ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
-Weight = tuple[Any, list[Any], Any]  # a description, its inputs, and the bias
+Weight = tuple[Any, list[Any], Any]  # a description and its inputs, or None and matrices to join; then the bias
 
 
 def _weight(node: Node) -> Weight | None:
@@ -53,7 +53,12 @@ def _gate_up(graph: Graph, gate: Value, up: Value) -> Weight | None:
     if not all(_is_only_for(v) and v.view.same_elements(n.results[0]) for v, n in ((gate, first), (up, second))):
         return None
     weights: Any = [matrix(first), matrix(second)]
-    return *weight_inputs(graph, first, weights), joined_biases(graph, [first, second])
+    return None, weights, joined_biases(graph, [first, second])
+
+
+def _packed(graph: Graph, node: Node, weight: Weight) -> Weight:
+    description, inputs, bias = weight
+    return weight if description or not can_pack(inputs[0]) else (*weight_inputs(graph, node, inputs), bias)
 
 
 def _how(node: Node) -> tuple[Any, ...]:
@@ -73,6 +78,7 @@ def _fused(graph: Graph, node: Node, activated: Value, up: Value) -> Node | None
         return None
     if not (down := _weight(node)) or not (gate_up := _gate_up(graph, gate, up)):
         return None
+    gate_up, down = _packed(graph, node, gate_up), _packed(graph, node, down)
     how = activated.op, "auto", node["precision"], node["quantize_input"], result.dtype
     inputs = [None, None, gate_up[2], down[2], x, *gate_up[1], *down[1]]
     fused = replace(node, operator=_MLP, static=((None, gate_up[0], down[0]), (), *how), inputs=inputs)

@@ -1,20 +1,17 @@
-"""Packing constant weights."""
+"""Packing the constant weights of `linear` and `matmul`. Other operators pack theirs as they are traced."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from ..._ops.products import _LINEAR
-from ..._tensors.arguments import filter_arguments
-from ...dispatch.machine import settings
-from ...dispatch.planners.conv import methods
 from ...dispatch.planners.gemm import narrow
 from ...dispatch.planners.tensors import Tensor
 from ...dispatch.program.operands import replace
 from ...dispatch.program.plans import Plan
 from ..nodes import Graph, Node
 from ..views import View
-from .products import LAYERS, PRODUCTS, array_count, can_pack, is_bare, pack_views, packed, unbroadcast, weight_inputs
+from .products import PRODUCTS, array_count, can_pack, is_bare, unbroadcast, weight_inputs
 from .rewriting import swap
 
 _LEAST_COLUMNS = 4  # a pack pads a weight to a whole panel, and with fewer than these that is most of the work
@@ -49,37 +46,9 @@ def _product(graph: Graph, node: Node) -> Node | None:
     return replace(node, static=node.static_with(right=description), inputs=inputs)
 
 
-def _layer(graph: Graph, node: Node) -> Node | None:
-    forms, inputs, place = list(node["forms"]), list(node.inputs), 4  # past the routing and the biases
-    for side in (1, 2):
-        place += array_count(forms[side - 1])
-        weight: Any = inputs[place]
-        if not forms[side] and can_pack(weight):
-            kind = _kind(forms[0], inputs[4:], weight) if side == 1 else ()
-            forms[side], inputs[place : place + 1] = weight_inputs(graph, node, [weight], "linear", *kind)
-    return replace(node, static=node.static_with(forms=tuple(forms)), inputs=inputs)
-
-
-def _convolution(graph: Graph, node: Node) -> Node | None:
-    place, inputs, method, now = 1 + array_count(node["layout"]), list(node.inputs), node["method"], node.settings
-    weight: Any = inputs[place]
-    if node["packed"] or not can_pack(weight):
-        return None
-    with settings.using(now):
-        method = methods.choose(now.isa, method.problem._replace(packed=True), method.algorithm, now.batch_invariant)
-        pack = packed(graph, [weight], "conv2d", method.problem.conv.groups)
-        description, arrays = filter_arguments(pack, method, (now, method))
-    inputs[place : place + 1] = pack_views(graph, arrays)
-    return replace(node, static=node.static_with(method=method, packed=description), inputs=inputs)
-
-
-_PACKERS = {**dict.fromkeys(PRODUCTS, _product), **dict.fromkeys(LAYERS, _layer), "conv2d": _convolution}
-
-
 def pack(graph: Graph) -> None:
     for node in graph:
-        packer = _PACKERS.get(node.operator.name)
-        if packer and node.results[0].size and (better := packer(graph, node)):
+        if node.operator.name in PRODUCTS and node.results[0].size and (better := _product(graph, node)):
             swap(graph, {node: better})
 
 

@@ -18,7 +18,7 @@ from ..nodes import Graph, Node
 from ..views import View
 
 PRODUCTS = ("linear", "matmul")  # their inputs are the bias, then the arrays of x, of the weight, and of the steps
-LAYERS = ("gated_mlp", "fused_moe")
+_FEW_ROWS = 64  # these take less time than one more step of a program, however short they are
 
 
 def array_count(description: Description) -> int:
@@ -52,6 +52,11 @@ def unbroadcast(view: View, end: int | None = None) -> View:
     return replace(view, shape=(*sizes, *view.shape[len(sizes) :]))
 
 
+def has_short_rows(view: View, width: int, least: int) -> bool:
+    """Whether a formula, whose vectors can run across rows, would beat a kernel that takes a row at a time."""
+    return width < least and view.size > _FEW_ROWS * width
+
+
 def values_of(view: View) -> np.ndarray:
     return view.buffer.constant.read(view)
 
@@ -60,30 +65,21 @@ def can_pack(view: View | None) -> bool:
     return bool(view and view.buffer.constant and view.size and 1 < view.ndim <= MAX_AXES and view.dtype in PACKABLE)
 
 
-def packed(graph: Graph, parts: Sequence[View], op: str, groups: int = 1) -> PackedWeight:
-    """Of constants, joined along their first axis. All traces share it."""
+def weight_inputs(
+    graph: Graph, node: Node, parts: Sequence[View], op: str = "linear", *kind: bool
+) -> tuple[PackedLayout, list[View | None]]:
+    """The description and inputs of a pack of constants, joined along their first axis. All traces share the pack."""
 
     def make() -> PackedWeight:
         arrays = [values_of(part) for part in parts]
         with tracing.packing():
-            return PackedWeight(np.concatenate(arrays) if len(arrays) > 1 else arrays[0], op, groups)
+            return PackedWeight(np.concatenate(arrays) if len(arrays) > 1 else arrays[0], op)
 
     places = ((part.buffer.constant.key, part.offset, part.layout) for part in parts)
-    return graph.constants.derived((op, groups, *places), make)
-
-
-def pack_views(graph: Graph, arrays: Sequence[np.ndarray | None]) -> list[View | None]:
-    return [None if array is None else graph.constants.view(array) for array in arrays]
-
-
-def weight_inputs(
-    graph: Graph, node: Node, parts: Sequence[View], op: str = "linear", *kind: bool
-) -> tuple[PackedLayout, list[View | None]]:
-    """The description and the inputs that stand for these constants in a node with this one's options."""
     with settings.using(node.settings):
-        precision = chosen_precision(node.settings, node["precision"])
-        description, arrays = packed(graph, parts, op)._for_product(precision, *kind)
-    return description, pack_views(graph, arrays)
+        packed = graph.constants.derived((("pack", op, 1), *places), make)
+        description, arrays = packed._for_product(chosen_precision(node.settings, node["precision"]), *kind)
+    return description, [None if array is None else graph.constants.view(array) for array in arrays]
 
 
 def joined_biases(graph: Graph, nodes: Sequence[Node]) -> View | None:

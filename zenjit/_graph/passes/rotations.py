@@ -11,10 +11,11 @@ from ..traced import Traced
 from ..views import View
 from .copies import is_copy
 from .matching import Found, Value, match, matches, negated, result_of
-from .products import unbroadcast
+from .products import has_short_rows, unbroadcast
 from .rewriting import remove_unused, rewrite
 
 _MAX_PARTS = 4  # the two turned ones, and what is passed through
+_LEAST_PAIRS = 8  # a vector of them
 _SECOND = ("add", ("multiply", "b", "cos"), ("multiply", "a", "sin"))
 _FIRST = [
     ("subtract", ("multiply", "a", "cos"), ("multiply", "b", "sin")),
@@ -37,6 +38,8 @@ def _pairs(a: View, b: View) -> tuple[View, bool] | None:
 def _turned(graph: Graph, node: Node, first: View, second: View, found: Found) -> bool:
     source, target = _pairs(found["a"].origin.view, found["b"].origin.view), _pairs(first, second)
     if not source or not target or source[1] != target[1] or source[0].dtype != first.dtype:
+        return False
+    if has_short_rows(first, first.shape[-1], _LEAST_PAIRS):
         return False
     cos, sin = (Traced(graph, unbroadcast(found[name].origin.view)) for name in ("cos", "sin"))
     x: Any = Traced(graph, source[0])

@@ -16,8 +16,10 @@ from ..views import View
 from .copies import can_write
 from .epilogues import aligned
 from .matching import Found, Pattern, Value, inverse, matches, operation, over, square
-from .products import unbroadcast
+from .products import has_short_rows, unbroadcast
 from .rewriting import readers_moved, rewrite, swap
+
+_LEAST_NORM, _LEAST_SOFTMAX = 32, 16  # widths; a formula is 1.5 times quicker at 16 and at 10, and 7 times at 3
 
 
 def _count(value: Value, found: Found) -> int:
@@ -59,6 +61,8 @@ def _parameter(view: View, first: int) -> View | None:
 def _along_rows(graph: Graph, node: Node, found: Found, function: Callable[..., Any], **keywords: Any) -> bool:
     """Call an operator with the reduced axes last. Where they do not lie so, a formula's loops do better."""
     result, axes = node.results[0], found["axes"]
+    if has_short_rows(result, _count(found["x"], found), _LEAST_SOFTMAX if function is softmax else _LEAST_NORM):
+        return False
     order, first = [*(axis for axis in range(result.ndim) if axis not in axes), *axes], result.ndim - len(axes)
     order[:first] = [axis for axis in result.order if axis not in axes] if not result.is_contiguous() else order[:first]
     choices = (value.view.transpose(*order) for value in (found["x"].origin, found["x"]))
