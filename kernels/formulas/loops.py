@@ -274,15 +274,15 @@ def _folded(start: Any, stop: Any, step: int, body: Callable[..., list[State]], 
 
 
 def _emit(
-    index: Value,
+    index: Any,
     scratch: Bytes,
     operands: Table,
     kept: Axes,
     reduced: Axes,
     cuts: Cuts,
     room: Room,
-    first: Value,
-    last: Value,
+    first: Any,
+    last: Any,
     formula: Formula,
     accesses: tuple[Access, ...],
     across: bool,

@@ -61,6 +61,7 @@ KERNELS = {
     "siblings": (1, lambda x, y: (x.min(1), x.argmax(1), x + y)),
     "two axes": (2, lambda x, y: ((x * y).sum(0), (x * y).sum(1))),
     "search of a transpose": (2, lambda x, y: (x.sum(), x.T.argmax())),
+    "search of a transposed result": (2, lambda x, y: (x * y).T.argmin()),
     "nearest": (2, lambda x, y: ((x[:, None] - y) ** 2).sum(-1).argmin(1)),
     "stencil": (1, stencil),
     "stencil in place": (2, stencil_in_place),

@@ -32,7 +32,7 @@ Unit = Group | Node
 def _is_fusable(node: Node) -> bool:
     if node.operator is not FORMULA or 0 in node["shape"]:
         return False
-    return all(term.dtype in simd.ELEMENTS for term in node["formula"].terms)
+    return all(view.dtype in simd.ELEMENTS for view in node.results)  # copies also take other types
 
 
 def _views(unit: Unit, buffer: Buffer, written: bool) -> Iterator[View]:
@@ -116,10 +116,11 @@ class _Fusion:
 
     def _can_move(self, group: Group, first: Group, second: Group) -> bool:
         """Whether one of these two can go where the other is."""
-        shape = group.shape
-        if any(self._is_touched(ref, shape, first, second, True) for ref in (*group.inputs, *group.outputs)):
-            return False
-        return not any(self._is_touched(ref, shape, first, second, False) for ref in group.outputs)
+        for refs, written in ((group.inputs, True), (group.outputs, True), (group.outputs, False)):
+            for ref in refs:
+                if self._is_touched(ref, group.shape, first, second, written):
+                    return False
+        return True
 
     def _fits(self, first: Group, second: Group) -> bool:
         if len(first.terms) + len(second.terms) > _MAX_TERMS or first.cost + second.cost > _MAX_COST:
@@ -167,12 +168,12 @@ class _Fusion:
     def _inline(self, maker: Group, out: Ref, group: Group, ref: Ref) -> bool:
         """Have the group compute for itself what it reads of this output."""
         view, dense, root = ref.view(group.shape), out.view(maker.shape), maker.outputs[out]
-        if ref.dtype != out.dtype or out.idle or not dense.is_dense or not rebased(view, dense, dense):
-            return False
         is_only = not self.unseen[ref.buffer] and len(self.readers[ref.buffer]) == 1 and ref.buffer.is_temporary
         is_once = is_only and all(ref.strides) and sum(r.buffer is ref.buffer for r in group.inputs) == 1
         terms = maker.ancestors([root], math.inf if is_once and len(maker.outputs) == 1 else _CHEAP)
         if not terms or any(maker.terms[t].op in REDUCTIONS for t in terms):
+            return False
+        if ref.dtype != out.dtype or out.idle or not dense.is_dense:
             return False
         sources = [source for source, t in maker.inputs.items() if t in terms]
         extra = sum(cost(maker.terms[t]) for t in terms)
@@ -238,8 +239,8 @@ class _Fusion:
 
 def _clash(these: Any, those: Any, shape: tuple[int, ...]) -> bool:
     """Whether one of each overlap, other than element for element."""
-    pairs = ((a, b) for a in these for b in those if a.buffer is b.buffer and a != b)
-    return any(a.view(shape).overlaps(b.view(shape)) for a, b in pairs)
+    pairs = [(a, b) for a in these for b in those if a.buffer is b.buffer and a != b]
+    return bool(pairs) and any(a.view(shape).overlaps(b.view(shape)) for a, b in pairs)
 
 
 def _is_light(sources: list[Ref], out: Ref, shape: tuple[int, ...]) -> bool:

@@ -17,8 +17,9 @@ class Embedding(NamedTuple):
         return tuple([own[axis] * steps if steps else 0 for axis, steps in self.axes])
 
     def parts(self, own: Sizes) -> Sizes:
-        """The common axes that make up these, in their order."""
-        return tuple(n for wanted in own for n, (axis, steps) in enumerate(self.axes) if steps and axis == wanted)
+        """The common axes that make up these, in the order in which the formula counts through them."""
+        found = sorted((axis, -steps, n) for n, (axis, steps) in enumerate(self.axes) if steps and axis in own)
+        return tuple(n for _, _, n in found)
 
 
 class Common(NamedTuple):
