@@ -47,6 +47,7 @@ def run_every_kernel():
     x, ids = np.ones((40, 8), np.float32), np.zeros((40, 1), np.int32)
     for table in zj.prepack(x), zj.quantize(x, block_size=4), zj.quantize(x.T.copy(), block_size=4).T:
         zj.embedding(table, ids)
+    zj.jit(lambda x: (x - x.sum(1, keepdims=True)).argmax(1))(x)
     moe.CHUNK_BYTES = 256
     zj.fused_moe(x, np.ones((2, 8, 8), np.float32), np.ones((2, 8, 4), np.float32), ids, activation="swiglu_oai")
 
