@@ -8,16 +8,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from ...kernels import simd
-from ...kernels.attention import in_place, softmax, states, task
+from ...kernels.attention import in_place, lengths, softmax, states, task
 from ...kernels.attention.signatures import Sight
 from ...kernels.gemm import packing, tile
 from ...kernels.gemm.in_place import InPlace
 from ...kernels.gemm.microkernels import Microkernel
+from ...kernels.lang import Bound, width_of
 from ...kernels.runtime import SCRATCH_BYTES
 from ...kernels.simd import Target, ceil_div, round_up
 from ..program.fragments import Length
 from ..program.operands import Operand, c_strides
-from ..program.plans import Plan
+from ..program.plans import NANOSECONDS_PER_THREAD, Plan
 from . import elementwise
 from .gemm import packs
 from .gemm.methods import float_microkernel, rounded
@@ -34,8 +35,7 @@ _TASK_BYTES = 1 << 19  # of queries and states. Each task packs its keys again, 
 _LEAST_TASK_ROWS = 96
 # With fewer blocks of rows than this, keys are split too. Parts fix the order of sums, so threads have no say.
 _WANTED_TASKS = 32
-_BLOCK_IN_PLACE = 128  # also the shortest part: about 1 us of work
-_CAPACITY_STEPS = 32, 64, _BLOCK_IN_PLACE  # finer at first, so that a short cache does not get threads too soon
+_BLOCK_IN_PLACE = lengths.LEAST_PART
 _NANOSECONDS_PER_SCORE = 0.3  # of the softmax
 _NANOSECONDS_PER_MERGED = 0.125  # element of a part's state
 _ENDLESS = 1 << 60  # longer than any axis, with room to subtract it from an index
@@ -48,6 +48,8 @@ class Options(NamedTuple):
     scale: float
     precision: str
     quantized: Sequence[Quantized | None]  # the keys and the values, where `decoded` stands in for them
+    softcap: float | None = None
+    key_lengths: Operand | None = None  # checked, and broadcast to the axes before the heads
 
 
 def decoded(q: Quantized) -> Operand:
@@ -74,11 +76,6 @@ def _spread(plan: Plan, x: Operand, batch: tuple[int, ...]) -> Operand:
         )
         x = elementwise.copied(plan, replace(x, shape=distinct)).broadcast_to(x.shape, "")
     return x if x.shape[:-3] == batch else x.broadcast_to((*batch, *x.shape[-3:]), "")
-
-
-def capacity(keys: int) -> int:
-    """The most keys of the numbers that are cut into the same parts as this one, and so may share its plan."""
-    return round_up(keys, next(step for step in _CAPACITY_STEPS if keys <= step or step == _BLOCK_IN_PLACE))
 
 
 class Side(NamedTuple):
@@ -151,22 +148,24 @@ class Split(NamedTuple):
     parts: int
     span: int
     threads: int
+    cutting: lengths.Cutting
+    per_score: float  # nanoseconds
 
 
-def _split(plan: Plan, problem: Problem, method: Method, row_bytes: int) -> Split:
-    """`row_bytes` is what a task keeps for each row."""
+def _split(plan: Plan, problem: Problem, method: Method, row_bytes: int, ragged: bool) -> Split:
+    """`row_bytes` is what a task keeps for each row. If `ragged`, a sequence may have fewer keys."""
     matrices, rows, keys = problem.matrices, problem.rows, problem.k.x.shape[-2]
     whole = plan.settings.batch_invariant or rows > _LEAST_TASK_ROWS
-    length = max(min(capacity(keys), problem.lag + problem.window + method.block - 1), 1)  # from a block's start
-    span = round_up(ceil_div(length, 1 if whole else ceil_div(_WANTED_TASKS, matrices)), method.block)
-    parts = ceil_div(length, span)
+    reach = problem.lag + problem.window + method.block - 1
+    cutting = lengths.Cutting(reach, 1 if whole else ceil_div(_WANTED_TASKS, matrices), method.block)
+    extent = cutting.extent(keys)
+    parts = min(cutting.wanted, ceil_div(cutting.length(keys), method.block)) if ragged else extent.parts
     steps = (problem.k.dim + problem.v.dim) / plan.target.lanes(problem.compute) * (1 + 1 / rows)  # reading is a row
-    threads = plan.threads_for(
-        problem.scores(keys) * (steps / plan.tuning.fmas_per_nanosecond + _NANOSECONDS_PER_SCORE)
-    )
+    per_score = steps / plan.tuning.fmas_per_nanosecond + _NANOSECONDS_PER_SCORE
+    threads = plan.threads_for(problem.scores(keys) * per_score)
     wanted = ceil_div(threads * 2 * plan.tuning.tasks_per_thread, matrices * parts) if threads > 1 else 1
     down = max(ceil_div(rows, max(_TASK_BYTES // row_bytes, 1)), min(wanted, ceil_div(rows, _LEAST_TASK_ROWS)))
-    return Split(round_up(ceil_div(rows, down), method.strip), parts, span, threads)
+    return Split(round_up(ceil_div(rows, down), method.strip), parts, extent.span, threads, cutting, per_score)
 
 
 class _Scratch:
@@ -226,12 +225,15 @@ def _sources(
     ]
 
 
-def _scoring(plan: Plan, how: Options, heads: int) -> softmax.Scoring:
+def _scoring(plan: Plan, how: Options, heads: int, compute: str) -> softmax.Scoring:
+    cap = how.softcap
+    if cap and compute == "float32":
+        cap = min(max(cap, 1e-37), 1e37)  # it must not round to 0 or to infinity
     if not (mask := how.mask):
-        return softmax.Scoring(how.scale, None, False)
+        return softmax.Scoring(how.scale, None, False, cap)
     varies = mask.strides[-1] != 0
     rows = _by_matrix(_spread(plan, mask, mask.shape[:-3]) if varies else mask, heads).rows()
-    return softmax.Scoring(how.scale, rows.replace(dtype="uint8") if mask.dtype == "bool" else rows, varies)
+    return softmax.Scoring(how.scale, rows.replace(dtype="uint8") if mask.dtype == "bool" else rows, varies, cap)
 
 
 def _explained(problem: Problem, method: Method, split: Split) -> str:
@@ -265,6 +267,39 @@ def attend(plan: Plan, qkv: Sequence[Operand], keys: int | Length, out: Operand,
     return problem
 
 
+class _Work(NamedTuple):
+    """A phase, with the threads that it needs if every key counts."""
+
+    task: Bound
+    tasks: int
+    threads: int
+    nanoseconds: float  # for each key of a matrix, or for each of its parts
+
+
+def _add_ragged_phases(
+    plan: Plan, keys: Operand, problem: Problem, cutting: lengths.Cutting, extents: Any, works: Sequence[_Work]
+) -> None:
+    counts: list[Any] = [plan.temporary((1,), "int64") for _ in works]
+    attending, merging = (
+        lengths.Team(count, work.tasks, work.threads, work.nanoseconds / NANOSECONDS_PER_THREAD)
+        for count, work in zip(counts, works, strict=True)
+    )
+    by_matrix = replace(keys, shape=(*keys.shape, problem.matrices // keys.size), strides=(*keys.strides, 0))
+    measure = lengths.measure.bind(
+        lengths=by_matrix.rows(None),
+        matrices=problem.matrices,
+        most=problem.k.x.shape[-2],
+        cutting=cutting,
+        extents=extents,
+        attending=attending,
+        merging=merging,
+    )
+    plan.phase(measure, 1, 1)
+    for count, (work, tasks, threads, _) in zip(counts, works, strict=True):
+        if tasks:
+            plan.phase(lengths.in_turns.bind(task=work, tasks=tasks, count=count), count, min(threads, tasks), tasks)
+
+
 def _add_phases(
     plan: Plan, problem: Problem, method: Method, q: Operand, keys: Any, out: Operand, how: Options
 ) -> None:
@@ -273,12 +308,13 @@ def _add_phases(
     itemsize, lanes = simd.itemsize(compute), states.VECTORS * plan.target.lanes(compute)
     layout = states.States(v.dim, round_up(v.dim, method.overhang) + lanes, compute)
     query_bytes, state_bytes = round_up(dim, lanes) * simd.itemsize(method.a), layout.pitch * itemsize
-    split = _split(plan, problem, method, query_bytes + state_bytes)
+    split = _split(plan, problem, method, query_bytes + state_bytes, bool(how.key_lengths))
     blocks = problem.matrices * ceil_div(problem.rows, split.height)
     parted: Any = (
         plan.temporary((blocks * split.parts * split.height, layout.pitch), compute) if split.parts > 1 else None
     )
-    cuts = states.Cuts(problem.rows, split.height, split.parts, split.span, parted)
+    extents: Any = how.key_lengths and plan.temporary((problem.matrices, width_of(lengths.Extent)), "int64")
+    cuts = states.Cuts(problem.rows, split.height, split.parts, split.span, parted, extents)
     size = task.Blocks(
         strip=method.strip,
         keys=method.block,
@@ -302,17 +338,26 @@ def _add_phases(
         unmasked = in_place.mix_unmasked.bind(spacing=v.x.step(-2), states=layout, run=run, types=v.in_place(compute))
     steps = task.Steps(
         start=states.start.bind(q=q.rows(), dim=dim, states=layout, rounded=problem.q_type, a=method.a),
-        weigh=softmax.weigh.bind(scoring=_scoring(plan, how, heads), states=layout),
+        weigh=softmax.weigh.bind(scoring=_scoring(plan, how, heads, compute), states=layout),
         mix_unmasked=unmasked,
         conclude=None if parted else conclude,
     )
     sight = Sight(keys, problem.lag, problem.window, group=out.shape[-2])
     main = task.attend.bind(
-        k=k_source, v=v_source, sight=sight, cuts=cuts, size=size, room=room, states=layout, steps=steps
+        k=k_source, v=v_source, widest=sight, cuts=cuts, size=size, room=room, states=layout, steps=steps
     )
-    plan.phase(main, blocks * split.parts, split.threads)
-    if parted:
-        plan.phase(conclude, blocks, plan.threads_for(parted.size * _NANOSECONDS_PER_MERGED))
+    merge_cost = problem.rows * layout.pitch * _NANOSECONDS_PER_MERGED  # of one part of a matrix
+    works = [
+        _Work(main, blocks * split.parts, split.threads, problem.rows * split.per_score),
+        _Work(
+            conclude, blocks * bool(parted), plan.threads_for(problem.matrices * split.parts * merge_cost), merge_cost
+        ),
+    ]
+    if how.key_lengths:
+        _add_ragged_phases(plan, how.key_lengths, problem, split.cutting, extents, works)
+    else:
+        for work in works:
+            plan.phase(work.task, work.tasks, work.threads)
     score: Any = k_source.product
     plan.describe(
         score, _explained(problem, method, split), (size.strip, size.keys), f"attention, {score.variant.name}"

@@ -18,7 +18,7 @@ from ..machine.tuning import tuning
 from .fragments import FIRST_SLOT, FRAGMENT_SLOT, WORKSPACE_SLOT, assemble
 from .operands import Operand, c_strides, is_addressable, name_of
 
-_NANOSECONDS_PER_THREAD = 2000  # less work than this does not repay a fork and join of about 1 us
+NANOSECONDS_PER_THREAD = 2000  # less work than this does not repay a fork and join of about 1 us
 
 
 class Phase(NamedTuple):
@@ -98,7 +98,7 @@ class Plan:
 
     def threads_for(self, nanoseconds: float) -> int:
         """How many threads work of this length on one core should get."""
-        return max(1, min(self.settings.threads, math.floor(nanoseconds / _NANOSECONDS_PER_THREAD)))
+        return max(1, min(self.settings.threads, math.floor(nanoseconds / NANOSECONDS_PER_THREAD)))
 
     def phase(self, task: Bound, tasks: int | Operand, threads: int, expected: int = 0) -> None:
         """Run the task for each index below `tasks`, after all earlier phases. Threads start on even runs of them."""

@@ -19,12 +19,15 @@ class Scoring(Record):
     scale: float
     mask: Rows | None  # of floats, which are added, or of uint8, where 0 hides a key
     mask_varies: Constant[bool]  # from key to key
+    cap: float | None = None
 
     def mask_row(self, row: Any) -> Pointer | None:
         return None if self.mask is None else self.mask[row]
 
     def score(self, product: Value, mask: Pointer | None, key: int, count: Any = None) -> Value:
         score = product * simd.convert(self.scale, product.dtype)
+        if self.cap is not None:
+            score = simd.tanh(score / self.cap) * self.cap
         if mask is None:
             return score
         lanes = score.lanes

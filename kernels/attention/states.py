@@ -8,8 +8,9 @@ from typing import Any
 from .. import simd
 from ..addresses import Rows
 from ..epilogue import Finish, Place
-from ..lang import Bytes, Record, Span, Table, Task, kernel, nth_span, registers
+from ..lang import Bytes, List, Record, Span, Table, Task, kernel, nth_span, registers
 from ..simd import Pointer, Value, ceil_div
+from .lengths import Extent
 from .signatures import Start
 
 VECTORS = 2  # registers to a step: a panel is a multiple of it, and it fills one register with 16-bit queries
@@ -92,6 +93,10 @@ class Cuts(Record):
     parts: int
     span: int
     parted: Bytes  # the states of all tasks, if there are several parts
+    extents: List[Extent] | None = None  # of each matrix, where they differ; `parts` is then the most
+
+    def extent(self, matrix: Any, keys: Any = 0) -> Extent:
+        return Extent(keys, self.span, self.parts) if self.extents is None else self.extents[matrix]
 
     def block(self, index: Any) -> tuple[Any, Span]:
         """The matrix and rows of a block. Late rows come first: under `causal` they take longest."""
@@ -125,7 +130,7 @@ def conclude(index: int, scratch: Bytes, /, cuts: Cuts, states: States, finish: 
     own = cuts.own(index * cuts.parts, states, scratch)
     for i in range(rows.size):
         state = states.at(own, i)
-        for part in range(1, cuts.parts):
+        for part in range(1, cuts.extent(matrix).parts):
             state.merge(states.at(own, part * cuts.height + i))
         if state.total[0] != 0:
             state.scale(simd.convert(1, states.compute) / state.total[0])

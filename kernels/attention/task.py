@@ -77,10 +77,10 @@ class Steps(Record):
     conclude: Task | None  # None if a later phase merges the parts
 
 
-def _part(index: Any, cuts: Cuts, sight: Sight, size: Blocks) -> Span:
+def _part(index: Any, span: int, sight: Sight, size: Blocks) -> Span:
     """Blocks start at multiples of their length, so a row's bits do not depend on the rows beside it."""
-    start = simd.at_least(sight.start(0), 0) // size.keys * size.keys + index * cuts.span
-    return Span(start, simd.at_most(cuts.span, sight.keys - start))
+    start = simd.at_least(sight.start(0), 0) // size.keys * size.keys + index * span
+    return Span(start, simd.at_most(span, sight.keys - start))
 
 
 @kernel(Task)
@@ -90,7 +90,7 @@ def attend(
     /,
     k: Source,
     v: Source,
-    sight: Sight,
+    widest: Sight,
     cuts: Cuts,
     size: Blocks,
     room: Room,
@@ -99,7 +99,11 @@ def attend(
 ) -> None:
     """`softmax(q @ k.T) @ v` for some rows of a matrix and one part of its keys."""
     matrix, rows = cuts.block(index // cuts.parts)
-    keys = sight.cut(_part(index % cuts.parts, cuts, sight, size), rows, size.keys)
+    extent = cuts.extent(matrix, widest.keys)
+    if index % cuts.parts >= extent.parts:
+        return
+    sight = widest.replace(keys=extent.keys)
+    keys = sight.cut(_part(index % cuts.parts, extent.span, sight, size), rows, size.keys)
     first_row, own = matrix * cuts.rows, cuts.own(index, states, scratch)
     scores, weights = scratch + room.scores, scratch + room.weights
     query_rows, weight_rows = (scratch + room.query_rows).view("int64"), (scratch + room.weight_rows).view("int64")

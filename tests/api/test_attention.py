@@ -244,3 +244,60 @@ def test_bfloat16_scores_with_float32_values_on_every_tier(isa, rng):
     q, k, v = map(guarded, (q.astype("bfloat16"), k.astype("bfloat16"), v))
     expected, size = attended(q, k, v, causal=True)
     assert_near(zj.attention(q, k, v, causal=True, dtype="float32"), expected, ulps=12, scale=size)
+
+
+@both_paths
+@pytest.mark.parametrize("keywords", [{}, {"causal": True}, {"window": 150}])
+def test_key_lengths_give_the_bits_of_that_many_keys(rng, queries, keywords):
+    lengths = np.array([0, 1, 70, 129, 900])
+    q, k, v = inputs(rng, queries, 2000, heads=2, key_heads=1, batch=(5,))
+    for row, length in enumerate(lengths):
+        k[row, :, length:] = v[row, :, length:] = np.nan
+    result = zj.attention(q, k, v, key_lengths=lengths, **keywords)
+    for row, length in enumerate(lengths):  # in a batch of the same size, which decides how keys are split
+        assert_same_bits(result[row], zj.attention(q, k[..., :length, :], v[..., :length, :], **keywords)[row])
+        expected, size = attended(q[row], k[row, :, :length], v[row, :, :length], **keywords)
+        assert_near(result[row], expected, ulps=12, scale=size)
+    with zj.options(threads=1):
+        assert_same_bits(zj.attention(q, k[..., :900, :], v[..., :900, :], key_lengths=lengths, **keywords), result)
+
+
+def test_key_lengths_broadcast_and_combine_with_a_mask(rng):
+    (q, k, v), mask = inputs(rng, 2, 40, batch=(2, 3)), rng.random((2, 40)) < 0.7
+    lengths = np.array([[5], [33]])
+    expected, size = attended(q, k, v, mask=mask & (np.arange(40) < lengths[..., None, None, None]))
+    assert_near(zj.attention(q, k, v, mask=mask, key_lengths=lengths), expected, ulps=12, scale=size)
+
+
+def test_key_lengths_are_run_time_values_in_jit(rng):
+    q, k, v = inputs(rng, 2, 300)
+    step = zj.jit(lambda q, k, v, position: zj.attention(q, k, v, key_lengths=position + 1))
+    for position in 0, 200, 299:
+        assert_same_bits(step(q, k, v, np.int64(position)), zj.attention(q, k[:, : position + 1], v[:, : position + 1]))
+    with pytest.raises(ValueError, match="key_lengths holds 301, but k has 300 keys"):
+        step(q, k, v, np.int64(300))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "error", "message"),
+    [
+        ({"key_lengths": [3, -1]}, ValueError, "key_lengths holds -1"),
+        ({"key_lengths": 10}, ValueError, "each must be from 0 to 9"),
+        ({"key_lengths": [1, 2, 3]}, ValueError, "key_lengths has shape"),
+        ({"key_lengths": 2.0}, TypeError, "key_lengths has dtype float64"),
+        ({"softcap": 0}, ValueError, "softcap must be positive"),
+    ],
+)
+def test_bad_lengths_and_caps_write_nothing(rng, keywords, error, message):
+    q, k, v = inputs(rng, 2, 9, batch=(2,))
+    out = np.zeros_like(q)
+    with pytest.raises(error, match=message):
+        zj.attention(q, k, v, out=out, **keywords)
+    assert not out.any()
+
+
+@both_paths
+def test_softcap_comes_before_the_mask(rng, queries):
+    q, k, v = inputs(rng, queries, 150)
+    mask = np.where(rng.random((queries, 150)) < 0.8, 3 * normal(rng, (queries, 150)), np.float32(-np.inf))
+    check(q, k, v, mask=mask, causal=True, scale=1.0, softcap=2.5)

@@ -1,7 +1,9 @@
 """Every operator inside `jit` gives the bits of its eager call."""
 
+import gc
 import inspect
 import os
+import weakref
 
 import numpy as np
 import pytest

@@ -15,11 +15,12 @@ def visible(queries, keys, causal=False, window=None):
 
 
 @np.errstate(all="ignore")
-def attended(q, k, v, mask=None, causal=False, window=None, scale=None):
+def attended(q, k, v, mask=None, causal=False, window=None, scale=None, softcap=None):
     """The result, and the size of the terms that it sums."""
     q, k, v = f64(q), f64(k), f64(v)
     k, v = (np.repeat(x, q.shape[-3] // x.shape[-3], -3) if x.ndim > 2 else x for x in (k, v))
     scores = q @ k.mT * (max(q.shape[-1], 1) ** -0.5 if scale is None else scale)
+    scores = softcap * np.tanh(scores / softcap) if softcap else scores
     seen = visible(q.shape[-2], k.shape[-2], causal, window)
     if mask is not None:
         seen = seen & (mask if mask.dtype == bool else f64(mask) != -np.inf)
