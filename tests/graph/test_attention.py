@@ -70,6 +70,16 @@ def test_repeated_heads_are_grouped(spread):
     check(lambda q, k, v: softmax(q @ (spread(k).mT * 0.25)) @ spread(v), Q, K[:, :2], V[:, :2], steps="attention")
 
 
+def test_a_decoded_token_with_a_cache():
+    def function(q, k, cache, position):
+        cache[:, position] = k
+        keys = np.repeat(cache, 2, 0)
+        return softmax(np.where(np.arange(16) <= position, q @ keys.mT / 4, -np.inf)) @ keys
+
+    nodes = check(function, Q[0, :, :1], K[0, :2, 0], V[0, :2], np.array(5), absent="copy")
+    assert name_of(nodes[-1]) == "attention"
+
+
 def test_tiled_heads_are_not_grouped():
     check(lambda q, k, v: softmax(q @ np.tile(k, (2, 1, 1)).mT / 4) @ v, Q, K[:, :2], V)
 

@@ -187,7 +187,7 @@ def _fuse(graph: Graph, node: Node, known: dict[Any, dict[str, Any]]) -> None:
     *batch, queries, keys = scores.view.shape
     if other or math.prod(result.shape[:-1]) != math.prod(batch) * queries or result.shape[-2] != queries:
         return
-    q, k, v = product.reads[0], product.reads[1], node.reads[1]
+    q, k, v = list[Any]((*product.reads, node.reads[1]))
     k, v = k if product.operator.name == "linear" else k.mT, v if node.operator.name == "matmul" else v.mT
     if max(q.shape[-1], v.shape[-1]) > _MAX_DIM or not q.size or any(is_written(x, product, node) for x in (q, k)):
         return

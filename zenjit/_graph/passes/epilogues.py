@@ -108,7 +108,8 @@ def _formula(maker: Node, group: Sequence[tuple[Node, list[View], View]]) -> Add
 def _formulas(graph: Graph, maker: Node, most: int = _MAX_NODES) -> Addition | None:
     """The longest run of followers from which only the last one's value gets out."""
     (result,) = maker.results
-    group, best, unserved = [], 0, set(result.buffer.readers)
+    group: list[tuple[Node, list[View], View]] = []
+    best, unserved = 0, set(result.buffer.readers)
     read, room = [(maker, view) for view in maker.reads], _MAX_OPERANDS - sum(step.operands for step in maker["steps"])
     inner = {result.buffer}
     for node, inputs, made in _followers(maker):
