@@ -170,6 +170,14 @@ def test_siblings_are_one_product():
     check(lambda x: zj.attention(x @ W + B, x @ V, zj.linear(x, U, C)), X, steps="linear attention")
 
 
+def test_the_readers_of_siblings_may_be_siblings():
+    def function(x):
+        h = x @ W
+        return zj.attention(h @ W, h @ V, x @ U)
+
+    check(function, X, steps="linear linear attention")
+
+
 def test_products_on_either_side_of_a_write_are_not_siblings():
     def function(x):
         q = x @ W

@@ -13,7 +13,7 @@ from ..nodes import Graph, Node, is_written
 from .copies import can_write
 from .matching import Value
 from .products import can_join, can_pack, is_bare, joined_biases, manner, matrix, weight_inputs
-from .rewriting import remove_unused, swap
+from .rewriting import remove_unused
 
 _ACTIVATIONS = ("silu", "gelu", "gelu_tanh")
 Weight = tuple[Any, list[Any], Any]  # a description and its inputs, or None and matrices to join; then the bias
@@ -91,5 +91,6 @@ def fuse(graph: Graph) -> None:
         if not hidden or hidden.op != "multiply" or not hidden.operands or not _is_only_for(hidden):
             continue
         if fused := _fused(graph, node, *hidden.operands) or _fused(graph, node, *hidden.operands[::-1]):
-            swap(graph, {node: fused})
+            graph.remove(node)
+            graph.add(fused)
             remove_unused(graph, node)

@@ -11,7 +11,7 @@ from ..nodes import Graph, Node, is_written
 from ..views import View, rebased
 from .copies import is_copy
 from .matching import Value
-from .rewriting import remove_unused, swap
+from .rewriting import remove_unused
 
 _MAX_WRITERS = 5  # the image and four borders
 
@@ -58,5 +58,6 @@ def _unpadded(node: Node) -> Node | None:
 def absorb(graph: Graph) -> None:
     for node in graph:
         if node.operator.name == "conv2d" and not node["layout"] and (unpadded := _unpadded(node)):
-            swap(graph, {node: unpadded})
+            graph.remove(node)
+            graph.add(unpadded)
             remove_unused(graph, node)

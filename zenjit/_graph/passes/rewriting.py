@@ -48,6 +48,8 @@ def readers_moved(old: View, new: View) -> dict[Node, Node] | None:
 
 
 def swap(graph: Graph, nodes: dict[Node, Node]) -> None:
-    for old, new in nodes.items():
-        graph.remove(old)
-        graph.add(new)
+    """Each node becomes its new form, and stays the same object, so that a loop over the graph still comes to it."""
+    for node, new in nodes.items():
+        graph.remove(node)
+        vars(node).update(vars(new))
+        graph.add(node)
