@@ -1,10 +1,11 @@
-"""A decoder with a KV cache on zenjit's operators, for SmolLM2 (a Llama) and Granite (a mixture of experts).
+"""A decoder with a KV cache as one `zj.jit` function, for SmolLM2 (a Llama) and Granite (a mixture of experts).
 
 python notebooks/models/decoder.py --model granite --weights int4 --quantize-input "Why is the sky blue?"
 """
 
 import argparse
 import json
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ CHAT = {
 }
 WEIGHTS = ("float32", "bfloat16", "int8", "int4")
 GROUP = 32  # quantized weights that share a scale
+PAGE = 256  # a cache holds a multiple of this many tokens, since each size of cache is traced anew
 
 
 class Layer(NamedTuple):
@@ -84,52 +86,70 @@ class Decoder:
         self.layers = [layer(f"layers.{n}") for n in range(config["num_hidden_layers"])]
         self.frequencies = config["rope_theta"] ** -(np.arange(0, self.dim, 2) / self.dim)
 
-    def new_cache(self, tokens: int) -> np.ndarray:
-        """Room for this many tokens: [layers, keys and values, key heads, tokens, dim]."""
-        return np.empty((len(self.layers), 2, self.key_heads, tokens, self.dim), self.cache_type)
+    def new_cache(self, tokens: int, batch: int = 1) -> np.ndarray:
+        """Room for this many tokens of each sequence: [layers, keys and values, batch, key heads, tokens, dim]."""
+        return np.empty((len(self.layers), 2, batch, self.key_heads, tokens, self.dim), self.cache_type)
 
-    def __call__(self, ids: Sequence[int], cache: np.ndarray, start: int = 0, keep: int = 1) -> np.ndarray:
-        """The logits after each of the last `keep` of `ids`, which follow the `start` tokens already in the cache."""
-        config, how, count, end = self.config, self.how, len(ids), start + len(ids)
-        if not 0 <= start < end <= cache.shape[-2]:
-            raise ValueError(f"got {count} ids at position {start}; give one or more that fit {cache.shape[-2]} places")
+    @zj.jit
+    def forward(self, ids: np.ndarray, cache: np.ndarray, lengths: np.ndarray, keep: int = 1) -> np.ndarray:
+        """The logits after each of the last `keep` of `ids` [batch, count], which end sequences of these `lengths`.
+
+        The cache holds the earlier tokens. A prompt shorter than `count` is padded at the front. Its pads have negative
+        positions, so they land at the far end of the cache, where no query looks.
+        """
+        config, how, (batch, count) = self.config, self.how, ids.shape
         eps, scale, top_k = (config.get(k) for k in ("rms_norm_eps", "attention_multiplier", "num_experts_per_tok"))
-        damp = zj.post.mul(config["residual_multiplier"]) if "residual_multiplier" in config else ()
-        angles = np.outer(np.arange(start, end), self.frequencies)
+        rows, positions = np.arange(batch)[:, None], lengths[:, None] + np.arange(-count, 0)
+        angles = positions[..., None, None] * self.frequencies
         cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
 
-        # All layers work in the same two arrays, and see their heads through these views.
-        qkv = np.empty((count, (self.heads + 2 * self.key_heads) * self.dim), np.float32)
-        mixed = np.empty((count, self.heads * self.dim), np.float32)
-        heads, mixed_heads = (array.reshape(count, -1, self.dim).swapaxes(0, 1) for array in (qkv, mixed))
-        q, qk, kv = heads[: self.heads], heads[: -self.key_heads], heads[self.heads :].reshape(2, -1, count, self.dim)
-
-        # Each norm first adds the last block's output, `y`, to the residual stream.
-        y = zj.embedding(self.words, ids, dtype="float32") * np.float32(config.get("embedding_multiplier", 1))
-        stream = np.zeros_like(y)
-        for layer, past in zip(self.layers, cache[..., :end, :], strict=True):
-            x = zj.fused_add_rms_norm(y, stream, layer.attention_norm, eps=eps)
-            zj.linear(x, layer.qkv, out=qkv, **how)
+        def attend(x: np.ndarray, layer: Layer, past: np.ndarray) -> np.ndarray:
+            heads = zj.linear(x, layer.qkv, **how).reshape(batch, count, -1, self.dim)
+            qk = heads[:, :, : -self.key_heads]
             zj.rope(qk, cos, sin, out=qk)
-            zj.cast(kv, self.cache_type, out=past[:, :, start:])
-            zj.attention(q, past[0], past[1], causal=True, scale=scale, precision=how["precision"], out=mixed_heads)
-            y = zj.linear(mixed, layer.merge, post_ops=damp, **how)
-            x = zj.fused_add_rms_norm(y, stream, layer.mlp_norm, eps=eps)
+            past[:, rows, :, positions] = heads[:, :, self.heads :].reshape(batch, count, 2, -1, self.dim)
+            q = heads[:, :, : self.heads].swapaxes(1, 2)
+            mixed = zj.attention(q, *past, causal=True, key_lengths=lengths, scale=scale, precision=how["precision"])
+            return zj.linear(mixed.swapaxes(1, 2).reshape(batch, count, -1), layer.merge, **how)
+
+        def think(x: np.ndarray, layer: Layer) -> np.ndarray:
             if layer.router is None:
-                y = zj.gated_mlp(x, layer.gate_up, layer.down, post_ops=damp, **how)
-            else:
-                experts, shares = zj.route(zj.linear(x, layer.router), top_k)
-                y = zj.fused_moe(x, layer.gate_up, layer.down, experts, shares, post_ops=damp, **how)
-        x = zj.fused_add_rms_norm(y[-keep:], stream[-keep:], self.last_norm, eps=eps)
-        return zj.linear(x, self.words, post_ops=zj.post.mul(1 / config.get("logits_scaling", 1)), **how)
+                return zj.gated_mlp(x, layer.gate_up, layer.down, **how)
+            return zj.fused_moe(x, layer.gate_up, layer.down, *zj.route(zj.linear(x, layer.router), top_k), **how)
+
+        damp = config.get("residual_multiplier", 1)
+        x = zj.embedding(self.words, ids, dtype="float32") * config.get("embedding_multiplier", 1)
+        for layer, past in zip(self.layers, cache, strict=True):
+            x = x + damp * attend(zj.rms_norm(x, layer.attention_norm, eps=eps), layer, past)
+            x = x + damp * think(zj.rms_norm(x, layer.mlp_norm, eps=eps), layer)
+        x = zj.rms_norm(x[:, -keep:], self.last_norm, eps=eps)
+        return zj.linear(x, self.words, **how) / config.get("logits_scaling", 1)
+
+    def __call__(self, ids: Sequence[int], cache: np.ndarray, start: int = 0, keep: int = 1) -> np.ndarray:
+        """`forward` for one sequence, whose `ids` follow the `start` tokens already in the cache."""
+        count, room = len(ids), cache.shape[-2]
+        if not 0 <= start < start + count <= room:
+            raise ValueError(f"got {count} ids at position {start}; give one or more that fit {room} places")
+        return self.forward(np.array([ids]), cache, np.array([start + count]), keep)[0]
+
+    @zj.jit
+    def step(self, ids: np.ndarray, cache: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The next step's `ids` and `lengths`, with each sequence's likeliest token."""
+        return self.forward(ids, cache, lengths).argmax(-1), lengths + 1
+
+    def generate_batch(self, prompts: Sequence[Sequence[int]], steps: int) -> Iterator[list[int]]:
+        """The likeliest next token of each prompt, `steps` times over. The prompts may differ in length."""
+        lengths = np.array([len(prompt) for prompt in prompts])
+        if not lengths.size or not lengths.all():
+            raise ValueError(f"the prompts have lengths {lengths.tolist()}; give one or more, none of them empty")
+        ids = np.array([np.pad(prompt, (lengths.max() - len(prompt), 0)) for prompt in prompts])
+        cache = self.new_cache(math.ceil((lengths.max() + steps) / PAGE) * PAGE, len(prompts))
+        for _ in range(steps):
+            ids, lengths = self.step(ids, cache, lengths)
+            yield ids.ravel().tolist()
 
     def generate(self, prompt: Sequence[int], steps: int) -> Iterator[int]:
-        """The likeliest next token, `steps` times over."""
-        cache, start, ids = self.new_cache(len(prompt) + steps), 0, prompt
-        for _ in range(steps):
-            token = int(self(ids, cache, start).argmax())
-            yield token
-            start, ids = start + len(ids), [token]
+        return (token for (token,) in self.generate_batch([prompt], steps))
 
     def chat(self, question: str, steps: int = 128) -> Iterator[str]:
         """The answer, piece by piece."""

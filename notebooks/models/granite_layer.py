@@ -8,6 +8,7 @@ itself computes for a short text. The exit status is 1 if the float32 results di
 
 import argparse
 import sys
+from typing import Any
 
 import numpy as np
 import torch
@@ -33,6 +34,13 @@ def transformers_layer(index: int) -> tuple[torch.nn.Module, torch.Tensor, torch
     return layer, *seen
 
 
+@zj.jit
+def mixture(x: Any, router: Any, gate_up: Any, down: Any, top_k: int, quantize_input: bool = False) -> Any:
+    """The layer's output, and each token's experts and their weights."""
+    ids, weights = zj.route(zj.linear(x, router), top_k)
+    return zj.fused_moe(x, gate_up, down, ids, weights, quantize_input=quantize_input), ids, weights
+
+
 @torch.no_grad()
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -41,12 +49,12 @@ def main() -> int:
     _, their_weights, their_ids = layer.router(x)
     expected = expected.numpy()
 
-    ids, weights = zj.route(zj.linear(x, layer.router.weight), layer.router.top_k)
+    stacks = [zj.asarray(w) for w in (layer.experts.gate_up_proj, layer.experts.down_proj)]
+    _, ids, weights = mixture(x, layer.router.weight, *stacks, layer.router.top_k)
     same = (ids == their_ids.numpy()).all(axis=1)
     print(f"routing: the same experts in the same order for {same.sum()} of {same.size} tokens")
     print(f"routing weights: largest difference {abs(weights - their_weights.numpy()).max():.1e}")
 
-    stacks = [zj.asarray(w) for w in (layer.experts.gate_up_proj, layer.experts.down_proj)]
     variants = {
         "float32": (np.asarray, False),
         "bfloat16, as in the checkpoint": (lambda w: zj.prepack(zj.cast(w, "bfloat16")), False),
@@ -56,7 +64,7 @@ def main() -> int:
     }
     errors = {}
     for name, (convert, quantize_input) in variants.items():
-        y = zj.fused_moe(x, *map(convert, stacks), ids, weights, quantize_input=quantize_input)
+        y, *_ = mixture(x, layer.router.weight, *map(convert, stacks), layer.router.top_k, quantize_input)
         errors[name] = error = np.linalg.norm(y - expected, axis=1) / np.linalg.norm(expected, axis=1)
         print(f"{name:32} relative error of a token: median {np.median(error):.1e}, largest {error.max():.1e}")
     return 0 if same.all() and errors["float32"].max() < FLOAT32_BOUND else 1

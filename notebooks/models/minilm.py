@@ -1,4 +1,4 @@
-"""Sentence embeddings from all-MiniLM-L6-v2, a six-layer BERT, on zenjit's operators.
+"""Sentence embeddings from all-MiniLM-L6-v2, a six-layer BERT, as one `zj.jit` function.
 
 python notebooks/models/minilm.py "A first sentence." "Another one."
 """
@@ -65,24 +65,18 @@ class MiniLM:
             for layer in (f"encoder.layer.{n}" for n in range(self.config["num_hidden_layers"]))
         ]
 
+    @zj.jit
     def __call__(self, ids: np.ndarray, is_token: np.ndarray) -> np.ndarray:
         """The last hidden states, [batch, length, 384], of token ids and their boolean mask, both [batch, length]."""
         heads, eps, how = self.config["num_attention_heads"], self.config["layer_norm_eps"], self.how
-        x = zj.apply(zj.embedding(self.words, ids), zj.post.add(self.positions[: ids.shape[1]]))
-        zj.layer_norm(x, *self.first_norm, eps=eps, out=x)
-        # All layers work in the same arrays, and see their heads through these views.
-        qkv, mixed = np.empty((*ids.shape, 3 * x.shape[-1]), np.float32), np.empty_like(x)
-        inner = np.empty((*ids.shape, self.config["intermediate_size"]), np.float32)
-        q, k, v = qkv.reshape(*ids.shape, 3, heads, -1).transpose(2, 0, 3, 1, 4)
-        mixed_heads, residual = mixed.reshape(*ids.shape, heads, -1).swapaxes(1, 2), zj.post.add(x)
+        x = zj.layer_norm(zj.embedding(self.words, ids) + self.positions[: ids.shape[1]], *self.first_norm, eps=eps)
         for project, merge, middle_norm, widen, narrow, last_norm in self.layers:
-            zj.linear(x, *project, out=qkv, **how)
-            zj.attention(q, k, v, mask=is_token[:, None, None], precision=how["precision"], out=mixed_heads)
-            zj.linear(mixed, *merge, post_ops=residual, out=x, **how)
-            zj.layer_norm(x, *middle_norm, eps=eps, out=x)
-            zj.linear(x, *widen, post_ops="gelu", out=inner, **how)
-            zj.linear(inner, *narrow, post_ops=residual, out=x, **how)
-            zj.layer_norm(x, *last_norm, eps=eps, out=x)
+            q, k, v = zj.linear(x, *project, **how).reshape(*ids.shape, 3, heads, -1).transpose(2, 0, 3, 1, 4)
+            mixed = zj.attention(q, k, v, mask=is_token[:, None, None], precision=how["precision"])
+            x = x + zj.linear(mixed.swapaxes(1, 2).reshape(x.shape), *merge, **how)
+            x = zj.layer_norm(x, *middle_norm, eps=eps)
+            x = x + zj.linear(zj.linear(x, *widen, post_ops="gelu", **how), *narrow, **how)
+            x = zj.layer_norm(x, *last_norm, eps=eps)
         return x
 
     def embed(self, sentences: Sequence[str]) -> np.ndarray:

@@ -90,7 +90,6 @@ class ResNet50:
             raise ValueError(f"calibration applies to int8, but dtype is {dtype!r}")
         self.floats = "float32" if dtype == "int8" else dtype
         self.dynamic = dtype == "int8" and calibration is None
-        self.in_place = calibration is None
         self.layers = {}
         for name, (weight, bias) in folded(weights).items():
             weight = zj.quantize(weight, axis=3) if dtype == "int8" else weight.astype(dtype)
@@ -103,17 +102,8 @@ class ResNet50:
     def conv(self, name: str, x: Any, stride: int, relu: bool, residual: Any) -> Any:
         weight, bias = self.layers[name]
         steps = ([] if residual is None else [zj.post.add(residual)]) + ["relu"] * relu + self.quantizers.get(name, [])
-        out = residual if self.in_place else None  # nothing reads the residual again
-        return zj.conv2d(
-            x,
-            weight,
-            bias,
-            stride=stride,
-            padding=weight.shape[0] // 2,
-            post_ops=steps,
-            quantize_input=self.dynamic,
-            out=out,
-        )
+        padding = weight.shape[0] // 2
+        return zj.conv2d(x, weight, bias, stride=stride, padding=padding, post_ops=steps, quantize_input=self.dynamic)
 
     def calibrate(self, name: str, *arguments: Any) -> np.ndarray:
         y = self.conv(name, *arguments)
@@ -122,8 +112,10 @@ class ResNet50:
 
     def features(self, images: np.ndarray, conv: Callable[..., Any]) -> np.ndarray:
         max_pool = partial(zj.max_pool2d, kernel_size=3, stride=2, padding=1)
-        return np.asarray(features(zj.cast(images, self.floats), conv, max_pool))
+        x = features(zj.cast(images, self.floats), conv, max_pool)
+        return zj.dequantize(x) if isinstance(x, zj.QuantizedArray) else x
 
+    @zj.jit
     def __call__(self, images: np.ndarray) -> np.ndarray:
         x = self.features(images, self.conv)
         return zj.linear(zj.avg_pool2d(x, x.shape[1:3])[:, 0, 0], *self.classifier, dtype="float32")

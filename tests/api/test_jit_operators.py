@@ -31,10 +31,21 @@ def assert_as_eager(function, *arguments):
 
 
 def problems(name):
-    for seed in range(3):  # those whose kernels other tests compile
-        yield CASES[name](Source.seeded(seed, least=1))
+    sources = [Source.seeded(seed, least=1) for seed in range(3)]  # those whose kernels other tests compile
     for seed in range(8 * THOROUGH):
-        yield CASES[name](Source.seeded(seed, varied=[("variant",), ("post_ops",), ("type",), ()][seed % 4]))
+        sources.append(Source.seeded(seed, varied=[("variant",), ("post_ops",), ("type",), ()][seed % 4]))
+    for source in sources:
+        problem = CASES[name](source)
+        if problem.updated:  # jit refuses to write where it would have to copy
+            problem.arguments[problem.updated] = problem.before.astype(problem.before.dtype.name)
+        yield problem
+
+
+def native(value):
+    """The weight cache takes no other byte order."""
+    if isinstance(value, list):
+        return [native(item) for item in value]
+    return value.astype(value.dtype.name) if isinstance(value, np.ndarray) and not value.dtype.isnative else value
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -55,11 +66,11 @@ def test_a_case_with_its_arrays_as_arguments(name):
 @pytest.mark.parametrize("name", CASES)
 def test_a_case_with_all_but_its_first_array_as_constants(name):
     for problem in problems(name):
-        operator, constants = problem.operator, dict(problem.arguments)
+        operator, constants = problem.operator, {key: native(value) for key, value in problem.arguments.items()}
         first = next(key for key, value in constants.items() if arrays_in(value) or key == "x")
         given = {key: constants.pop(key) for key in {first, problem.updated} - {""}}
         packing = {"const_weights": True} if "const_weights" in inspect.signature(operator).parameters else {}
-        expected = problem.run(**packing)
+        expected = problem.run(**packing, **constants)
         if problem.updated:
             given[problem.updated][...] = problem.before
         assert_same(zj.jit(lambda given: operator(**given, **constants))(given), expected)  # noqa: B023

@@ -64,3 +64,8 @@ def test_prefill_and_decoding_give_the_logits_of_transformers(family, rng, tmp_p
     assert next(model.generate(ids, 1)) == expected[-1].argmax()
     with pytest.raises(ValueError, match="24 places"):
         model([1], cache, 24)
+
+    prompts, alone = [ids[:3], ids[:9], ids[5:6]], []
+    for prompt in prompts:
+        alone.append(network.generate(torch.tensor([prompt]), max_new_tokens=4, do_sample=False, eos_token_id=None))
+    assert list(model.generate_batch(prompts, 4)) == torch.cat([each[:, -4:] for each in alone]).T.tolist()

@@ -64,14 +64,18 @@ class Jitted:
     def clear(self) -> None:
         """Forget every trace, so that the next call takes the constants' present values."""
         self._traces: dict[Any, Compiled] = {}
-        self._quick: dict[Any, Compiled] = {}  # those of them that take only arrays, by position, and write none
+        self._quick: dict[Any, Compiled] = {}  # those of them that take only arrays, by position
         self._constants = Constants()
         for method in list(self._of_instances.values()):
             method.clear()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if not keywords and (compiled := self._quick.get((pool.signature(_state, *arguments), _current()))):
-            return compiled(arguments)
+            for i in compiled.written:
+                if pool.meeting(_state, arguments[i], *arguments[:i], *arguments[i + 1 :]):
+                    break
+            else:
+                return compiled(arguments)
         return self._call(arguments, keywords)
 
     def _function_to_trace(self) -> Callable[..., Any]:
@@ -85,9 +89,7 @@ class Jitted:
         given: list[Any] = []
         tensors: list[Any] = []
         structure = flatten((arguments, keywords), given, tensors)
-        if any(
-            isinstance(value, Abstract | GivenPack) for value in given + tensors
-        ):  # another trace takes this code in
+        if any(isinstance(value, Abstract | GivenPack) for value in given + tensors):  # another trace takes it in
             return self._run_function(*arguments, **keywords)
         arrays = [as_array(value, "an argument") for value in given]
         scalars = tuple(isinstance(value, np.generic) for value in given)
@@ -111,7 +113,7 @@ class Jitted:
             if as_destination(given[i], "an argument that is written").ctypes.data != arrays[i].ctypes.data:
                 raise ValueError("an argument that is written must have native bytes, and strides of whole elements")
         plain = len(given) == len(arguments) and all(a is b for a, b in zip(arguments, arrays, strict=True))
-        if plain and not keywords and not compiled.written and isinstance(key[2], bytes):
+        if plain and not keywords and compiled is self._traces.get(key) and isinstance(key[2], bytes):
             self._quick[key[2], _current()] = compiled
         try:
             return compiled(arrays, packs)
