@@ -20,7 +20,8 @@ import zenjit.onnx
 from zenjit.dispatch.machine import isa
 from zenjit.dispatch.program.plans import Plan
 from zenjit.dispatch.runtime import tracing
-from zenjit.kernels.simd import TIERS, Kernel, Target
+from zenjit.kernels import lang
+from zenjit.kernels.simd import TIERS, Target
 
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 # The first of these that a kernel's assembly has, by its name in the table.
@@ -94,7 +95,7 @@ class _Planned(BaseException):
     pass
 
 
-def _main_kernel(call: Callable[[], Any]) -> Kernel:
+def _main_kernel(call: Callable[[], Any]) -> lang.Variant:
     """Of the call's plan, which is not compiled. Only the packing of its weights runs."""
     assemble, plans = Plan.assemble, []
 
@@ -110,8 +111,8 @@ def _main_kernel(call: Callable[[], Any]) -> Kernel:
 
 
 @cache
-def _cell(kernel: Kernel) -> str:
-    assembly = kernel.assembly()
+def _cell(variant: lang.Variant, tier: Target) -> str:
+    assembly = lang.assembly(variant, tier)
     width = next(
         bits for bits, register in ((512, "%zmm"), (256, "%ymm"), (128, "%xmm"), (64, "")) if register in assembly
     )
@@ -120,7 +121,7 @@ def _cell(kernel: Kernel) -> str:
 
 def _column(tier: Target, calls: list[Callable[[], Any]]) -> list[str]:
     with zj.options(isa=isa.available().get(tier.name) or tier.emulated_on(isa.best())):
-        return [_cell(_main_kernel(call).for_target(tier)) for call in calls]
+        return [_cell(_main_kernel(call), tier) for call in calls]
 
 
 def support(*run_on_hardware: str) -> str:

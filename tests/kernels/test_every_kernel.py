@@ -15,6 +15,7 @@ from tests.support.internals import tier
 from zenjit.dispatch.planners import limits
 from zenjit.dispatch.planners.experts import moe
 from zenjit.dispatch.runtime import code_cache
+from zenjit.kernels import runtime
 from zenjit.kernels.simd import TIERS
 
 # For the kernels that the plainest cases of the table do not reach.
@@ -57,7 +58,7 @@ def compile_for_every_tier():
         run_every_kernel()
         limits.peak_gflops(), limits.read_bandwidth()
     first = {}
-    for variant, _ in list(code_cache._addresses):
+    for variant in [runtime.float_mode.bind().variant, *(variant for variant, _ in code_cache._addresses)]:
         first.setdefault((variant.kernel.function.__module__, variant.kernel.name), variant)
     assert set(first) == set(kernels()), f"no call reaches {set(kernels()) ^ set(first)}"
     for target in TIERS.values():

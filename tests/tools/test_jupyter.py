@@ -7,7 +7,7 @@ from tests.support import ROOT, run_python
 CELLS = {
     "import": """
 import time, numpy as np, zenjit as zj
-from zenjit._notebook import progress
+from zenjit._tools.notebook import progress
 from zenjit.dispatch.runtime import code_cache, pool
 x = np.ones(3, np.float32)
 progress.QUIET_SECONDS = 1e6
@@ -29,9 +29,9 @@ zj.apply(x, "relu")
 pool.launch = launch
 """,
     "a long compile": """
-from zenjit.kernels.simd import lowering
-optimized = lowering._optimized
-lowering._optimized = lambda *arguments: (time.sleep(1.5), optimized(*arguments))[1]
+from zenjit.kernels.lang import backend
+optimized = backend._optimized
+backend._optimized = lambda *arguments: (time.sleep(1.5), optimized(*arguments))[1]
 zj.apply(x, zj.post.custom(lambda v: v + time.time()));  # no cache has this one
 """,
 }
