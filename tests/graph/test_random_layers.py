@@ -91,6 +91,6 @@ def program(seed):
     return function
 
 
-@pytest.mark.parametrize("seed", range(300 if os.environ.get("ZENJIT_TEST_THOROUGH") else 6))
+@pytest.mark.parametrize("seed", range(300 if os.environ.get("ZENJIT_TEST_THOROUGH") else 2))
 def test_random_layers(seed):
     check(program(seed), normal(2, N, N), normal(2, N, N, seed=1), tolerance=2e-4)
