@@ -241,3 +241,5 @@ def fuse(graph: Graph) -> None:
             if not addition or (not addition.steps and not addition.result.is_contiguous()):  # only copies
                 break
             node = _absorb(graph, node, addition)
+            if any(addition.result in reader.results for reader in node.results[0].buffer.readers):
+                break  # it cannot write there itself, and would take in the copy that does so without end
