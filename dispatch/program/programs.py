@@ -30,6 +30,7 @@ class Buffer:
 class Step(NamedTuple):
     plan: Plan
     places: Sequence[tuple[Buffer, int] | None]  # the buffer and offset of each of its arrays, and then of its results
+    origin: Any = None  # what it was made from; its errors carry it
 
 
 class Program:
@@ -81,7 +82,11 @@ class Program:
             raise self.error(stop)
 
     def error(self, stop: pool.Stop) -> Exception:
-        return self.steps[stop.step].plan.errors[stop.code - 1](stop.value)
+        step = self.steps[stop.step]
+        error = step.plan.errors[stop.code - 1](stop.value)
+        if step.origin:
+            error.origin = step.origin  # type: ignore[attr-defined]
+        return error
 
     def run_step(self, n: int, workspace: np.ndarray, *arrays: np.ndarray | None) -> None:
         """One step alone, to time it. The steps of a run share a `pool.large_workspace`."""

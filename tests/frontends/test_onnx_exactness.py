@@ -265,6 +265,7 @@ def test_many_outputs_take_work_in_proportion():
         x = b.input(np.arange(3))
         sums = [b.Add(x, [i]) for i in range(count)]
         model, events = b.model(*sums, *map(b.Identity, sums)), itertools.count()
+        InferenceSession(model).run(None, b.feed)  # compiles the kernels
         sys.setprofile(lambda *_: next(events))
         try:
             results = InferenceSession(model).run(None, b.feed)

@@ -10,6 +10,7 @@ pytest.importorskip("onnx")
 from onnx.reference import ReferenceEvaluator
 
 import zenjit as zj
+from tests.graph.fused import nodes_of
 from tests.support.onnx_models import Builder
 from zenjit.onnx import InferenceSession
 
@@ -30,13 +31,18 @@ def check(b, outputs, steps=None, tolerance=3e-6):
     return session
 
 
+def nodes_run(session):
+    (runner,) = session._runners.values()
+    return nodes_of(runner._last)
+
+
 def test_constants_are_folded_and_weights_packed():
     b = Builder()
     x = b.input(b.normal(5, 24))
     weight = b.Transpose(b.Neg(b.normal(40, 24)))
     y = b.Reshape(b.MatMul(x, weight), b.Concat(b.Shape(x, end=1), [4, 10], axis=0))
-    session = check(b, y, "MatMul Reshape")
-    (packed,) = (value for value in session._graph.constants.values() if value.ndim == 2)
+    session = check(b, y, "MatMul")
+    (packed,) = (value for value in session._model.constants.values() if value.ndim == 2)
     assert isinstance(packed, zj.PackedWeight)
 
 
@@ -61,7 +67,7 @@ def test_other_normalizations_are_left_alone(axes):
 def test_layer_norm_takes_a_weight_only_before_its_bias():
     b = Builder(11)
     y = written_layer_norm(b, b.input(b.normal(2, 3, 20)))
-    check(b, [b.Mul(b.Add(y, b.normal(20)), b.normal(20)), y], "LayerNormalization LayerNormalization Mul")
+    check(b, [b.Mul(b.Add(y, b.normal(20)), b.normal(20)), y], "LayerNormalization Add+Mul")
 
 
 def test_rms_norm_is_recognized():
@@ -79,30 +85,32 @@ def tanh_gelu(b, x):
 @pytest.mark.parametrize(
     ("written", "steps"),
     [
-        (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5), "MatMul+Gelu"),
-        (lambda b, x: b.Mul(b.Add(1.0, b.Erf(b.Mul(0.5**0.5, x))), b.Mul(0.5, x)), "MatMul+Gelu"),
-        (tanh_gelu, "MatMul+Gelu"),
-        (lambda b, x: b.Mul(b.Sigmoid(x), x), "MatMul+Swish"),
-        (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 1.41)), 1.0)), 0.5), "MatMul Div Erf Add Mul Mul"),
+        (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 2**0.5)), 1.0)), 0.5), "gelu"),
+        (lambda b, x: b.Mul(b.Add(1.0, b.Erf(b.Mul(0.5**0.5, x))), b.Mul(0.5, x)), "gelu"),
+        (tanh_gelu, "gelu_tanh"),
+        (lambda b, x: b.Mul(b.Sigmoid(x), x), "silu"),
+        (lambda b, x: b.Mul(b.Mul(x, b.Add(b.Erf(b.Div(x, 1.41)), 1.0)), 0.5), "divide erf"),
     ],
 )
 def test_activations_are_recognized(written, steps):
     b = Builder(13)
-    check(b, written(b, b.MatMul(b.input(b.normal(5, 24)), b.normal(24, 40, scale=0.3))), steps)
+    session = check(b, written(b, b.MatMul(b.input(b.normal(5, 24)), b.normal(24, 40, scale=0.3))))
+    (product,) = nodes_run(session)
+    assert " ".join(map(str, product["steps"])).startswith(steps)
 
 
 def test_bias_scale_activation_and_residual_join_the_product():
     b = Builder()
     x = b.input(b.normal(5, 24))
     y = b.Div(b.Gemm(x, b.normal(24, 24), b.normal(24), alpha=0.5, beta=2.0, transB=1), 3.0)
-    check(b, b.Add(b.Neg(x), b.Clip(y, "", 1.0)), "Neg MatMul+Mul+Add+Div+Clip+Add")
+    check(b, b.Add(b.Neg(x), b.Clip(y, "", 1.0)), "Neg Gemm+Div+Clip+Add")
 
 
 def test_a_tensor_with_several_readers_is_kept():
     b = Builder()
     y = b.MatMul(b.input(b.normal(5, 24)), b.normal(24, 40))
     z = b.MatMul(y, b.normal(40, 40))
-    check(b, [b.Relu(y), b.Add(z, z), b.Sub(1.0, b.MatMul(y, b.normal(40, 8)))], "MatMul MatMul Relu Add MatMul Sub")
+    check(b, [b.Relu(y), b.Add(z, z), b.Sub(1.0, b.MatMul(y, b.normal(40, 8)))], "MatMul Relu MatMul+Add MatMul+Sub")
 
 
 def test_an_operand_larger_than_the_product():
@@ -121,18 +129,18 @@ def attention(b, q_shape, key_shape, mask_shape, axis=-1):
 
 
 @pytest.mark.parametrize(
-    "shapes",
+    ("shapes", "fused"),
     [
-        ((2, 3, 20, 16), (2, 3, 9, 16), (2, 1, 1, 9)),
-        ((2, 3, 20, 16), (2, 3, 9, 16), None, 3),
-        ((2, 3, 20, 16), (2, 3, 9, 16), None, 2),
-        ((2, 1, 20, 16), (1, 3, 9, 16), None),
-        ((1, 3, 20, 16), (1, 3, 9, 16), (2, 1, 20, 9)),
+        (((2, 3, 20, 16), (2, 3, 9, 16), (2, 1, 1, 9)), True),
+        (((2, 3, 20, 16), (2, 3, 9, 16), None, 3), True),
+        (((2, 3, 20, 16), (2, 3, 9, 16), None, 2), False),
+        (((2, 1, 20, 16), (1, 3, 9, 16), None), True),
+        (((1, 3, 20, 16), (1, 3, 9, 16), (2, 1, 20, 9)), False),
     ],
 )
-def test_attention(shapes):
+def test_attention(shapes, fused):
     b = Builder()
-    check(b, attention(b, *shapes), "Transpose FusedAttention")
+    assert ("FusedAttention" in check(b, attention(b, *shapes)).steps()) == fused
 
 
 def test_attention_as_pytorch_exports_it():
@@ -141,10 +149,11 @@ def test_attention_as_pytorch_exports_it():
     mask = np.where(np.tri(16, k=-1), np.float32(0), np.float32(-np.inf))
     weights = b.Softmax(b.Add(b.MatMul(q, keys), mask))
     with np.errstate(invalid="ignore"):
-        check(b, b.MatMul(b.Where(b.IsNaN(weights), np.zeros(1, np.float32), weights), v), "FusedAttention")
+        session = check(b, b.MatMul(b.Where(b.IsNaN(weights), np.zeros(1, np.float32), weights), v))
+    assert [node.operator.name for node in nodes_run(session) if node.operator.name != "formula"] == ["attention"]
 
 
-@pytest.mark.parametrize(("value", "steps"), [(0.0, "Conv"), (1.0, "Pad Conv")])
+@pytest.mark.parametrize(("value", "steps"), [(0.0, "Pad+Conv"), (1.0, "Pad Pad Conv")])
 def test_zero_padding_joins_the_convolution(value, steps):
     b = Builder()
     x = b.Pad(b.input(b.normal(2, 3, 10, 9)), [0, 0, 1, 0, 0, 0, 2, 3], value)
@@ -152,25 +161,23 @@ def test_zero_padding_joins_the_convolution(value, steps):
 
 
 def test_a_shape_from_the_inputs_own_sizes_is_a_constant():
-    for axes, steps in (((0, 1), "Reshape"), ((1, 0), None)):
+    for axes in ((0, 1), (1, 0)):
         b = Builder(13)
         x = b.input(b.normal(2, 3, 8), ["n", "m", 8])
         sizes = [b.Unsqueeze(b.Gather(b.Shape(x), np.int64(axis)), [0]) for axis in axes]
-        check(b, b.Reshape(x, b.Concat(*sizes, [2, 4], axis=0)), steps)
+        check(b, b.Reshape(x, b.Concat(*sizes, [2, 4], axis=0)), "Identity")
 
 
-def test_convolutions_stay_in_nhwc(monkeypatch):
+def test_convolutions_stay_in_nhwc():
     b = Builder(15)
     statistics = lambda: (b.normal(8), b.normal(8), b.normal(8), abs(b.normal(8)) + 0.1)  # noqa: E731
     x = b.Conv(b.input(b.normal(2, 3, 10, 9)), b.normal(8, 3, 3, 2), b.normal(8), pads=[1, 0, 2, 1], strides=[1, 2])
     x = b.MaxPool(b.PRelu(b.BatchNormalization(x, *statistics()), b.normal(8, 1, 1)), kernel_shape=[2, 2])
     y = b.Add(b.Conv(b.Mul(b.Relu(x), b.normal(8, 1, 1)), b.normal(8, 1, 3, 3), group=8, auto_pad="SAME_LOWER"), x)
-    y = b.Add(b.Conv(b.BatchNormalization(y, *statistics()), b.normal(6, 4, 1, 1), group=2), b.normal(4))
-    contiguous, conv2d = [], zj.conv2d
-    spy = lambda x, *rest, **how: contiguous.append(x.flags.c_contiguous) or conv2d(x, *rest, **how)  # noqa: E731
-    monkeypatch.setattr("zenjit._ops.convolution.conv2d", spy)
-    check(b, y, "Conv+Mul+Add+PRelu MaxPool Relu Mul Conv+Add BatchNormalization Conv+Add")
-    assert contiguous == [False, True, True]
+    y = b.Add(b.Conv(b.BatchNormalization(y, *statistics()), b.normal(8, 4, 1, 1), group=2), b.normal(4))
+    session = check(b, y, "Conv+BatchNormalization+PRelu MaxPool Relu+Mul Conv+Add+BatchNormalization Conv+Add")
+    images = [node.inputs[1] for node in nodes_run(session) if node.operator.name == "conv2d"]
+    assert [image.is_contiguous() for image in images] == [False, True, True]
 
 
 def round_trip(b, x, scale, zero):
@@ -198,10 +205,7 @@ def test_a_quantized_product_reads_and_writes_codes(inputs, scale, zero, weights
     bias = b.DequantizeLinear(b.rng.integers(-99, 99, 40).astype(np.int32), 0.01)
     y = b.QuantizeLinear(b.Relu(b.Add(b.MatMul(x, weight(b, (32, 40), 1, weights)), bias)), scale * 2, zero)
     session = check(b, y)
-    assert [s for s in session.steps() if s != "Quantized"] == [
-        "QuantizeLinear",
-        "MatMul+Add+Relu+QuantizeLinear",
-    ]
+    assert session.steps() == ["QuantizeLinear", "MatMul+Add+Relu+QuantizeLinear"]
     with zj.profile() as profile:
         session.run(None, b.feed)
     assert profile.records[-1].dtypes == (inputs, weights, inputs)
@@ -212,11 +216,9 @@ def test_weights_in_blocks_and_unsigned_16_bit_codes():
     x = round_trip(b, b.input(b.normal(5, 40)), 0.001, np.uint16(30000))
     codes, zeros = b.rng.integers(0, 16, (40, 24)).astype("uint4"), b.rng.integers(0, 16, (3, 24)).astype("uint4")
     blocks = b.DequantizeLinear(codes, b.normal(3, 24, scale=0.1), zeros, axis=0, block_size=16)
-    check(
-        b,
-        b.QuantizeLinear(b.MatMul(x, blocks), 0.001, np.uint16(30000)),
-        "QuantizeLinear Quantized MatMul QuantizeLinear",
-    )
+    session = check(b, b.QuantizeLinear(b.MatMul(x, blocks), 0.001, np.uint16(30000)))
+    (product,) = (node for node in nodes_run(session) if node.operator.name == "matmul")
+    assert (product["left"].code, product["right"].dtype) == ("int16", "uint4")
 
 
 def test_a_weight_with_a_scale_for_each_input():
@@ -229,9 +231,9 @@ def test_a_weight_with_a_scale_for_each_input():
     [
         (lambda b, x: b.Relu(b.Add(x, round_trip(b, b.normal(20), 0.02, np.uint8(128)))), 0.02, -128, "IntegerAdd"),
         (lambda b, x: b.LayerNormalization(x, b.normal(20), b.normal(20)), 0.05, 2, "IntegerLayerNorm"),
-        (lambda b, x: b.Softmax(x), 2.0**-8, -128, "IntegerSoftmax"),
+        (lambda b, x: b.Softmax(x), 2.0**-8, -128, "IntegerSoftmax Softmax+QuantizeLinear"),
         (lambda b, x: b.Softmax(x, axis=2), 2.0**-8, -128, "DequantizeLinear Softmax QuantizeLinear"),
-        (lambda b, x: b.Flatten(b.MaxPool(x, kernel_shape=[2, 2])), 0.03, 4, "MaxPool Flatten Identity"),
+        (lambda b, x: b.Flatten(b.MaxPool(x, kernel_shape=[2, 2])), 0.03, 4, "MaxPool Flatten+QuantizeLinear"),
         (lambda b, x: b.Relu(x), 0.03, 4, "DequantizeLinear Relu QuantizeLinear"),
         (lambda b, x: x, 0.03, 5, "DequantizeLinear QuantizeLinear"),
     ],

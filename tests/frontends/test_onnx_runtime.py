@@ -38,7 +38,7 @@ def test_qdq_mlp(how):
     model, feed = onnx_models.mlp([48, 64, 64, 10], 16)
     model = onnx_models.quantized(model, feed, **how)
     steps, error, _ = compare(model, feed)
-    assert steps == ["QuantizeLinear", *["MatMul+Add+QuantizeLinear"] * 3, "DequantizeLinear"]
+    assert steps == ["QuantizeLinear", *["Gemm+QuantizeLinear"] * 3, "DequantizeLinear"]
     assert error.max() <= 2.01 * last_scale(model) and error.mean() <= 0.2 * last_scale(model)
 
 
@@ -57,7 +57,7 @@ def test_qlinear_operators():
     model = onnx_models.quantized(b.model(b.MatMul(x, b.normal(6, 20))), b.feed, **how)
     assert {"QLinearConv", "QLinearMatMul"} <= {node.op_type for node in model.graph.node}
     steps, error, _ = compare(model, b.feed)
-    assert steps[1:-1] == ["Quantized", "Conv+QuantizeLinear", "MatMul+QuantizeLinear"]
+    assert steps[1:-1] == ["QLinearConv", "QLinearMatMul"]
     assert error.max() <= 1.01 * last_scale(model) and error.mean() <= 0.05 * last_scale(model)
 
 
@@ -67,7 +67,7 @@ def test_dynamic_quantization(per_channel):
     steps, error, expected = compare(
         onnx_models.quantized(model, None, per_channel=per_channel, reduce_range=True), feed
     )
-    assert steps == ["DynamicQuantizeLinear", "Quantized", "MatMul+Add"]
+    assert [step for step in steps if "Mul" in step][-1] == steps[-1] == "MatMulInteger+Mul+Add"
     assert error.max() <= 2e-6 * abs(expected).max()
 
 
@@ -78,7 +78,7 @@ def test_matmul_nbits(zero_points, level, tolerance):
     inputs = b.input(b.normal(2, 5, 80)), codes, b.normal(24, 3), zeros if zero_points else "", "", b.normal(24)
     y = b.MatMulNBits(*inputs, domain="com.microsoft", K=80, N=24, bits=4, block_size=32, accuracy_level=level)
     steps, error, expected = compare(b.model(b.Relu(y)), b.feed)
-    assert steps == ["MatMul+Add+Relu"]
+    assert steps == ["MatMulNBits+Relu"]
     assert error.max() <= tolerance * abs(expected).max()
 
 
@@ -111,7 +111,8 @@ def test_minilm():
     mask = (np.arange(21) < [[21], [9], [2]]).astype(np.int64)
     steps, error, expected = compare(path, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
     counts = [
-        steps.count(step) for step in ("LayerNormalization", "FusedAttention", "MatMul+Add+Gelu", "MatMul+Add+Add")
+        steps.count(step)
+        for step in ("LayerNormalization", "FusedAttention", "MatMul+Add+Div+Erf+Add+Mul+Mul", "MatMul+Add+Add")
     ]
     assert counts == [13, 6, 6, 12]
     assert error.max() <= 5e-6 * abs(expected).max()

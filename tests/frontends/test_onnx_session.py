@@ -1,5 +1,6 @@
 """The session's interface, and what it refuses."""
 
+import gc
 import pickle
 import subprocess
 import sys
@@ -74,6 +75,7 @@ def test_results_are_the_callers_own():
 
 
 def peak_bytes(b, y):
+    InferenceSession(b.model(y)).run(None, b.feed)  # compiles the kernels
     session = InferenceSession(b.model(y))
     tracemalloc.start()
     try:
@@ -285,3 +287,40 @@ def test_a_fault_in_a_run_names_the_node():
     with pytest.raises(TypeError, match="the model takes int64"):
         session.run(None, {"x0": [1.5]})
     assert session.run(None, {"x0": [-1]})[0].tolist() == [99]
+
+
+def test_shapes_that_come_from_values():
+    b = Builder()
+    x, count = b.input(np.arange(12.0)), b.input(np.array([3]))
+    rows = b.Reshape(x, b.Concat(count, [-1], axis=0))
+    end = b.Cast(b.ReduceMin(b.Gather(rows, np.int64(1))), to=onnx.TensorProto.INT64)  # which needs the first shape
+    session = InferenceSession(b.model(b.Slice(x, [0], end)))
+    assert session.steps() == ["Concat", "Reshape", "Gather", "ReduceMin", "Cast", "Slice"]
+    for count, shift in [(3, 0), (2, 0), (3, 1), (3, 0)]:
+        x = np.arange(12.0) + shift
+        assert session.run(None, {"x0": x, "x1": [count]})[0].tolist() == x[: 12 // count + shift].tolist()
+    with pytest.raises(ValueError, match=r"\(Reshape\): cannot reshape"):
+        session.run(None, {"x0": x, "x1": [5]})
+
+
+def test_steps_need_no_sizes():
+    b = Builder()
+    x = b.input(b.normal(2, 16), ["n", 16])
+    assert InferenceSession(b.model(b.Relu(b.MatMul(x, b.normal(16, 16))))).steps() == ["MatMul+Relu"]
+
+
+def test_a_growing_input_leaves_a_bounded_trail(monkeypatch):
+    monkeypatch.setattr("zenjit._graph.jitted._MAX_TRACES", 2)
+    b = Builder()
+    x = b.input(np.ones(1, np.float32), ["n"])
+    ramp = b.Cast(b.Range(np.int64(0), b.Size(x), np.int64(1)), to=onnx.TensorProto.FLOAT)
+    session, size = InferenceSession(b.model(b.Add(x, ramp))), 1 << 15
+    session.run(None, {"x0": np.ones(size, np.float32)})
+    tracemalloc.start()
+    try:
+        for n in range(size, size + 30):
+            assert session.run(None, {"x0": np.ones(n, np.float32)})[0][-1] == n
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 10 * 4 * size
+    finally:
+        tracemalloc.stop()

@@ -120,4 +120,6 @@ def _step(node: Node) -> Step:
     for view in node.reads:
         if view.buffer.constant:
             view.buffer.array = view.buffer.constant.frozen()
-    return Step(node.plan(), [view and (view.buffer, view.offset) for view in (*node.inputs, *node.results)])
+    return Step(
+        node.plan(), [view and (view.buffer, view.offset) for view in (*node.inputs, *node.results)], node.origin
+    )

@@ -1,8 +1,9 @@
-"""From a file, bytes or a `ModelProto` to a checked `Graph`."""
+"""From a file, bytes or a `ModelProto` to a checked `Model`."""
 
 from __future__ import annotations
 
 import heapq
+import io
 import os
 from collections import defaultdict
 from pathlib import Path
@@ -14,9 +15,11 @@ import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, helper, numpy_helper
 
-from ._graph import Graph, Node, Shape
+from ._model import FLOATS, Model, Node, Shape, numpy_type
 from ._support import NEWEST_OPSET, UnsupportedModelError, refuse_unsupported
 from ._table import LOWERINGS
+from ._values import sealed
+from ._wire import read_model
 
 _SMALL = 64  # elements; inference reads the values of shapes, axes and pads, and needs no weights
 _LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -59,18 +62,22 @@ def _external_bytes(tensor: Any, path: Path | None) -> bytes:
         return stream.read(length)
 
 
-def _array(tensor: Any, path: Path | None) -> np.ndarray:
-    name = tensor.name
+def _from_bytes(tensor: Any, raw: bytes) -> np.ndarray:
+    dtype = numpy_type(tensor.data_type)
+    if dtype.kind in "biuf" or dtype in FLOATS:  # whole bytes each, which need no copy
+        return np.frombuffer(raw, dtype).reshape(tensor.dims)
+    return numpy_helper.to_array(TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=raw))
+
+
+def _array(tensor: Any, path: Path | None, raw: bytes | None = None) -> np.ndarray:
     try:
         if tensor.data_location == TensorProto.EXTERNAL:
-            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=_external_bytes(tensor, path))
+            raw = _external_bytes(tensor, path)
         if min(tensor.dims, default=0) < 0:
             raise ValueError(f"its shape is {list(tensor.dims)}")
-        array = np.asarray(numpy_helper.to_array(tensor))
+        return sealed(np.asarray(numpy_helper.to_array(tensor) if raw is None else _from_bytes(tensor, raw)))
     except (ValueError, TypeError, KeyError) as error:
-        raise _Invalid(f"tensor {name!r} is corrupt: {error}") from None
-    array.setflags(write=False)
-    return array
+        raise _Invalid(f"tensor {tensor.name!r} is corrupt: {error}") from None
 
 
 def _attribute(attribute: Any, path: Path | None) -> Any:
@@ -159,9 +166,9 @@ def _for_inference(proto: Any, node: Node, unknown: str) -> Any:
     return copy
 
 
-def _infer(graph: Graph, model: Any, protos: list[Any], opsets: dict[str, int]) -> Exception | None:
+def _infer(graph: Model, model: Any, protos: list[Any], opsets: dict[str, int]) -> Exception | None:
     """Fill in types and shapes, trusting only what the inputs declare. Returns the rule that the model breaks."""
-    unknown = graph.new_name()
+    unknown = graph.unused_name()
     inputs = [info for info in model.graph.input if info.name not in graph.constants]
     inputs.append(helper.make_tensor_value_info(unknown, TensorProto.INT64, [None]))
     small = []
@@ -194,7 +201,7 @@ def _infer(graph: Graph, model: Any, protos: list[Any], opsets: dict[str, int]) 
     return fault
 
 
-def _argument(info: Any, graph: Graph) -> NodeArg:
+def _argument(info: Any, graph: Model) -> NodeArg:
     kind = info.type.tensor_type.elem_type
     if info.name in graph.types:
         declared, kind = kind, helper.np_dtype_to_tensor_dtype(graph.types[info.name])
@@ -205,13 +212,13 @@ def _argument(info: Any, graph: Graph) -> NodeArg:
     return NodeArg(info.name, f"tensor({TensorProto.DataType.Name(kind).lower()})", list(shape))
 
 
-def _read(model: Any, path: Path | None) -> tuple[Graph, list[NodeArg], list[NodeArg]]:
+def _read(model: Any, raw: dict[int, bytes], path: Path | None) -> tuple[Model, list[NodeArg], list[NodeArg]]:
     if not model.graph.output:
         raise _Invalid("it has no graph with outputs")
+    constants = {tensor.name: _array(tensor, path, raw.get(i)) for i, tensor in enumerate(model.graph.initializer)}
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     opsets = {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in model.opset_import}
-    constants = {tensor.name: _array(tensor, path) for tensor in model.graph.initializer}
     inputs = [info for info in model.graph.input if info.name not in constants]
     faults = [f"input {info.name!r}: it is not a tensor" for info in inputs if not info.type.tensor_type.elem_type]
     sparse = [tensor.values.name for tensor in model.graph.sparse_initializer]
@@ -231,8 +238,8 @@ def _read(model: Any, path: Path | None) -> tuple[Graph, list[NodeArg], list[Nod
             protos.append(proto)
     given = {*constants, *sparse, *(info.name for info in inputs)}
     order = _order(nodes, given)
-    graph = Graph([nodes[i] for i in order], constants, [i.name for i in inputs], [o.name for o in model.graph.output])
-    if missing := set(graph.outputs) - given - set(graph.producers()):
+    graph = Model([nodes[i] for i in order], constants, [i.name for i in inputs], [o.name for o in model.graph.output])
+    if missing := set(graph.outputs) - given - {name for node in nodes for name in node.outputs if name}:
         raise _Invalid(f"nothing defines its output {min(missing)!r}")
     broken = _infer(graph, model, [protos[i] for i in order], opsets)
     refuse_unsupported(graph, faults)
@@ -241,16 +248,18 @@ def _read(model: Any, path: Path | None) -> tuple[Graph, list[NodeArg], list[Nod
     return graph, [_argument(info, graph) for info in inputs], [_argument(info, graph) for info in model.graph.output]
 
 
-def load(source: Any) -> tuple[Graph, list[NodeArg], list[NodeArg]]:
+def load(source: Any) -> tuple[Model, list[NodeArg], list[NodeArg]]:
     """The graph, of supported nodes only, and its inputs and outputs."""
     path = None
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        source = path.read_bytes()
     elif not isinstance(source, bytes | bytearray | memoryview | onnx.ModelProto):
         raise TypeError(f"path_or_model must be a path, bytes or an onnx.ModelProto, got {type(source).__name__}")
     try:
-        return _read(source if isinstance(source, onnx.ModelProto) else onnx.ModelProto.FromString(bytes(source)), path)
+        if isinstance(source, onnx.ModelProto):
+            return _read(source, {}, None)
+        with path.open("rb") if path else io.BytesIO(source) as stream:
+            return _read(*read_model(stream if stream.seekable() else io.BytesIO(stream.read())), path)
     except UnsupportedModelError:
         raise
     # A damaged field may surface as any of these from protobuf or the onnx package.

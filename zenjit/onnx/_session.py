@@ -9,20 +9,12 @@ import numpy as np
 
 from .._tensors.arrays import view_of
 from ._loading import NodeArg, load
-from ._program import Program, bind, failure
-from ._rewrites import rewrite
+from ._preparing import prepare
+from ._steps import step_names
+from ._tracing import Runner
 
 _PROVIDER = "CPUExecutionProvider"
-
-
-def _separate(arrays: list[np.ndarray]) -> None:
-    """Replace with a copy each of these contiguous arrays that shares memory with another."""
-    end = 0
-    for start, i in sorted((array.ctypes.data, i) for i, array in enumerate(arrays)):
-        if start < end:
-            arrays[i] = arrays[i].copy()
-        else:
-            end = start + arrays[i].nbytes
+_MAX_RUNNERS = 32  # lists of outputs, each with its own traces
 
 
 class InferenceSession:
@@ -37,17 +29,11 @@ class InferenceSession:
             raise ValueError("sess_options must be None; set threads and precision with zenjit.options")
         if providers and _PROVIDER not in [entry if isinstance(entry, str) else entry[0] for entry in providers]:
             raise ValueError(f"providers is {providers!r}; it must include {_PROVIDER!r}, the only one there is")
-        graph, self._inputs, self._outputs = load(path_or_model)
-        rewrite(graph)
-        self._graph, self._calls = graph, {}
-        for node in graph.nodes:
-            try:
-                self._calls[node] = bind(graph, node)
-            except ValueError as error:
-                raise failure(node, error) from error
-        self._input_names = set(graph.inputs)
+        self._model, self._inputs, self._outputs = load(path_or_model)
+        prepare(self._model)
+        self._input_names = set(self._model.inputs)
         self._last_shapes: dict[str, tuple[int, ...]] = {}  # which need no second check
-        self._programs: dict[tuple[str, ...], Program] = {}
+        self._runners: dict[tuple[str, ...], Runner] = {}
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `type` and `shape` of each input that `run` needs."""
@@ -61,8 +47,8 @@ class InferenceSession:
         return [_PROVIDER]
 
     def steps(self) -> list[str]:
-        """The operators left after the rewrites, in the order they run. A "+" joins a product and its post-ops."""
-        return ["+".join(part.op for part in (node, *node.followers)) for node in self._graph.nodes]
+        """The program's steps in order, each named by the operators that it runs, joined by "+"."""
+        return step_names(self._model)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
@@ -72,24 +58,19 @@ class InferenceSession:
             raise ValueError("run_options must be None; set threads and precision with zenjit.options")
         if isinstance(output_names, str):
             raise TypeError(f"output_names must be a list of names or None, got {output_names!r}")
-        names = tuple(output_names or self._graph.outputs)
-        results = (self._programs.get(names) or self._program(names))(self._feeds(input_feed))
-        for i, result in enumerate(results):
-            flags = result.flags  # feeds and constants are read-only, so views of them are copied too
-            if not (flags.writeable and flags.c_contiguous):
-                results[i] = result.copy()
-        if len(results) > 1:
-            _separate(results)
-        return results
+        names = tuple(output_names or self._model.outputs)
+        return (self._runners.get(names) or self._runner(names))(self._feeds(input_feed))
 
-    def _program(self, names: tuple[str, ...]) -> Program:
-        known = set(self._graph.outputs)
+    def _runner(self, names: tuple[str, ...]) -> Runner:
+        known = set(self._model.outputs)
         if unknown := [name for name in names if name not in known]:
-            raise ValueError(f"output_names has {unknown}, but the model's outputs are {self._graph.outputs}")
-        return self._programs.setdefault(names, Program(self._graph, self._calls, names))
+            raise ValueError(f"output_names has {unknown}, but the model's outputs are {self._model.outputs}")
+        if len(self._runners) >= _MAX_RUNNERS:
+            self._runners.clear()
+        return self._runners.setdefault(names, Runner(self._model, names))
 
     def _feeds(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
-        names = self._graph.inputs
+        names = self._model.inputs
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise TypeError(f"input_feed must be a dict with the keys {names}, got {type(feed).__name__}")
         if feed.keys() != self._input_names:
@@ -102,7 +83,7 @@ class InferenceSession:
         return [self._checked(name, feed[name]) for name in names]
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
-        dtype, shape = self._graph.types[name], self._graph.shapes.get(name)
+        dtype, shape = self._model.types[name], self._model.shapes.get(name)
         array = value if type(value) is np.ndarray else view_of(value, f"input {name!r}")
         if array.dtype != dtype:
             literal = isinstance(value, list | tuple | int | float) and array.dtype.kind in "biuf"
@@ -115,6 +96,4 @@ class InferenceSession:
             if not fits or any(type(n) is int and n != m for n, m in zip(shape, array.shape, strict=True)):
                 raise ValueError(f"input {name!r} has shape {array.shape}, but the model takes {list(shape)}")
             self._last_shapes[name] = array.shape
-        view = array.view()
-        view.setflags(write=False)
-        return view
+        return array

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
 
 from ..kernels.simd import ELEMENTS
-from ._graph import Graph, Node
+from ._model import Model, Node
 from ._table import LOWERINGS
 
 NEWEST_OPSET = 29  # a later one may change what an operator means
@@ -23,12 +25,17 @@ class UnsupportedModelError(ValueError):
         return "\n  ".join(["zenjit cannot run this model:", *self.reasons])
 
 
-def _foreign_types(graph: Graph, names: list[str]) -> list[str]:
-    found = set(map(graph.type_name, names)) - ELEMENTS.keys() - {""}
+@cache
+def parameters_of(function: Callable[..., Any]) -> frozenset[str]:
+    return frozenset(inspect.signature(function).parameters)
+
+
+def _foreign_types(model: Model, names: list[str]) -> list[str]:
+    found = set(map(model.type_name, names)) - ELEMENTS.keys() - {""}
     return [f"type {name.replace('object', 'string')} is not supported" for name in sorted(found)]
 
 
-def _reasons(graph: Graph, node: Node) -> Iterator[str]:
+def _reasons(model: Model, node: Node) -> Iterator[str]:
     if node.op not in LOWERINGS:
         yield "the operator is not supported"
         return
@@ -36,21 +43,21 @@ def _reasons(graph: Graph, node: Node) -> Iterator[str]:
     if node.opset < lowering.since:
         yield f"opset {node.opset} is not supported; it needs {lowering.since} or later"
         return
-    yield from _foreign_types(graph, node.inputs + node.outputs)
+    yield from _foreign_types(model, node.inputs + node.outputs)
     # A lowering takes each attribute that it honours as a parameter.
-    known = inspect.signature(lowering.expand or lowering.step or lowering.run).parameters  # type: ignore[arg-type]
+    known = parameters_of(lowering.run)
     yield from (f"attribute {name} is not supported" for name in node.attrs if name not in known)
-    yield from (f"not supported: {form}" for form, found in lowering.refuses.items() if found(graph, node))
+    yield from (f"not supported: {form}" for form, found in lowering.refuses.items() if found(model, node))
 
 
-def refuse_unsupported(graph: Graph, faults: list[str]) -> None:
+def refuse_unsupported(model: Model, faults: list[str]) -> None:
     """Raise one error for these faults and for every node that cannot run."""
-    for node in graph.nodes:
-        if reasons := "; ".join(_reasons(graph, node)):
+    for node in model.nodes:
+        if reasons := "; ".join(_reasons(model, node)):
             faults.append(f"{node.label}: {reasons}")
     if not faults:  # a tensor that passes through no node
         faults = [
-            f"tensor {name!r}: {why}" for name in graph.inputs + graph.outputs for why in _foreign_types(graph, [name])
+            f"tensor {name!r}: {why}" for name in model.inputs + model.outputs for why in _foreign_types(model, [name])
         ]
     if faults:
         raise UnsupportedModelError(faults)

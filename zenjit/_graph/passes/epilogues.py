@@ -16,7 +16,7 @@ from ...kernels.formulas.expression import Formula, Term
 from ...kernels.formulas.steps import as_step
 from ...kernels.post_ops import Step
 from ...kernels.quant.codes import SMALL_INTEGERS
-from ...kernels.simd import FLOATS
+from ...kernels.simd import FLOAT8, FLOATS
 from ..formulas import FORMULA, add_copy
 from ..nodes import Graph, Node, is_written, producer
 from ..views import View, fresh, rebased
@@ -151,7 +151,7 @@ def _as_steps(graph: Graph, node: Node, compute: str) -> tuple[tuple[Step, ...],
         return node["steps"], node.reads[1:]
     if name == "batch_norm":
         return _batch_norm(graph, node, compute)
-    if name == "quantize" and len(node.inputs) == 3 and node["layout"].code in SMALL_INTEGERS:
+    if name == "quantize" and len(node.inputs) == 3 and node["layout"].code in (*SMALL_INTEGERS, *FLOAT8):
         scale, zero = node.reads[1], node.inputs[2] or graph.constants.view(np.zeros((), np.int32))
         if scale.size == 1 and scale.dtype == "float32":
             return (Step(Quantizing(node["layout"].code), 2),), [scale.view(()), zero.view(())]  # type: ignore[list-item]
