@@ -50,6 +50,7 @@ def run_every_kernel():
         zj.embedding(table, ids)
     zj.jit(lambda x: (x - x.sum(1, keepdims=True)).argmax(1))(x)
     zj.attention(x, x, x, key_lengths=3)
+    zj.linear(x, zj.prepack(x[:1]))
     moe.CHUNK_BYTES = 256
     zj.fused_moe(x, np.ones((2, 8, 8), np.float32), np.ones((2, 8, 4), np.float32), ids, activation="swiglu_oai")
 

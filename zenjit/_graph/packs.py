@@ -75,25 +75,15 @@ class Origin(NamedTuple):
         return GivenPack(self)
 
 
-def _form(packed: PackedWeight, key: tuple[Any, ...]) -> Arguments:
-    """The options of a request may be ones that the function sets."""
-    if found := packed._ready.get(key):
-        return found
-    with settings.using(key[1]):
-        return remembered_form(packed, key[0], *key[2:])
-
-
 class GivenPack(PackedWeight):
     __slots__ = ("_origin",)
 
     def __init__(self, origin: Origin) -> None:
-        example = origin.find(origin.requests.examples)
-        self._op, self._groups, self._shape, self._dtype = example._op, example._groups, example._shape, example._dtype
-        self._quantization, self._holds_integers = example._quantization, example._holds_integers
-        self._origin, self._forms, self._ready, self._cache_key = origin, {}, {}, None
+        self._describe_as(origin.find(origin.requests.examples))
+        self._origin = origin
 
     def _ask(self, method: str, *more: Any) -> Any:
-        return self._origin.requests.add(self._origin.then(_form, (method, settings.current(), *more)).find)
+        return self._origin.requests.add(self._origin.then(remembered_form, settings.current(), method, *more).find)
 
     def _for_product(self, *how: Any) -> Any:  # type: ignore[override]
         return self._ask("_for_product", *how)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._tensors.arguments import arguments
 from .._tensors.arrays import Abstract
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
@@ -45,7 +46,8 @@ def flatten(value: Any, leaves: list[Any], tensors: list[Any]) -> Any:
         return kind, tuple([(flatten(key, [], []), flatten(item, leaves, tensors)) for key, item in value.items()])
     if kind is QuantizedArray:
         tensors.append(value)
-        return kind, (value._layout, flatten(value._arrays, leaves, tensors))
+        layout, arrays = arguments(value)
+        return kind, (layout, flatten(arrays, leaves, tensors))
     if isinstance(value, PackedWeight):
         tensors.append(value)
         return PackedWeight, description_of(value)

@@ -11,6 +11,7 @@ from .._call import Operator, call
 from .._tensors.arguments import Arguments, Description, arguments, read, remembered_form
 from .._tensors.arrays import as_integers
 from .._tensors.packed import PackedWeight
+from ..dispatch.machine import settings
 from ..dispatch.planners import checks
 from ..dispatch.planners import embedding as lookups
 from ..dispatch.planners.tensors import Tensor
@@ -93,7 +94,7 @@ def _arguments(table: Any) -> Arguments:
         return arguments(table)
     if table._op != "linear":
         raise ValueError(f"table was packed for op={table._op!r}; a lookup needs prepack(table, op='linear')")
-    return remembered_form(table, "_for_lookup")
+    return remembered_form(table, settings.current(), "_for_lookup")
 
 
 def embedding(table: Any, ids: Any, *, dtype: Any = None, out: Any = None) -> np.ndarray:

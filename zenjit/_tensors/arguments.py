@@ -81,10 +81,12 @@ def filter_arguments(packed: PackedWeight, method: Method, key: Hashable) -> Arg
     return packed._ready.get(key) or _keep_ready(packed, key, packed._for_convolution(method))
 
 
-def remembered_form(packed: PackedWeight, method: str, *more: Any) -> Arguments:
-    """What one of the pack's `_for_` methods gives under the options in force."""
-    key = method, _current(), *more
-    return packed._ready.get(key) or _keep_ready(packed, key, getattr(packed, method)(*more))
+def remembered_form(packed: PackedWeight, now: settings.Settings, method: str, *more: Any) -> Arguments:
+    """What one of the pack's `_for_` methods gives under these options."""
+    if found := packed._ready.get(key := (method, now, *more)):
+        return found
+    with settings.using(now):
+        return _keep_ready(packed, key, getattr(packed, method)(*more))
 
 
 def read(name: str, description: Description, operands: Iterator[Any]) -> Tensor:

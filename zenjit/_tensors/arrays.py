@@ -11,9 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from ..dispatch.program.operands import is_addressable, name_of
-from . import hooks
 from .dlpack import from_dlpack
-from .stored import Stored
 
 bfloat16 = ml_dtypes.bfloat16
 
@@ -38,6 +36,15 @@ class Abstract:
 
     def _derived(self, value: Any, key: Hashable, make: Callable[[np.ndarray], Any]) -> Any:
         """`make(value)`, once for all traces, if the value is a constant beside this array; else None."""
+        raise NotImplementedError
+
+
+class Coded:
+    """An array whose values must be computed. They may be `Abstract`, which `np.asarray` would refuse."""
+
+    __slots__ = ()
+
+    def _decoded(self) -> np.ndarray:
         raise NotImplementedError
 
 
@@ -103,8 +110,8 @@ def view_of(value: Any, name: str) -> np.ndarray:
         return _from_torch(value, name)
     if isinstance(value, Abstract):
         return cast(np.ndarray, value)
-    if isinstance(value, Stored):
-        return hooks.dequantize(value)
+    if isinstance(value, Coded):
+        return value._decoded()
     if isinstance(value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass {name}.filled(...)")
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):

@@ -80,6 +80,12 @@ class PackedWeight:
             how = settings.current().isa, self._dtype.name
             self._whole = self._forms[pack_key(*how)] = Pack(self._oriented(weight), *how)
 
+    def _describe_as(self, other: PackedWeight) -> None:
+        """For a stand-in, which holds no forms."""
+        self._op, self._groups, self._shape, self._dtype = other._op, other._groups, other._shape, other._dtype
+        self._quantization, self._holds_integers = other._quantization, other._holds_integers
+        self._forms, self._ready, self._cache_key = {}, {}, None
+
     def _oriented(self, weight: Any) -> Any:
         """[..., N, K] from the caller's axes, or back."""
         return weight.mT if self._op == "matmul" and weight.ndim > 1 else weight

@@ -185,6 +185,9 @@ class QuantizedArray(Stored):
         """Index the first axis with an integer, a slice, or a list of integers or booleans."""
         return take(self, key)
 
+    def _decoded(self) -> np.ndarray:
+        return hooks.dequantize(self)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a QuantizedArray cannot become an ndarray without a copy")
@@ -267,7 +270,7 @@ _pickles.restorers["QuantizedArray"] = _unpickled
 def _dequantized(item: Any) -> Any:
     """Arguments for NumPy, with values in place of each quantized array."""
     if isinstance(item, QuantizedArray):
-        return hooks.dequantize(item)
+        return item._decoded()
     if isinstance(item, dict):
         return {key: _dequantized(value) for key, value in item.items()}
     if isinstance(item, Sequence) and not isinstance(item, str | bytes | range):

@@ -8,12 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..dispatch.planners.quantization import Layout
+from .arrays import Coded
 from .nibbles import unpack_nibbles
 
 _new = object.__new__
 
 
-class Stored:
+class Stored(Coded):
     # `_arrays` is the stored codes, scale, zero point, offset and group index.
     # `_packs` belongs to the matrix products. `_views` remembers transposes, so that their packs are reused.
     # Only an argument of a `jit` function, or a view of one, has an `_origin`: where its packs come from in each call.
