@@ -50,7 +50,7 @@ def _float_calls(dtype: str) -> dict[str, Callable[[], Any]]:
     square, image, ids = np.ones((256, 256), dtype), x.reshape(16, 16, 128), np.zeros((128, 1), int)
     experts = square[None], square[None, :, :128]
     return {
-        "`linear`, `matmul`, `matmul_chain`": partial(zj.linear, x, square),
+        "`linear`, `matmul`, `matmul_chain`, `dot`, `inner`, `tensordot`, `einsum`": partial(zj.linear, x, square),
         "`group_matmul`, `fused_moe`, `gated_mlp`": partial(zj.fused_moe, x, *experts, ids),
         "`conv2d`": partial(zj.conv2d, image, np.ones((3, 3, 128, 64), dtype), algorithm="direct"),
         "`conv2d`, depthwise": partial(zj.conv2d, image, np.ones((3, 3, 1, 128), dtype), groups=128),
@@ -62,6 +62,8 @@ def _float_calls(dtype: str) -> dict[str, Callable[[], Any]]:
         "`dequantize`": partial(zj.dequantize, zj.QuantizedArray(x.astype("int8"), 0.1), dtype),
         "`cast`, `apply`": partial(zj.cast, x, "bfloat16"),
         "`softmax`": partial(zj.softmax, x),
+        "`topk`": partial(zj.topk, x, 2),
+        "`vecdot`": partial(zj.vecdot, x, x),
         "`rope`": partial(zj.rope, x, x[:, :128], x[:, :128]),
         "`route`": partial(zj.route, x, 2),
         "`max_pool2d`, `avg_pool2d`": partial(zj.max_pool2d, image, 2),

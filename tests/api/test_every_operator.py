@@ -20,7 +20,7 @@ from tests.support.internals import ALL_TIERS, fenced, tier
 
 TIERS = ["generic", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "avx512_fp16"]
 NOT_OPERATORS = {
-    *("asarray", "to_torch", "save", "load", "prepack", "explain", "profile", "cpu_info"),
+    *("asarray", "to_torch", "save", "load", "prepack", "explain", "profile", "cpu_info", "jit"),
     *("options", "get_options", "set_options", "available_isas", "can_use_f16_fma_kernel"),
 }
 

@@ -96,6 +96,11 @@ def test_numpy_keeps_its_types_inside_jit_and_zenjit_has_matmuls(left, right):
     equal(zj.jit(zj.dot)(a, b), zj.matmul(a, b))
 
 
+def test_a_constants_dot_method():
+    weight, x = whole(4, 5), whole(5, 3)
+    equal(zj.jit(lambda x: weight.dot(x))(x), weight @ x)
+
+
 def test_complex_operands_get_numpys_result():
     a = whole(3, 4) + 1j * whole(3, 4, seed=1)
     equal(zj.vecdot(a, a), np.vecdot(a, a))

@@ -19,7 +19,7 @@ from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine import settings
 from ..dispatch.planners.tensors import Tensor
-from ..dispatch.program.operands import name_of
+from ..dispatch.program.operands import is_addressable, name_of
 from ..kernels.quant.codes import SMALL_INTEGERS
 from ..kernels.simd import FLOATS, is_float
 from . import subscripts as forms
@@ -30,11 +30,14 @@ from .subscripts import Labels, Subscripts
 from .traced import Traced, graph_of, lifted
 
 WEIGHTS = (QuantizedArray, PackedWeight)
+_NOT_PLAIN = (*WEIGHTS, Traced)
+_FLOATS = frozenset(map(np.dtype, FLOATS))
 Term = tuple[Any, Labels]
 
 
 def as_operand(value: Any, name: str = "an operand") -> Any:
-    return value if isinstance(value, (*WEIGHTS, Traced)) else as_array(value, name)
+    is_ready = value.dtype in _FLOATS if type(value) is np.ndarray else isinstance(value, _NOT_PLAIN)
+    return value if is_ready else as_array(value, name)
 
 
 def is_quantized(x: Any) -> bool:
@@ -58,8 +61,14 @@ def _program(subscripts: Subscripts, dtype: str, precision: str | None) -> Jitte
 
 def _plain(terms: Sequence[Term], output: Labels, dtype: str, precision: Any = None, out: Any = None) -> Any:
     program = _program(Subscripts(tuple(labels for _, labels in terms), output, True), dtype, precision)
-    result = program(*(x for x, _ in terms), *(() if out is None else (out,)))
-    return result if out is None else out
+    arrays = [x for x, _ in terms]
+    if out is None:
+        return program(*arrays)
+    if isinstance(out, np.ndarray) and not is_addressable(out):
+        out[...] = program(*arrays)
+    else:
+        program(*arrays, out)
+    return out
 
 
 def _values(x: Any, dtype: str) -> Any:
@@ -224,7 +233,9 @@ def product(subscripts: Subscripts, given: Sequence[Any], operands: Sequence[Any
     """With `matmul`'s types and keywords. `given` has the operands as the caller passed them."""
     axis = subscripts.summed_axis
     if axis is not None and operands[0].shape[-1] == operands[1].shape[axis]:
-        a, b = operands[0], given[1] if is_tensor(given[1]) else operands[1]  # the weight cache follows a tensor
+        a, b = operands
+        if b is not given[1] and is_tensor(given[1]):  # the weight cache follows a tensor's changes
+            b = given[1]
         if not isinstance(a, WEIGHTS) or (isinstance(b, WEIGHTS) and not isinstance(a, PackedWeight)):
             if axis != -1:
                 return matmul(a, b, **keywords)
@@ -232,6 +243,10 @@ def product(subscripts: Subscripts, given: Sequence[Any], operands: Sequence[Any
                 return matmul(a, b.mT, **keywords)
             if default_type(operands) == _sides([a])[0].float_type:
                 return linear(a, b, **keywords)
+    if keywords.get("out") is None and keywords.keys() <= {"out"} and all(type(x) is np.ndarray for x in operands):
+        dtype = operands[0].dtype
+        if dtype in _FLOATS and all(x.dtype is dtype for x in operands):  # the usual call, which needs no other check
+            return _program(subscripts, name_of(dtype), None)(*operands)
     return _general(subscripts, operands, **keywords)
 
 
@@ -263,5 +278,5 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **keywords: Any) -> Any:
 def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = True, **keywords: Any) -> Any:
     """`np.einsum`, with `matmul`'s types and keywords. It finds a good order, whatever `optimize` says."""
     text, given = forms.separated((subscripts, *operands))
-    arrays = [as_operand(x) for x in given]
+    arrays = [as_operand(x, f"operand {n}") for n, x in enumerate(given)]
     return product(forms.of_einsum(text, *[x.ndim for x in arrays]), given, arrays, {"out": out, **keywords})

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 import string
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from numbers import Integral
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -83,10 +84,11 @@ def of_inner(a: int, b: int) -> Subscripts:
 
 
 def of_tensordot(a: int, b: int, axes: Any) -> Subscripts:
-    if hasattr(axes, "__len__"):
-        left, right = axes
-    else:
-        left, right = range(-operator.index(axes), 0), range(axes)
+    try:
+        left, right = axes if hasattr(axes, "__len__") else (range(-operator.index(axes), 0), range(axes))
+        left, right = ([*map(operator.index, side if hasattr(side, "__len__") else [side])] for side in (left, right))
+    except (TypeError, ValueError):
+        raise TypeError(f"axes must be a count, or a pair of axes or of lists of them, got {axes!r}") from None
     left, right = normalize_axis_tuple(left, a, "axes"), normalize_axis_tuple(right, b, "axes")
     if len(left) != len(right):
         raise ValueError(f"axes must name as many of a as of b, got {axes!r}")
@@ -122,9 +124,13 @@ def of_chain(ndims: Sequence[int]) -> Subscripts:
     return Subscripts(tuple(inputs), inputs[0][:-1] + inputs[-1][1:])
 
 
+def _is_number(item: Any) -> bool:
+    return isinstance(item, Integral) and 0 <= int(item) < len(_LETTERS)
+
+
 def _spelled(sublist: Any) -> str:
-    if not all(item is ... or 0 <= operator.index(item) < len(_LETTERS) for item in sublist):
-        raise ValueError(f"subscripts must be `...` or from 0 to {len(_LETTERS) - 1}, got {sublist!r}")
+    if not isinstance(sublist, Iterable) or not all(item is ... or _is_number(item) for item in sublist):
+        raise ValueError(f"subscripts must be a string, or lists of `...` and numbers below {len(_LETTERS)}")
     return "".join("..." if item is ... else _LETTERS[item] for item in sublist)
 
 

@@ -40,6 +40,9 @@ class Frozen(np.ndarray):
             return np.take(lifted(indices._graph, self), indices, *arguments, **keywords)
         return super().take(indices, *arguments, **keywords)
 
+    def dot(self, other: Any, out: Any = None) -> Any:  # type: ignore[override]
+        return np.dot(self, other, out)  # the method would not hand the call to a traced `other`
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(Frozen)
 

@@ -1,4 +1,4 @@
-"""Cases for `linear`, `matmul` and `matmul_chain`."""
+"""Cases for `linear`, `matmul`, `matmul_chain` and NumPy's five products."""
 
 from functools import partial
 from itertools import pairwise
@@ -103,7 +103,49 @@ def matmul_chain(s):
     return Problem(zj.matmul_chain, {"x": x, "weights": given, "biases": biases, "post_ops": post_ops}, check)
 
 
+def _contraction(operator, s, shapes, **keywords):
+    a, b = (s.floats(shape) for shape in shapes)
+    arguments = {"0": a, "1": b} if operator is zj.einsum else {"a": a, "b": b}
+
+    def reference(a, b):
+        if operator is zj.einsum:
+            return np.einsum(keywords["subscripts"], a, b)
+        return getattr(np, operator.__name__)(a, b, **keywords)
+
+    def check(actual):
+        terms = reference(abs(f64(a)), abs(f64(b)))
+        assert_near(actual, np.asarray(reference(f64(a), f64(b))), ulps=4, scale=terms)
+
+    return Problem(operator, arguments | keywords, check)
+
+
+def dot(s):
+    k = s.size(100)
+    return _contraction(zj.dot, s, [(*s.leading(), k), (*s.leading(3, 1), k, s.size(70))])
+
+
+def inner(s):
+    k = s.size(100)
+    return _contraction(zj.inner, s, [(*s.leading(), k), (s.size(70), k)])
+
+
+def vecdot(s):
+    shape = (*s.leading(), s.size(300))
+    return _contraction(zj.vecdot, s, [shape, shape])
+
+
+def tensordot(s):
+    j, k = s.size(5), s.size(20)
+    return _contraction(zj.tensordot, s, [(s.size(40), j, k), (k, j, s.size(70))], axes=((1, 2), (1, 0)))
+
+
+def einsum(s):
+    heads, k = s.size(3), s.size(100)
+    return _contraction(zj.einsum, s, [(s.size(40), heads, k), (s.size(70), heads, k)], subscripts="qhd,khd->hqk")
+
+
 CASES = {
+    **{case.__name__: case for case in (dot, inner, vecdot, tensordot, einsum)},
     "linear": linear,
     "linear, quantized weight": partial(_quantized_linear, "float"),
     "linear, quantize_input": partial(_quantized_linear, "dynamic"),

@@ -63,6 +63,18 @@ def softmax(s):
     return Problem(zj.softmax, arguments, lambda actual: assert_softmax(actual, x, axis, log))
 
 
+def topk(s):
+    shape, axis = _shape_and_axis(s)
+    x, k, largest = s.floats(shape), s.pick(min(s.least, shape[axis]), shape[axis]), s.flag()
+    order = np.argsort(-f64(x) if largest else f64(x), axis, kind="stable").take(np.arange(k), axis)
+
+    def check(actual):
+        assert_same_bits(actual[0], np.take_along_axis(x.astype(x.dtype.name), order, axis))
+        assert_same_bits(actual[1], order)
+
+    return Problem(zj.topk, {"x": x, "k": k, "axis": axis, "largest": largest}, check)
+
+
 def apply(s):
     shape = _shape_and_axis(s)[0]
     x, (keywords, finish) = s.floats(shape, 3), s.post_ops(shape, required=True)
@@ -83,6 +95,7 @@ CASES = {
     "fused_layer_norm_add": partial(_norm, zj.fused_layer_norm_add, "layer_add", ["residual", "weight", "bias"]),
     "batch_norm": batch_norm,
     "softmax": softmax,
+    "topk": topk,
     "apply": apply,
     "cast": cast,
 }

@@ -33,7 +33,11 @@ class Problem:
     def run(self, **changes):
         if self.updated:
             self.arguments[self.updated][...] = self.before
-        return self.operator(**self.arguments | changes)
+        keywords = self.arguments | changes
+        if self.operator is zj.einsum:  # it takes its operands by position
+            leading = [keywords.pop(name) for name in ("subscripts", "0", "1")]
+            return zj.einsum(*leading, **keywords)
+        return self.operator(**keywords)
 
 
 class Source:
