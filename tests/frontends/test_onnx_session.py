@@ -324,3 +324,11 @@ def test_a_growing_input_leaves_a_bounded_trail(monkeypatch):
         assert tracemalloc.get_traced_memory()[0] < 10 * 4 * size
     finally:
         tracemalloc.stop()
+
+
+def test_a_scale_of_zero_in_a_run_names_the_node():
+    b = Builder()
+    session = InferenceSession(b.model(b.QuantizeLinear(WEIGHT, b.input(np.ones((), np.float32)))))
+    with pytest.raises(ValueError, match=r"\(QuantizeLinear\): scale must be finite and not zero, got 0"):
+        session.run(None, {"x0": 0.0})
+    assert session.run(None, {"x0": 1.0})[0].tolist() == WEIGHT.tolist()

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
+from onnx import TensorProto
 
 from .._ops.quantization import dequantize, quantize
 from .._tensors.arguments import arguments
 from .._tensors.quantized import QuantizedArray
+from .._tensors.values import refuse
 from ..kernels.quant.codes import FOUR_BIT, LIMITS
 from ..kernels.simd import FLOAT8, is_float
 from ._model import numpy_type
@@ -141,21 +143,22 @@ def quantize_linear(
     saturate: int = 1,
     precision: int = 0,
 ) -> Array:
-    code = (zero_point.dtype if zero_point is not None else numpy_type(output_dtype or 2)).name  # 2 is uint8
+    code = (zero_point.dtype if zero_point is not None else numpy_type(output_dtype or TensorProto.UINT8)).name
     division = numpy_type(precision) if precision else scale.dtype
     division = division if division.itemsize == 2 else np.dtype("float32")
     if division == np.float32 and _is_one_encoding(code, scale, zero_point):
         zero = int(zero_point.item()) if zero_point is not None and zero_point.any() else None
         return in_memory_order(lambda x: codes_of(quantize(x, code, scale=float(scale.item()), zero_point=zero)), x)
-    if is_constant(scale) and not (scale.all() and np.isfinite(scale).all()):
-        raise ValueError("a scale is zero, or is not finite")
+    step = converted(scale, np.float32)
+    refuse((step == 0) | ~np.isfinite(step), step, "scale must be finite and not zero, got {}")
     how = x.shape, axis, block_size
     y = converted(converted(x, division) / _spread(converted(scale, division), *how), np.float32)
     if code not in FLOAT8:
         y = np.where(np.isnan(y), np.float32(0), y)
     if not is_float(code):
         y = np.rint(y) if zero_point is None else np.rint(y) + _spread(zero_point.astype(np.float32), *how)
-    return np.clip(y, *map(float, LIMITS.get(code, (0, 2 * _HALF_RANGE - 1)))).astype(code)
+    low, high = LIMITS.get(code, (0, 2 * _HALF_RANGE - 1))
+    return np.clip(y, float(low), float(high)).astype(code)
 
 
 def dynamic_quantize_linear(x: Array) -> tuple[Array, ...]:
