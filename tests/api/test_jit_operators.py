@@ -9,9 +9,10 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from tests.support import assert_same_bits, normal
+from tests.support import assert_product, assert_same_bits, normal
 from tests.support.cases import CASES
 from tests.support.cases.source import Source, arrays_in
+from tests.support.quantization_reference import exact_values
 
 THOROUGH = bool(os.environ.get("ZENJIT_TEST_THOROUGH"))
 rng = np.random.default_rng(0)
@@ -176,3 +177,13 @@ def test_bad_values_are_refused_when_the_program_runs(function, good, bad, messa
 def test_prepack_of_a_traced_array_says_what_to_do():
     with pytest.raises(TypeError, match="Pack it outside"):
         zj.jit(lambda x: zj.linear(x, zj.prepack(x)))(TABLE)
+
+
+def test_a_weight_that_is_quantized_inside_has_no_pack_but_the_same_values():
+    def function(x, weight):
+        q = zj.quantize(weight, axis=0)
+        return zj.linear(x, q), zj.conv2d(x[None], zj.quantize(weight.T[None, None], axis=3))[0]
+
+    x, weight = normal(rng, (3, 64)), normal(rng, (20, 64))
+    for y in zj.jit(function)(x, weight):
+        assert_product(y, x, exact_values(zj.quantize(weight, axis=0)), ulps=4)

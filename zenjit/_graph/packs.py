@@ -85,7 +85,7 @@ class GivenPack(PackedWeight):
     def _ask(self, method: str, *more: Any) -> Any:
         return self._origin.requests.add(self._origin.then(remembered_form, settings.current(), method, *more).find)
 
-    def _for_product(self, *how: Any) -> Any:  # type: ignore[override]
+    def _for_product(self, *how: Any) -> Any:
         return self._ask("_for_product", *how)
 
     def _for_convolution(self, method: Any) -> Any:

@@ -132,7 +132,7 @@ def _layer(
     """`static` is (activation, schedule, precision, quantize_input, dtype)."""
     layout, inputs = arguments(x)
     first, gate_ups = weight_arguments(gate_up, "gate_up", "linear", x, static[2], const_weights)
-    hidden = np.empty_like(inputs[0], np.float32, shape=0) if isinstance(inputs[0], Abstract) else _HIDDEN  # type: ignore[call-overload]
+    hidden = np.empty_like(inputs[0], np.float32, shape=0) if isinstance(inputs[0], Abstract) else _HIDDEN
     second, downs = weight_arguments(down, "down", "linear", hidden, static[2], const_weights)
     if operator is not _MLP:
         ids = as_integers(ids, "expert_ids")

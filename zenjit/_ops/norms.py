@@ -11,7 +11,7 @@ import numpy as np
 from .. import _chains, _checks, _lookalikes
 from .._call import Operator, call, overlap
 from .._keys import current_value
-from .._tensors.arrays import Abstract, as_array, as_destination, is_writable, note_write
+from .._tensors.arrays import abstract_among, as_array, as_destination, is_writable, note_write
 from ..dispatch.planners import norms
 from ..dispatch.program.operands import Operand, is_addressable
 from ..dispatch.program.plans import Plan
@@ -152,7 +152,7 @@ def fused_add_rms_norm(
 
     `residual` is a writable float array or tensor of the shape of `x`. `out` may not overlap it.
     """
-    if type(residual) is not _ndarray and not isinstance(residual, Abstract):
+    if type(residual) is not _ndarray and not abstract_among([residual]):
         result = fused_add_rms_norm(
             x, as_destination(residual, "residual"), weight, eps=eps, axis=axis, dtype=dtype, out=out
         )
