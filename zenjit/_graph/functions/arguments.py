@@ -12,7 +12,7 @@ from ..nodes import Graph
 from ..traced import Traced, destination, lifted
 
 NUMBERS = (int, float, complex)  # exactly these types are weak: they take an array's type
-MISSING: Any = np._NoValue  # type: ignore[attr-defined]
+MISSING: Any = np._NoValue
 
 
 def operand(value: Any) -> Any:

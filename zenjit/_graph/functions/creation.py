@@ -88,6 +88,7 @@ implements(("like", np.full))(_full)
 for _name, _value in {"zeros": 0, "ones": 1, "empty": None}.items():
     implements(("like", getattr(np, _name)))(partial(_uniform, _value))
     implements(getattr(np, f"{_name}_like"))(partial(_uniform_like, _value))
+_function: Any
 for _function in (np.arange, np.eye, np.identity, np.tri):
     implements(("like", _function))(partial(_computed, _function))
 

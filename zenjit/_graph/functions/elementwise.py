@@ -58,6 +58,8 @@ def clip(
     given = (min if a_min is None or a_min is MISSING else a_min), (max if a_max is None or a_max is MISSING else a_max)
     graph = graph_of(a, *given, out)
     x: Any = lifted(graph, a)
+    low: Any
+    high: Any
     low, high = (None if bound is None or bound is MISSING else operand(bound) for bound in given)
     if x.dtype.kind in "iu":
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
@@ -109,12 +111,18 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close
 
 
+def _lower(m: Traced, k: int) -> np.ndarray:
+    if not m.ndim:
+        raise TypeError("a triangle needs an array of at least one dimension")
+    return np.tri(m.shape[-2:][0], m.shape[-1], k, bool)
+
+
 implements(np.isposinf)(lambda x, out=None: np.equal(x, np.inf, out=out))
 implements(np.isneginf)(lambda x, out=None: np.equal(x, -np.inf, out=out))
 implements(np.fix)(lambda x, out=None: np.trunc(x, out=out))
 implements(np.outer)(lambda a, b, out=None: np.multiply(np.ravel(a)[:, None], np.ravel(b)[None], out=out))
-implements(np.triu)(lambda m, k=0: where(np.tri(*m.shape[-2:], k=k - 1, dtype=bool), np.zeros(1, m.dtype), m))
-implements(np.tril)(lambda m, k=0: where(np.tri(*m.shape[-2:], k=k, dtype=bool), m, np.zeros(1, m.dtype)))
+implements(np.triu)(lambda m, k=0: where(_lower(m, k - 1), np.zeros(1, m.dtype), m))
+implements(np.tril)(lambda m, k=0: where(_lower(m, k), m, np.zeros(1, m.dtype)))
 
 
 @implements(np.diff)

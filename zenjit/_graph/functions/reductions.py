@@ -37,7 +37,7 @@ def _finished(kept: Traced, axes: Axes, dtype: Any, out: Any, keepdims: Any) -> 
     """From a result that still has the reduced axes."""
     kept = converted(kept, type_name(dtype))
     shape = [size for axis, size in enumerate(kept.shape) if axis not in axes or (keepdims and keepdims is not MISSING)]
-    return delivered(Traced(kept._graph, kept._view.view(shape)), out)
+    return delivered(kept.reshape(shape) if len(shape) < kept.ndim else kept, out)
 
 
 def _halved(ufunc: Any, x: Any, axes: Axes) -> Traced:
@@ -54,7 +54,7 @@ def _folded(ufunc: Any, x: Traced, axes: Axes, where: Any = True, initial: Any =
     term = (_BOOLEAN_TERMS if dtype == "bool" else _TERMS).get(ufunc)
     if not term and ufunc not in _HALVED:
         raise unsupported(f"np.{ufunc.__name__}.reduce")
-    mask = None if where is True else np.broadcast_to(mask_of(graph, where), x.shape)
+    mask: Any = None if where is True else np.broadcast_to(mask_of(graph, where), x.shape)
     if not x.size or mask is not None:
         start = np.asarray(ufunc.identity if ufunc.identity is not None else initial or 0).astype(dtype)
         if not x.size:
@@ -111,7 +111,7 @@ def _place(term: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: An
     shape = [1 if n in axes else size for n, size in enumerate(x.shape)]
     source, along = (x.reshape(-1), (0,)) if axis is None or not axes else (x, axes)
     places = reduction(term, "int64", source, along, range(source.ndim))
-    return _finished(Traced(x._graph, places._view.view(shape)), axes, "int64", out, keepdims)
+    return _finished(places.reshape(shape), axes, "int64", out, keepdims)
 
 
 def _register(name: str, function: Callable[..., Any], *others: Any) -> None:

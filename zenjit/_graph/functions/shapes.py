@@ -41,7 +41,8 @@ def _of_each(function: Callable[..., Any]) -> Callable[..., Any]:
     return each
 
 
-_VIEWS = [np.transpose, np.matrix_transpose, np.linalg.matrix_transpose, np.swapaxes, np.moveaxis, np.rollaxis]
+_VIEWS: list[Any] = [np.transpose, np.matrix_transpose, np.linalg.matrix_transpose, np.swapaxes]
+_VIEWS += [np.moveaxis, np.rollaxis]
 _VIEWS += [np.squeeze, np.expand_dims, np.broadcast_to, np.fliplr, np.flipud, np.rot90, np.diagonal, np.linalg.diagonal]
 _VIEWS += [np.split, np.array_split, np.hsplit, np.vsplit, np.dsplit, np.lib.stride_tricks.sliding_window_view]
 for _function in _VIEWS:

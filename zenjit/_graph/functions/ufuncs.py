@@ -13,9 +13,10 @@ from ..formulas import assign, converted, copied, elementwise, type_name
 from ..nodes import Graph
 from ..traced import Traced, destination, graph_of, implements, lifted, unsupported
 from .arguments import NUMBERS, check_cast, delivered, memory_axes, operand, typed, working_type
+from .shapes import viewed
 
 _FOREIGN = {"erf": "erf", "expit": "sigmoid"}  # scipy.special's, and their terms
-_COMPARISONS = {
+_COMPARISONS: dict[np.ufunc, Any] = {
     np.equal: operator.eq,
     np.not_equal: operator.ne,
     np.less: operator.lt,
@@ -106,7 +107,7 @@ def _is_fortran(x: Traced) -> bool:
 def _placed(value: Traced, out: Any, mask: Traced | None, shape: tuple[int, ...], order: Any) -> Traced:
     if out is None:
         if value.shape != shape or order != "K":
-            value = Traced(value._graph, value._view.broadcast_to(shape, ""))
+            value = viewed(value, lambda phantom: np.broadcast_to(phantom, shape))
             value = copied(value, memory_axes(value, order))
         return delivered(value)
     if out.shape != shape:
@@ -131,7 +132,7 @@ def call(
 ) -> Any:
     outs = out or (None,) * ufunc.nout
     graph, inputs = graph_of(*given, *outs, where), [operand(value) for value in given]
-    types = [x._view.dtype if isinstance(x, Traced) else getattr(x, "dtype", type(x)) for x in inputs]
+    types: list[Any] = [x._view.dtype if isinstance(x, Traced) else getattr(x, "dtype", type(x)) for x in inputs]
     types += [None if array is None else destination(array).dtype for array in outs]
     values = _values(graph, ufunc, inputs, _loop(ufunc, tuple(types), dtype, signature, casting))
     if order == "A":
