@@ -37,7 +37,7 @@ def _opened(q: Any, name: str) -> tuple[np.ndarray, float, float]:
         raise ValueError(f"{name} has scales of shape {scales.shape}; it must be quantized per tensor")
     if not scales.size:
         return q._byte_codes(), 1.0, 0.0
-    scale = number(scales)
+    scale = scales.item() if type(scales) is np.ndarray else number(scales)
     intercept = 0.0 if offset is None else number(offset)
     return q._byte_codes(), scale, intercept if zero_point is None else intercept - number(zero_point) * scale
 

@@ -40,7 +40,8 @@ def number(array: Any) -> Any:
 
 def vector(*numbers: Any) -> np.ndarray:
     """Of what `number` gives."""
-    for each in numbers:
-        if type(each) is not float and (traced := abstract_among(numbers)):
-            return np.stack([np.asarray(n, np.float64, like=traced[0]) for n in numbers])
-    return np.array(numbers)
+    try:
+        return np.array(numbers)
+    except TypeError:  # one is traced; asking first would slow every eager call
+        like = abstract_among(numbers)[0]
+    return np.stack([np.asarray(n, np.float64, like=like) for n in numbers])
