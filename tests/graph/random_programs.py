@@ -261,6 +261,8 @@ def generate(seed, length=10, types=None, sizes=(0, 1, 1, 2, 2, 3, 3, 3, 4, 4, 5
         ):
             continue
         text = rng.choice(_split(kind)).format_map(blanks)
+        if "np.take(" in text and 0 in blanks.shape:
+            continue  # NumPy may then leave a bad index unchecked
         text = f"({text}).copy()" if kind in (INDEXING, PRODUCTS) else text
         lines = [*program.lines, text if kind is WRITES else f"{name} = {text}"]
         try:

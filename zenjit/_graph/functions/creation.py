@@ -123,8 +123,8 @@ def copy(a: Traced, order: Any = "K", subok: bool = False) -> Traced:
     return copied(a, memory_axes(a, order))
 
 
-def _holds_traced(value: Any) -> bool:
-    return isinstance(value, Traced) or (isinstance(value, list | tuple) and any(map(_holds_traced, value)))
+def holds_traced(value: Any) -> bool:
+    return isinstance(value, Traced) or (isinstance(value, list | tuple) and any(map(holds_traced, value)))
 
 
 @implements(("like", np.array))
@@ -140,7 +140,7 @@ def array(
 ) -> Traced:
     if isinstance(object, Traced):
         x, is_new = object, object._is_scalar
-    elif _holds_traced(object):
+    elif holds_traced(object):
         x, is_new = copied(np.stack([array(graph, item, dtype, copy=None) for item in object])), False  # type: ignore[arg-type]
     else:
         x, is_new = lifted(graph, np.asarray(object, dtype)), not isinstance(object, np.ndarray)

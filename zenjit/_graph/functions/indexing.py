@@ -14,6 +14,7 @@ from ..formulas import assign, converted, copied, elementwise
 from ..nodes import Graph
 from ..picks import Mirror, Pick, across, along
 from ..traced import Traced, destination, graph_of, implements, lifted
+from .creation import holds_traced
 from .shapes import viewed
 
 _COMBINING = (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
@@ -27,15 +28,11 @@ def _is_mask(part: Any) -> bool:
     return _is_array(part) and part.dtype == bool
 
 
-def _holds_traced(value: Any) -> bool:
-    return isinstance(value, Traced) or (isinstance(value, list | tuple) and any(map(_holds_traced, value)))
-
-
 def _array(graph: Graph, value: Any, dtype: Any = None) -> Any:
     """Traced or NumPy's, from lists that may hold either."""
     if isinstance(value, Traced):
         return value
-    if _holds_traced(value):
+    if holds_traced(value):
         return np.stack([lifted(graph, _array(graph, item, dtype)) for item in value])
     return np.asarray(value, dtype)
 
