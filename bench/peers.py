@@ -21,6 +21,8 @@ PACKAGES = {
     "PyTorch": ("torch",),
     "ORT": ("onnxruntime", "onnx"),
     "llama.cpp": ("llama_cpp", "gguf"),
+    "JAX": ("jax",),
+    "Inductor": ("torch",),
     "NumPy": (),
     "zenjit": (),  # another schedule of our own
 }

@@ -19,6 +19,7 @@ import zenjit.distributed
 import zenjit.onnx
 from zenjit.dispatch.machine import isa
 from zenjit.dispatch.program.plans import Plan
+from zenjit.dispatch.program.programs import Program
 from zenjit.dispatch.runtime import tracing
 from zenjit.kernels import lang
 from zenjit.kernels.simd import TIERS, Target
@@ -99,15 +100,15 @@ class _Planned(BaseException):
 
 def _main_kernel(call: Callable[[], Any]) -> lang.Variant:
     """Of the call's plan, which is not compiled. Only the packing of its weights runs."""
-    assemble, plans = Plan.assemble, []
+    of_one, plans = Program.of_one, []
 
-    def stop(plan: Plan) -> None:
+    def stop(plan: Plan) -> Program:
         if tracing.pending.packing:
-            return assemble(plan)
+            return of_one(plan)
         plans.append(plan)
         raise _Planned
 
-    with mock.patch.object(Plan, "assemble", stop), suppress(_Planned):
+    with mock.patch.object(Program, "of_one", stop), suppress(_Planned):
         call()
     return plans[0].kernels()[0]
 

@@ -98,7 +98,7 @@ class Compiled:
 
     def __call__(self, arrays: Sequence[Any], packs: Sequence[Any] = ()) -> Any:
         made = [self.empty(shape, dtype) for shape, dtype in self.results]
-        if tracing.listeners or self.verbose:
+        if (tracing.listeners or self.verbose) and not tracing.pending.packing:
             self._run_watched(*arrays, *made, *packs)
         else:
             self.program.run(*arrays, *made, *packs)

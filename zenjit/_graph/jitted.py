@@ -16,7 +16,7 @@ import numpy as np
 from .._call import overlap
 from .._tensors.arrays import Abstract, as_array, as_destination, note_write
 from ..dispatch.machine import settings
-from ..dispatch.runtime import pool
+from ..dispatch.runtime import code_cache, pool, tracing
 from . import surroundings
 from .compiled import Alias, Compiled
 from .constants import Constants
@@ -125,15 +125,10 @@ class Jitted:
         with _tracing:
             if key not in self._traces:
                 examples = [array[()] if scalar else array for array, scalar in zip(arrays, scalars, strict=True)]
-                with surroundings.frozen(self._constants, self._function_to_trace()):
-                    compiled = Compiled(
-                        self._run_function,
-                        structure,
-                        examples,
-                        aliases or [None] * len(arrays),
-                        self._constants,
-                        tensors,
-                    )
+                given = structure, examples, aliases or [None] * len(arrays), self._constants, tensors
+                # What runs on constants meanwhile is no call of the user's, and its results are kept.
+                with tracing.packing(), surroundings.frozen(self._constants, self._function_to_trace()):
+                    compiled = code_cache.in_default_float_mode(Compiled, self._run_function, *given)
                 if len(self._traces) >= _MAX_TRACES:
                     del self._traces[next(iter(self._traces))]
                     self._quick.clear()
@@ -173,8 +168,11 @@ class _Method(functools.partial):  # type: ignore[type-arg]
 
     def __new__(cls, jitted: Jitted, instance: Any) -> _Method:
         method = super().__new__(cls, jitted)
-        method.__self__, method.clear = instance, jitted.clear  # type: ignore[attr-defined]
+        method.__self__ = instance  # type: ignore[attr-defined]
         return method
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.func, name)
 
 
 def jit(function: Callable[..., Any] | None = None, *, precision: Any = None) -> Any:

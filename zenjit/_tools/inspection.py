@@ -8,11 +8,16 @@ from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any
 
+from .._graph.compiled import Compiled
+from .._graph.nodes import Node
 from ..dispatch.machine import isa, settings
 from ..dispatch.program.plans import Plan
 from ..dispatch.runtime import code_cache, tracing
 from ..kernels import lang
-from ..kernels.simd import TIERS
+from ..kernels.formulas.expression import Formula
+from ..kernels.lang import Variant
+from ..kernels.post_ops import Step
+from ..kernels.simd import TIERS, Target
 from .notebook import cards
 
 
@@ -30,11 +35,12 @@ class Explanation:
         self.why: str = plan.why
         self.workspace_bytes: int = plan.workspace_bytes
 
+    def _kernels(self) -> list[tuple[Variant, Target]]:
+        return [(kernel, self._plan.target) for kernel in self._plan.kernels()]
+
     @cached_property
     def _listings(self) -> list[str]:
-        return [
-            code_cache.compiling(partial(lang.assembly, kernel, self._plan.target)) for kernel in self._plan.kernels()
-        ]
+        return [code_cache.compiling(partial(lang.assembly, *kernel)) for kernel in self._kernels()]
 
     @property
     def asm(self) -> str:
@@ -42,9 +48,7 @@ class Explanation:
 
     @cached_property
     def llvm_ir(self) -> str:
-        return "\n".join(
-            code_cache.compiling(partial(lang.llvm_ir, kernel, self._plan.target)) for kernel in self._plan.kernels()
-        )
+        return "\n".join(code_cache.compiling(partial(lang.llvm_ir, *kernel)) for kernel in self._kernels())
 
     @property
     def inner_loop(self) -> str:
@@ -77,16 +81,56 @@ class Explanation:
         return cards.card(self.op, self._fields(), {"inner loop": self.inner_loop.expandtabs()}, "inner loop")
 
 
+class ProgramExplanation(Explanation):
+    """What a `jit` function would run: `steps` explains each, in order. The other fields are the costliest step's."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        program = compiled.program
+        self.steps = [Explanation(step.plan) for step in program.steps]
+        plans = [step.plan for step in program.steps] or [Plan(settings.current(), (), None)]
+        super().__init__(max(plans, key=lambda plan: plan.flops))
+        self.op, self.threads, self.workspace_bytes = "jit", program.threads, program.workspace_bytes
+        self._compiled = compiled
+
+    def _kernels(self) -> list[tuple[Variant, Target]]:
+        return list(dict.fromkeys([*super()._kernels(), *(pair for step in self.steps for pair in step._kernels())]))
+
+    def _fields(self) -> dict[str, Any]:
+        compiled, amount = self._compiled, cards.amount
+        constants = {view.buffer: None for node in compiled.nodes for view in node.reads if view.buffer.constant}
+        return {
+            **{str(n): _step(node) for n, node in enumerate(compiled.nodes, 1)},
+            "isa": self.isa,
+            "threads": self.threads,
+            "memory": f"{amount(self.workspace_bytes)} of workspace for {amount(compiled.program.unshared_bytes)} of"
+            f" temporaries; {amount(sum(buffer.nbytes for buffer in constants))} of constants",
+        }
+
+    def _repr_html_(self) -> str:
+        return cards.card(self.op, self._fields(), {"inner loop": self.inner_loop.expandtabs()})
+
+
+def _step(node: Node) -> str:
+    """Such as `matmul + add + relu -> float32[8, 64]`."""
+    parts = (item for part in node.static for item in (part if type(part) is tuple else [part]))
+    fused = [str(part) for part in parts if isinstance(part, Formula | Step)]
+    results = ", ".join(f"{view.dtype}{list(view.shape)}" for view in node.writes)
+    return f"{' + '.join([node.operator.name, *fused])} -> {results}"
+
+
 class _Planned(BaseException):
     """Stops the operator between planning and running."""
 
 
-def _stop(plan: Plan) -> None:
+def _stop(plan: Plan | Compiled) -> None:
     raise _Planned(plan)
 
 
 def explain(op: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Explanation:
-    """What `op(*arguments, **keywords)` would run. The call is checked and compiled, but writes nothing."""
+    """What `op(*arguments, **keywords)` would run, for an operator or a `jit` function.
+
+    The call is checked and compiled, but writes nothing.
+    """
     if not callable(op):
         raise TypeError(f"op must be a zenjit operator, such as zenjit.linear; got {op!r}")
     tracing.pending.explaining = _stop
@@ -94,7 +138,8 @@ def explain(op: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Expl
         with tracing.listening(lambda record: None):
             op(*arguments, **keywords)
     except _Planned as planned:
-        return Explanation(planned.args[0])
+        (found,) = planned.args
+        return ProgramExplanation(found) if isinstance(found, Compiled) else Explanation(found)
     finally:
         tracing.pending.explaining = None
     raise ValueError(f"op is {getattr(op, '__name__', op)!r}, which runs no zenjit kernel for these arguments")

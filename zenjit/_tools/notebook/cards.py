@@ -32,10 +32,13 @@ def card(title: str, fields: Mapping[str, Any], folded: Mapping[str, str] | None
     )
 
 
-def _memory(nbytes: int, size: int) -> str:
+def amount(nbytes: int) -> str:
     unit = min((max(nbytes, 1).bit_length() - 1) // 10, 3)
-    amount = f"{nbytes / 1024**unit:.1f} {' KMG'[unit]}iB" if unit else f"{nbytes} bytes"
-    return f"{amount}, {8 * nbytes / size:.2f} bits per element" if size else amount
+    return f"{nbytes / 1024**unit:.1f} {' KMG'[unit]}iB" if unit else f"{nbytes} bytes"
+
+
+def _memory(nbytes: int, size: int) -> str:
+    return f"{amount(nbytes)}, {8 * nbytes / size:.2f} bits per element" if size else amount(nbytes)
 
 
 def _parameter(array: np.ndarray) -> str:
