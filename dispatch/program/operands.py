@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -122,25 +122,25 @@ class Operand:
             left, stride = left // (size or 1), stride * size
         return replace(self, shape=tuple(shape), strides=tuple(reversed(strides)))
 
-    def view(self, shape: Sequence[int]) -> Operand:
+    def view(self, shape: Sequence[int]) -> Self:
         """`reshape`, where the layout is known to allow it."""
         reshaped = self.reshape(shape)
         assert reshaped is not None
         return reshaped
 
-    def transpose(self, *axes: int) -> Operand:
+    def transpose(self, *axes: int) -> Self:
         return replace(self, shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes))
 
     @property
-    def mT(self) -> Operand:
+    def mT(self) -> Self:
         return self.transpose(*range(self.ndim - 2), -1, -2)
 
-    def sliced(self, axis: int, start: int, stop: int) -> Operand:
+    def sliced(self, axis: int, start: int, stop: int) -> Self:
         shape = list(self.shape)
         shape[axis] = stop - start
         return replace(self, shape=tuple(shape), offset=self.offset + start * self.strides[axis])
 
-    def broadcast_to(self, shape: Sequence[int], name: str) -> Operand:
+    def broadcast_to(self, shape: Sequence[int], name: str) -> Self:
         extra = len(shape) - self.ndim
         if extra < 0 or any(have not in (1, want) for have, want in zip(self.shape, shape[extra:], strict=True)):
             raise ValueError(f"{name} has shape {self.shape}, which does not broadcast to {tuple(shape)}")

@@ -47,7 +47,7 @@ class Program:
                     )
         self._offsets, self.workspace_bytes = memory.place(lifetimes)
         self.unshared_bytes = sum(lifetime.nbytes for lifetime in lifetimes.values())
-        bases, starts = [], []
+        bases, starts = list[int](), list[int]()
         for step, (fragment, workspace) in zip(steps, rooms, strict=True):
             starts.append(8 * len(bases))
             bases += self._base(fragment, 0) if fragment.nbytes else (_ARENA, 0)

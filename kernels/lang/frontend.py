@@ -35,7 +35,7 @@ class _Context(cpu.CPUContext):
 
     def get_function(self, function: Any, signature: Any, _firstcall: bool = True) -> Any:
         if signature.args == (types.int64, types.int64):  # so that both kinds of function divide in one way
-            function = _DIVISIONS.get(getattr(function, "typing_key", None), function)
+            function = _DIVISIONS.get(getattr(function, "typing_key", function), function)
         if isinstance(function, StagedCall):
             return lambda into, arguments, where=None: function.lower(into, signature, arguments)
         return super().get_function(function, signature, _firstcall)

@@ -247,5 +247,8 @@ def test_tensors_are_arguments_and_learn_of_writes():
     torch = pytest.importorskip("torch")
     x = torch.ones(5)
     assert doubled(x).tolist() == [2] * 5
+    loss = (torch.ones(5, requires_grad=True) * x).sum()
     zj.jit(lambda x: x.__imul__(2))(x)
-    assert x.tolist() == [2] * 5 and x._version == 1
+    assert x.tolist() == [2] * 5
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -121,5 +121,5 @@ def _step(node: Node) -> Step:
         if view.buffer.constant:
             view.buffer.array = view.buffer.constant.frozen()
     return Step(
-        node.plan(), [view and (view.buffer, view.offset) for view in (*node.inputs, *node.results)], node.origin
+        node.plan(), [(view.buffer, view.offset) if view else None for view in (*node.inputs, *node.results)], node.origin
     )

@@ -74,5 +74,5 @@ class Constants:
             return self._by_place[key]
         # One that the function has made, and may yet change.
         copy = np.array(array, order="K")
-        key = copy.dtype, copy.shape, copy.strides, hashlib.sha256(copy.ravel("K").view(np.uint8)).digest()
+        key = copy.dtype, copy.shape, copy.strides, hashlib.sha256(copy.ravel("K").view(np.uint8).data).digest()
         return self._by_content.setdefault(key, Constant(copy, True, key))

@@ -163,7 +163,7 @@ class _OfInstance(Jitted):
         return MethodType(self._function, self._instance())
 
 
-class _Method(functools.partial):  # type: ignore[type-arg]
+class _Method(functools.partial):
     """It keeps its object alive, as a bound method does."""
 
     def __new__(cls, jitted: Jitted, instance: Any) -> _Method:

@@ -34,7 +34,7 @@ def _static_names(operator: Operator) -> list[str]:
 
 @lru_cache(maxsize=_MAX_PLANS)
 def _plan_for(operator: Operator, settings: Settings, key: Any, static: Any, layouts: Any, out: Any) -> Plan:
-    *arrays, out = (layout and Operand(0, *layout[:3], 0, layout[3]) for layout in (*layouts, out))
+    *arrays, out = (each and Operand(0, each[0], each[1], each[2], 0, each[3]) for each in (*layouts, out))
     return code_cache.in_default_float_mode(operator.fill, settings, static, arrays, out)
 
 

@@ -85,8 +85,8 @@ def of_inner(a: int, b: int) -> Subscripts:
 
 def of_tensordot(a: int, b: int, axes: Any) -> Subscripts:
     try:
-        left, right = axes if hasattr(axes, "__len__") else (range(-operator.index(axes), 0), range(axes))
-        left, right = ([*map(operator.index, side if hasattr(side, "__len__") else [side])] for side in (left, right))
+        sides: Any = axes if hasattr(axes, "__len__") else (range(-operator.index(axes), 0), range(axes))
+        left, right = ([*map(operator.index, side if hasattr(side, "__len__") else [side])] for side in sides)
     except (TypeError, ValueError):
         raise TypeError(f"axes must be a count, or a pair of axes or of lists of them, got {axes!r}") from None
     left, right = normalize_axis_tuple(left, a, "axes"), normalize_axis_tuple(right, b, "axes")

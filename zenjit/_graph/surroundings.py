@@ -35,12 +35,12 @@ class Frozen(np.ndarray):
             return lifted(graph_of(*parts), self)[index]
         return super().__getitem__(index)
 
-    def take(self, indices: Any, *arguments: Any, **keywords: Any) -> Any:  # type: ignore[override]
+    def take(self, indices: Any, *arguments: Any, **keywords: Any) -> Any:
         if isinstance(indices, Traced):
             return np.take(lifted(indices._graph, self), indices, *arguments, **keywords)
         return super().take(indices, *arguments, **keywords)
 
-    def dot(self, other: Any, out: Any = None) -> Any:  # type: ignore[override]
+    def dot(self, other: Any, out: Any = None) -> Any:
         return np.dot(self, other, out)  # the method would not hand the call to a traced `other`
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:

@@ -83,7 +83,7 @@ def _parsed(x: Traced, index: Any) -> _Index:
             shape = x.shape[axis : axis + count]
             raise IndexError(f"boolean index did not match indexed array: its shape is {part.shape}, not {shape}")
         if _is_mask(part) and not count:  # it adds an axis, and picks from that
-            part, added = part[None], [None]
+            part, added = part[None], list[Any]([None])
         else:
             added = [slice(None)] * count if part is ... or _is_array(part) else [part]
         if isinstance(part, np.ndarray) and _is_mask(part):
@@ -223,7 +223,8 @@ def at(ufunc: np.ufunc, x: Any, index: Any, values: Any = None) -> None:
     destination(x)
     found, values = _parsed(x, index), lifted(x._graph, _array(x._graph, values))
     if not found.arrays:
-        ufunc(found.rest, values, out=found.rest, casting="unsafe")
+        rest: Any = found.rest
+        ufunc(rest, values, out=rest, casting="unsafe")
         return
     compute = ufunc.resolve_dtypes((x.dtype, values.dtype, None))[-1].name
     if x.dtype == bool and compute != "bool":

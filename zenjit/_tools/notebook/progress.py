@@ -21,7 +21,7 @@ QUIET_SECONDS = 2.0  # a shorter wait, such as most first calls have, is not wor
 _TICK_SECONDS = 0.2
 _LINGER_SECONDS = 1.0  # bridges the gaps between the weights of a model, so that the line does not flicker
 _PREPARING = {
-    "zenjit.kernels.simd.lowering": "compiling",
+    "zenjit.dispatch.runtime.threads": "compiling",
     "zenjit._tensors.packs": "packing weights",
     "zenjit._ops.quantization": "quantizing",
 }
