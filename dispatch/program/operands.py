@@ -108,7 +108,7 @@ class Operand:
         axes: Any = [Axis(*axis) for axis in reversed(inner)]
         return Rows(self, outermost, len(inner), axes, self.dtype)
 
-    def reshape(self, shape: Sequence[int]) -> Operand | None:
+    def reshape(self, shape: Sequence[int]) -> Self | None:
         """A view of this shape, or None where that would take a copy."""
         assert math.prod(shape) == self.size
         strides, runs = [], self.runs()

@@ -89,10 +89,9 @@ def of_tensordot(a: int, b: int, axes: Any) -> Subscripts:
         left, right = ([*map(operator.index, side if hasattr(side, "__len__") else [side])] for side in sides)
     except (TypeError, ValueError):
         raise TypeError(f"axes must be a count, or a pair of axes or of lists of them, got {axes!r}") from None
-    left, right = normalize_axis_tuple(left, a, "axes"), normalize_axis_tuple(right, b, "axes")
     if len(left) != len(right):
         raise ValueError(f"axes must name as many of a as of b, got {axes!r}")
-    return _paired(a, b, left, right)
+    return _paired(a, b, normalize_axis_tuple(left, a, "axes"), normalize_axis_tuple(right, b, "axes"))
 
 
 @_remembered

@@ -19,7 +19,7 @@ _PAD_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def _part(x: Traced, axis: int, start: int, stop: int) -> Traced:
-    return Traced(x._graph, x._view.sliced(axis, start, stop))  # type: ignore[arg-type]
+    return Traced(x._graph, x._view.sliced(axis, start, stop))
 
 
 def _joined_order(parts: list[Traced]) -> list[int]:

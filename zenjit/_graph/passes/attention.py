@@ -133,7 +133,7 @@ def _shared_heads(graph: Graph, value: Value, unscale: bool) -> tuple[View, floa
             part, factor = _unscaled(part) if unscale else (part, factor)
             if not (found := part.origin.view).strides[-3]:
                 kept = [axis for axis in range(found.ndim) if axis != found.ndim - 3]
-                return found.transpose(*kept), factor  # type: ignore[return-value]
+                return found.transpose(*kept), factor
     value, scale = _unscaled(value) if unscale else (value, scale)
     return unbroadcast(value.array(graph)._view, -2), scale
 

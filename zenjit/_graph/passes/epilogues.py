@@ -154,7 +154,7 @@ def _as_steps(graph: Graph, node: Node, compute: str) -> tuple[tuple[Step, ...],
     if name == "quantize" and len(node.inputs) == 3 and node["layout"].code in (*SMALL_INTEGERS, *FLOAT8):
         scale, zero = node.reads[1], node.inputs[2] or graph.constants.view(np.zeros((), np.int32))
         if scale.size == 1 and scale.dtype == "float32":
-            return (Step(Quantizing(node["layout"].code), 2),), [scale.view(()), zero.view(())]  # type: ignore[list-item]
+            return (Step(Quantizing(node["layout"].code), 2),), [scale.view(()), zero.view(())]
     return None
 
 

@@ -24,7 +24,7 @@ def _weight(node: Node) -> Weight | None:
     description, bias = node["right"], node.inputs[0]
     if bias and any(size != 1 for size in bias.shape[:-1]):
         return None
-    bias = bias and bias.view(bias.shape[-1:])  # type: ignore[assignment]
+    bias = bias and bias.view(bias.shape[-1:])
     if weight := matrix(node):
         return None, [weight], bias
     if not isinstance(description, PackedLayout) or len(description.shape) != 2:

@@ -18,7 +18,7 @@ def _is_movable(node: Node) -> bool:
     if not result.buffer.is_temporary or producer(result) is not node:
         return False
     wider = fresh((*result.shape[:-1], result.shape[-1] + 1), result.dtype).sliced(-1, 0, result.shape[-1])
-    return readers_moved(result, wider) is not None  # type: ignore[arg-type]
+    return readers_moved(result, wider) is not None
 
 
 def _merge(graph: Graph, nodes: list[Node]) -> None:
