@@ -252,3 +252,19 @@ def test_tensors_are_arguments_and_learn_of_writes():
     assert x.tolist() == [2] * 5
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_the_constants_of_forgotten_traces_are_freed():
+    made = []
+
+    @zj.jit
+    def ramped(x):
+        ramp = np.arange(len(x), dtype=np.float32)
+        ramp.flags.writeable = False
+        made.append(weakref.ref(ramp))
+        return x + ramp
+
+    for n in range(10, 150):
+        assert ramped(np.ones(n, np.float32))[-1] == n
+    gc.collect()
+    assert sum(ramp() is not None for ramp in made) == 128

@@ -84,7 +84,7 @@ class Compiled:
             returned = [_as_result(graph, leaf) for leaf in leaves]
             passes.optimize(graph)
         finally:
-            graph.is_open, constants.buffers, requests.examples = False, {}, ()
+            graph.is_open, self.constants, requests.examples = False, constants.end_trace(), ()
         for i, buffer in enumerate([*(x._view.buffer for x in returned), *requests.buffers], len(inputs)):
             buffer.argument = i
         self.finders, self.forms = requests.finders, answers(requests.finders, tensors)[0]
@@ -120,6 +120,5 @@ def _step(node: Node) -> Step:
     for view in node.reads:
         if view.buffer.constant:
             view.buffer.array = view.buffer.constant.frozen()
-    return Step(
-        node.plan(), [(view.buffer, view.offset) if view else None for view in (*node.inputs, *node.results)], node.origin
-    )
+    places = [(view.buffer, view.offset) if view else None for view in (*node.inputs, *node.results)]
+    return Step(node.plan(), places, node.origin)

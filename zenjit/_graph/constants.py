@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import weakref
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,21 +37,33 @@ class Constant:
         return np.ndarray(view.shape, view.dtype, flat, view.offset, view.strides)
 
 
+@dataclass(eq=False)
+class _Shared:
+    value: Any
+    owner: Any = None  # of the memory that its key names, so that no other array takes that address
+
+
 class Constants:
-    """A function's table of them."""
+    """A function's table of them. An entry lives as long as any trace that used it."""
 
     def __init__(self) -> None:
-        self.steady: dict[int, np.ndarray] = {}  # owners of memory that cannot change during a trace, by id
-        self._by_place: dict[Hashable, Constant] = {}
+        self._shared: weakref.WeakValueDictionary[Hashable, _Shared] = weakref.WeakValueDictionary()
         self._by_content: weakref.WeakValueDictionary[Hashable, Constant] = weakref.WeakValueDictionary()
-        self.buffers: dict[Constant, Buffer] = {}  # of the trace in hand
-        self._derived: dict[Hashable, Any] = {}
+        # Of the trace in hand:
+        self.steady: dict[int, np.ndarray] = {}  # owners of memory that cannot change meanwhile, by id
+        self.buffers: dict[Constant, Buffer] = {}
+        self._used: set[_Shared] = set()
 
-    def derived(self, key: Hashable, make: Callable[[], Any]) -> Any:
+    def end_trace(self) -> object:
+        """What the trace must hold on to."""
+        used, self.steady, self.buffers, self._used = self._used, {}, {}, set()
+        return used
+
+    def derived(self, key: Hashable, make: Callable[[], Any], owner: Any = None) -> Any:
         """Something made once, such as a pack. Keyed by constants' keys, it keeps none of their values alive."""
-        if key not in self._derived:
-            self._derived[key] = make()
-        return self._derived[key]
+        shared = self._shared.get(key) or self._shared.setdefault(key, _Shared(make(), owner))
+        self._used.add(shared)
+        return shared.value
 
     def view(self, array: np.ndarray) -> View:
         distinct = array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
@@ -65,13 +78,9 @@ class Constants:
         immutable = not any(owner.flags.writeable for owner in owners)
         if immutable or id(owners[-1]) in self.steady:
             key: Hashable = array.ctypes.data, array.dtype, array.shape, array.strides
-            if key not in self._by_place:
-                self.steady[id(owners[-1])] = owners[-1]  # so that no other array takes its address
-                dense = View(None, name_of(array.dtype), array.shape, array.strides).is_dense
-                self._by_place[key] = (
-                    Constant(array, immutable, key) if dense else Constant(np.array(array, order="K"), True, key)
-                )
-            return self._by_place[key]
+            if View(None, name_of(array.dtype), array.shape, array.strides).is_dense:
+                return self.derived(key, lambda: Constant(array, immutable, key), owners[-1])
+            return self.derived(key, lambda: Constant(np.array(array, order="K"), True, key), owners[-1])
         # One that the function has made, and may yet change.
         copy = np.array(array, order="K")
         key = copy.dtype, copy.shape, copy.strides, hashlib.sha256(copy.ravel("K").view(np.uint8).data).digest()
