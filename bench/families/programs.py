@@ -102,11 +102,12 @@ PROGRAMS: dict[Callable[..., Any], tuple[list[tuple[int, ...]], Callable[[], lis
 def cases(full: bool) -> Iterator[Case]:
     for bar in NUMPY, COMPILERS:
         for program, (shapes, _) in PROGRAMS.items():
-            yield Case((bar,), "float32", shapes[0], partial(contest, program), program.__name__)
+            yield Case((bar,), "float32", shapes[0], contest, program.__name__)
     yield Case((OVERHEAD,), "float32", (8,), overhead)
 
 
-def contest(program: Callable[..., Any], case: Case) -> Contest:
+def contest(case: Case) -> Contest:
+    program = next(program for program in PROGRAMS if program.__name__ == case.variant)
     shapes, make = PROGRAMS[program]
     inputs, weights = [data.normal(shape, seed=1 + i) for i, shape in enumerate(shapes)], make()
 

@@ -11,7 +11,7 @@ import pytest
 import zenjit as zj
 from tests.support import assert_product, assert_same_bits, normal
 from tests.support.cases import CASES
-from tests.support.cases.source import Source, arrays_in
+from tests.support.cases.source import Source, arrays_in, call
 from tests.support.quantization_reference import exact_values
 
 THOROUGH = bool(os.environ.get("ZENJIT_TEST_THOROUGH"))
@@ -71,10 +71,14 @@ def test_a_case_with_all_but_its_first_array_as_constants(name):
         first = next(key for key, value in constants.items() if arrays_in(value) or key == "x")
         given = {key: constants.pop(key) for key in {first, problem.updated} - {""}}
         packing = {"const_weights": True} if "const_weights" in inspect.signature(operator).parameters else {}
-        expected = problem.run(**packing, **constants)
+        expected = problem.run(**constants | packing)
         if problem.updated:
             given[problem.updated][...] = problem.before
-        assert_same(zj.jit(lambda given: operator(**given, **constants))(given), expected)  # noqa: B023
+        actual = zj.jit(lambda given: call(operator, given | constants))(given)  # noqa: B023
+        if name in ("tensordot", "einsum"):  # only `jit` packs a weight that must first be turned
+            problem.check(actual)
+        else:
+            assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("code", ["int8", "uint4"])

@@ -108,7 +108,7 @@ def test_empty_arrays():
     ("call", "error", "message"),
     [
         (lambda x: zj.softmax(x, 2), ValueError, "axis is 2"),
-        (lambda x: zj.softmax(x, None), TypeError, "axis must be an integer"),
+        (lambda x: zj.softmax(x, 0.5), TypeError, "axis must be an integer"),
         (lambda x: zj.softmax(x, log="yes"), TypeError, "log must be True or False"),
         (lambda x: zj.softmax(1.0), ValueError, "a scalar has none"),
         (lambda x: zj.rope(x[:, :5], 1, 0), ValueError, "even length"),

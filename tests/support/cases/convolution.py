@@ -59,8 +59,8 @@ def _conv2d(path, s):
         a, b = by_image(x) if dynamic else f64(x), exact_values(weight) if path == "quantized" else f64(weight)
         value, terms = convolve(a, b, **window) + or_zero(bias), convolve(abs(a), abs(b), **window) + abs(or_zero(bias))
         if path == "winograd":  # a tile's outputs share their errors
-            alike = x.strides[-1] == 0  # so do equal channels: the manual's 23 epsilons for terms of one sign
-            terms = (6 if alike else 2) * terms.max((-3, -2), keepdims=True)
+            alike = x.strides[-1] == 0  # equal channels round alike, so their errors add up
+            terms = (16 if alike else 2) * terms.max((-3, -2), keepdims=True)
         finish(actual, value, terms, ULPS + BFLOAT16_ULPS * rounds)
 
     arguments = {

@@ -16,6 +16,11 @@ _LAYOUTS = ["fortran", "reversed", "every other", "padded", "misaligned", "field
 _capped = zj.post.custom(lambda v: 30 * zj.simd.tanh(v / 30))
 
 
+def call(operator, keywords):
+    leading = [keywords.pop(name) for name in ("subscripts", "0", "1") if name in keywords]  # einsum's, by position
+    return operator(*leading, **keywords)
+
+
 @dataclass
 class Problem:
     operator: Callable
@@ -33,11 +38,7 @@ class Problem:
     def run(self, **changes):
         if self.updated:
             self.arguments[self.updated][...] = self.before
-        keywords = self.arguments | changes
-        if self.operator is zj.einsum:  # it takes its operands by position
-            leading = [keywords.pop(name) for name in ("subscripts", "0", "1")]
-            return zj.einsum(*leading, **keywords)
-        return self.operator(**keywords)
+        return call(self.operator, self.arguments | changes)
 
 
 class Source:
