@@ -70,12 +70,13 @@ def flag(value: Any, name: str) -> bool:
 
 
 _PRECISIONS = {"f32": "f32", "bf16": "bf16", "f16": "f16", "float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+_PRECISIONS |= {"int16": "int16", "fast": "fast"}
 
 
 def precision(value: Any, name: str) -> str:
     spelling = value if isinstance(value, str) else getattr(value, "__name__", None) or str(value)
     if spelling not in _PRECISIONS:
-        raise ValueError(f"{name} must be 'f32', 'bf16' or 'f16', got {value!r}")
+        raise ValueError(f"{name} must be 'f32', 'bf16', 'f16', 'int16' or 'fast', got {value!r}")
     return _PRECISIONS[spelling]
 
 

@@ -4,7 +4,9 @@ from ..simd import Target
 from .format import PARAMETERS, Format, Scaling
 from .geometry import Geometry
 from .nibbles import SHORT_RUN, Float4, Nibbles
-from .words import Bfloat16Pairs, BytePairs, ByteQuads
+from .words import Bfloat16Pairs, BytePairs, ByteQuads, WordPairs
+
+SCALED_INT16 = "scaled_int16"  # what floats are packed as for `precision="int16"`
 
 
 def format_for(target: Target, dtype: str, columns: int, unsigned_input: bool = False) -> tuple[Format, int]:
@@ -12,6 +14,8 @@ def format_for(target: Target, dtype: str, columns: int, unsigned_input: bool = 
     if dtype in ("int4", "uint4"):
         raised = 8 if dtype == "int4" else 0
         return Nibbles("uint4", columns, raised), raised
+    if dtype == SCALED_INT16:
+        return WordPairs("int16", columns, scales="float32"), 0
     if dtype == "float4_e2m1fn":
         return Float4(dtype, columns, Float4.ZERO, Float4.FACTOR), 0
     if dtype in ("int8", "uint8"):

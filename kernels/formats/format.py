@@ -44,6 +44,7 @@ class Format:
     unit: ClassVar[int] = 1
     steps: ClassVar[int] = 1  # dot steps that a row feeds
     partner: ClassVar[str] = ""  # the integer type that a dot step multiplies the codes by, if there is one
+    interleaved: ClassVar[bool] = False  # whether `words` gives each four elements in the order 0, 2, 1, 3
     decoding_cost: ClassVar[int] = 0  # of a vector of floats, in FMAs
 
     def __str__(self) -> str:
@@ -86,9 +87,8 @@ class Format:
         """What a group of this many elements along K is padded to a multiple of."""
         return self.unit
 
-    @property
-    def widened(self) -> Format:
-        """The format that feeds an integer step with no decoding."""
+    def widened(self, partner: str) -> Format:
+        """The format that feeds the integer step on this type with little or no decoding."""
         return self
 
     def scaling(self, header: Pointer, dtype: str) -> Scaling:
@@ -118,6 +118,12 @@ class Format:
     def codes(self, row: Value, step: Any) -> Value:
         """One of a row's operands for a dot step, 32 bits to a column."""
         return row
+
+    def words(self, row: Value, step: Any) -> Value:
+        """The same for the int16 step, which takes two elements at a time."""
+        if not self.interleaved:
+            return row
+        return (self.codes(row, step // 2) >> 8 * (step % 2)) & 0x00FF00FF
 
     def element(self, row: Value, k: Any) -> Value:
         """The stored number at one of a row's places along K, in each column."""

@@ -10,14 +10,14 @@ import numpy as np
 from .. import simd
 from ..simd import Value
 from .format import Format, Scaling, scaled
-from .words import ByteQuads
+from .words import ByteQuads, WordPairs
 
 SHORT_RUN = 32  # elements whose four-bit products fit int16 sums; also the smallest common group
 _LOW_HALVES = 0x0F0F0F0F
 
 
 class Nibbles(Format):
-    unit, steps, partner, decoding_cost = 8, 2, "int8", 3
+    unit, steps, partner, interleaved, decoding_cost = 8, 2, "int8", True, 3
     meanings: ClassVar[tuple[int, ...]] = tuple(range(16))  # the byte code that each nibble stands for
 
     @property
@@ -32,9 +32,9 @@ class Nibbles(Format):
         # Whole short runs let the integer tile unroll; they are worth up to a tenth of padding.
         return SHORT_RUN if group % SHORT_RUN == 0 or group >= 10 * SHORT_RUN else self.unit
 
-    @property
-    def widened(self) -> Format:
-        return dataclasses.replace(ByteQuads(**dataclasses.asdict(self)), code="uint8")
+    def widened(self, partner: str) -> Format:
+        kind, code = (WordPairs, "int16") if partner == "int16" else (ByteQuads, "uint8")
+        return dataclasses.replace(kind(**dataclasses.asdict(self)), code=code)
 
     def encode(self, elements: Value, raised: int) -> Value:
         stored = elements.to(self.code) if simd.is_float(self.code) else elements.to("int8") + raised

@@ -16,20 +16,22 @@ class Bfloat16Pairs(Format):
         return simd.where(k == 0, *simd.halves(row))
 
 
-class BytePairs(Format):
-    """For CPUs with no dot step on bytes: a pair is widened to int16 as it is loaded."""
-
+class WordPairs(Format):
     unit, partner = 2, "int16"
-
-    def load(self, row: Pointer) -> Value:
-        return simd.load_as("int16", row.view(self.code), 2 * self.columns).view("int32")
 
     def element(self, row: Value, k: Any) -> Value:
         return (row << (16 - 16 * k)) >> 16
 
 
+class BytePairs(WordPairs):
+    """For CPUs with no dot step on bytes: a pair is widened to int16 as it is loaded."""
+
+    def load(self, row: Pointer) -> Value:
+        return simd.load_as("int16", row.view(self.code), 2 * self.columns).view("int32")
+
+
 class ByteQuads(Format):
-    unit, partner, decoding_cost = 4, "int8", 3
+    unit, partner, interleaved, decoding_cost = 4, "int8", True, 3
 
     def element(self, row: Value, k: Any) -> Value:
         return (row << (24 - 8 * k)) >> 24 if self.code == "int8" else simd.byte_of(row, k)

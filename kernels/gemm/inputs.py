@@ -13,15 +13,22 @@ from ..addresses import Addresses, Rows
 from ..lang import Bytes, Record, Task, kernel, nth_span, spans
 from ..quant.symmetric import int8_scale, larger_magnitudes
 from ..simd import Pointer, Value
+from .rounding import row_rounding
 
 
 class Coding(NamedTuple):
     code: str  # float32 gives the quantized values themselves, for weights that have no integer step
     fields: tuple[str, ...]
     weight_zero: int = 0
+    full: bool = False  # floats are rounded to all 16 bits, and not to 8
+    interleaved: bool = False  # see `Format`
 
     def __str__(self) -> str:
-        return "+".join((self.code, *self.fields)) + (f" for zero {self.weight_zero}" if self.weight_zero else "")
+        zero = f" for zero {self.weight_zero}" if self.weight_zero else ""
+        return ("full " if self.full else "") + "+".join((self.code, *self.fields)) + zero
+
+    def ordered(self, codes: Value) -> Value:
+        return codes[[i + (0, 1, -1, 0)[i % 4] for i in range(codes.lanes)]] if self.interleaved else codes
 
     def put_fields(self, out: Pointer, codes: Value, count: int, scale: Value, zero: Value) -> None:
         # Padding holds code 0 on both sides, so it adds nothing to any sum.
@@ -39,6 +46,7 @@ class Runs(Record):
     depth: int
     group: int
     run: int
+    limit: float = 0  # of the norm of a group's full codes
 
 
 def _given(parameters: Rows | None, row: int, default: int) -> Value:
@@ -68,7 +76,10 @@ def code_rows(
         source, place = x[row], out + row * out_stride
         for group in spans(0, shape.depth, shape.group):
             scale, zero = _given(scales, row, 1), _given(zeros, row, 0)
-            if dynamic:
+            if dynamic and coding.full:
+                rounding = row_rounding(source + group.start, min(group.stop, shape.length) - group.start, shape.limit)
+                scale = rounding.scale
+            elif dynamic:
                 top, end = simd.zeros("int32", lanes), min(group.stop, shape.length)
                 for k in range(group.start, end, lanes):
                     top = larger_magnitudes(top, source + k, end - k)
@@ -77,8 +88,12 @@ def code_rows(
                 total, count = simd.zeros("int32", lanes), min(run.stop, shape.length) - run.start
                 codes = (place + 4 * len(coding.fields)).view(coding.code)
                 for k in range(0, run.size, lanes):
-                    found = _coded(simd.load(source + run.start + k, lanes, count - k), scale, coding.code)
-                    simd.store(codes + k, found, run.size - k)
+                    x_part = simd.load(source + run.start + k, lanes, count - k)
+                    if dynamic and coding.full:
+                        found = rounding.codes(x_part.to("float32"))
+                    else:
+                        found = _coded(x_part, scale, coding.code)
+                    simd.store(codes + k, coding.ordered(found), run.size - k)
                     if coding.fields:
                         total += found
                 coding.put_fields(place, total, max(count, 0), scale, zero)

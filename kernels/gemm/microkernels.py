@@ -132,16 +132,13 @@ class Bfloat16Dot(_DotStep):
         return simd.dot_bfloat16(sums, a, b)
 
 
-class WordDot(_DotStep):
-    """int16 by int16, summed in int32."""
+class _IntegerDot(_DotStep):
+    """Summed in int32."""
 
     by_runs, integer, depth_factor = True, True, 4
 
     def zeros(self) -> Value:
         return simd.zeros("int32", self.b.columns)
-
-    def dot(self, sums: Value, a: Value, b: Value) -> Value:
-        return simd.dot_words(sums, a, b)
 
     def _field(self, fields: Pointer, name: str) -> Value:
         return fields.view("float32")[self.fields.index(name)]
@@ -159,14 +156,41 @@ class WordDot(_DotStep):
             total = simd.fma(header.zero, -self._field(fields, "sum"), total)
         if header.offset is not None:
             result = simd.fma(header.offset, self._field(fields, "sum") * self._field(fields, "scale"), result)
-        if header.scale is None or "scale" not in self.fields:
-            simd.store(place, result + total)
+        if "scale" in self.fields:
+            simd.store(place, self._scaled(total, header.scale, self._field(fields, "scale"), result))
         else:
-            simd.store(place, simd.fma(total, header.scale * self._field(fields, "scale"), result))
+            simd.store(place, result + total)
+
+    def _scaled(self, total: Value, columns: Any, row: Value, result: Value) -> Value:
+        return simd.fma(total, columns * row, result)
 
 
-class ByteDot(WordDot):
-    """Unsigned by signed bytes, summed in int32."""
+class WordDot(_IntegerDot):
+    """int16 by int16."""
+
+    @property
+    def steps(self) -> int:
+        return self.b.unit // 2
+
+    def right(self, row: Value, step: Any, scaling: Scaling) -> Value:
+        return self.b.words(row, step)
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.dot_words(sums, a, b)
+
+
+class FullWordDot(WordDot):
+    """The same, where A's codes use all 16 bits."""
+
+    depth_factor = 2
+
+    def _scaled(self, total: Value, columns: Any, row: Value, result: Value) -> Value:
+        """One scale at a time, since the product of two such small ones would underflow too soon."""
+        return simd.fma(total if columns is None else total * columns, row, result)
+
+
+class ByteDot(_IntegerDot):
+    """Unsigned by signed bytes."""
 
     def dot(self, sums: Value, a: Value, b: Value) -> Value:
         return simd.dot_bytes(sums, *self._unsigned_first(a, b))

@@ -132,7 +132,7 @@ def _widen_row(source: Format, wide: Format, row: Value, scaling: Scaling, out: 
             values = [source.values(row, n * wide.unit + k, "float32", scaling) for k in range(wide.unit)]
             lanes = wide.encode(simd.interleave(values), 0)
         else:
-            lanes = source.codes(row, n)
+            lanes = source.words(row, n) if wide.code == "int16" else source.codes(row, n)
         simd.store((out + n * wide.row_bytes).view(wide.lane), lanes)
 
 
@@ -149,7 +149,7 @@ def unpack(
     source: Format,
     wide: Format,
 ) -> None:
-    """Decode packed panels once for all the rows that will use them: to floats, or to bytes that keep the headers."""
+    """Decode packed panels once for all the rows that will use them: to floats, or to integers that keep the headers."""
     start = matrix + part.tap * packed.tap_bytes + source.bytes_for(part.k, packed.segment)
     for p in range(ceil_div(part.columns, source.columns)):
         row, out = start + (part.column // source.columns + p) * packed.panel_bytes, panels + p * stride

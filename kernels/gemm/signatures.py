@@ -7,7 +7,7 @@ from ..lang import Bytes, Closure, Record, Span, Table
 
 MAX_ROWS = 1024  # of one call of a product; with a block's width, it bounds the sums in scratch
 PRODUCT_SCRATCH = 7 << 18  # bytes that a product may use, which leaves a task 256 KiB of its own
-SPARE = 1 << 16  # the last of those bytes, for a `Fetch` to work in
+SPARE = 3 << 16  # the last of those bytes, for a `Fetch` to work in
 
 
 class Product(Closure):

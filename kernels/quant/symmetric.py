@@ -13,7 +13,11 @@ def larger_magnitudes(top: Value, source: Pointer, count: int) -> Value:
     return simd.at_least(top, simd.bits(abs(simd.load_as("float32", source, top.lanes, count))))
 
 
+def largest_magnitude(top: Value) -> Value:
+    return simd.largest(top).view("float32")
+
+
 def int8_scale(top: Value) -> Value:
     """1 for zeros, and NaN for values that are not all finite."""
-    largest = simd.largest(top).view("float32")
+    largest = largest_magnitude(top)
     return simd.where(largest == 0, 1, simd.at_least(largest / 127, _SMALLEST_NORMAL)) + (largest - largest)

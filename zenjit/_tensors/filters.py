@@ -13,7 +13,7 @@ from .._call import Operator, call
 from ..dispatch.machine import settings
 from ..dispatch.planners.conv import winograd
 from ..dispatch.planners.conv.methods import MATRIX_AXES, TAPS, WINOGRAD, Method, expects_taps, matrix_shape
-from ..dispatch.planners.gemm.methods import rounded
+from ..dispatch.planners.gemm.methods import packed_type, rounded
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ..kernels.simd import Target
@@ -99,7 +99,7 @@ class Filter:
             key = method.path, method.tile, problem.conv.filter_shape, problem.real, dtype, target.vector_bytes
             return derived(held, key, lambda: self._floats(method, target))
         sums = problem.zero_point and dtype in ("int8", "uint8") and self.one_scale_per_tap
-        how = target, dtype, problem.x_quantized and problem.x == "uint8", sums
+        how = target, packed_type(self.dtype, problem.precision), problem.x_quantized and problem.x == "uint8", sums
         if self.pack and pack_key(*how) == pack_key(self.target, self.dtype):
             return self.pack
         return derived(held, pack_key(*how), lambda: self._over_taps(self.unpack(), *how))

@@ -13,7 +13,7 @@ import numpy as np
 from .. import _checks, _pickles
 from ..dispatch.machine import settings
 from ..dispatch.planners.conv.methods import Method
-from ..dispatch.planners.gemm.methods import rounded
+from ..dispatch.planners.gemm.methods import packed_type, settled
 from ..dispatch.planners.gemm.packs import Geometry
 from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS
@@ -98,7 +98,10 @@ class PackedWeight:
         """Its description and arrays for `linear` or `matmul`, under the options in force."""
         if isinstance(self._whole, QuantizedArray):
             return self._for_lookup()
-        dtype = rounded(self._dtype.name, precision)
+        columns, depth = self._whole.geometry.columns, self._whole.geometry.length
+        dtype = packed_type(
+            self._dtype.name, settled(settings.current().isa, precision, self._dtype.name, columns, depth)
+        )
         sums = zero_point and self._whole.order is None and dtype in ("int8", "uint8")
         how = settings.current().isa, dtype, unsigned_input, sums
         return self._described(derived(self._forms, pack_key(*how), lambda: Pack(self._oriented(self.unpack()), *how)))

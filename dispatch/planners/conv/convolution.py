@@ -41,7 +41,8 @@ def _source(plan: Plan, method: Method, x: Tensor, weight: Tensor) -> Source:
     if method.on_tile and problem.real == "float32" and has_static_codes(q, weight):
         scale, zero = (p and p.broadcast_to((*shape[:3], 1), "x") for p in (q.scale, q.zero_point))
         return Source(q.codes.view(shape), scale, zero)
-    return Source(quantization.dequantized(plan, q, problem.real).view(shape))
+    precision = "int16" if problem.precision == "int16" else "f32"  # a quantized operand is not rounded to other floats
+    return Source(quantization.dequantized(plan, q, problem.real).view(shape), precision=precision)
 
 
 def _weight(plan: Plan, method: Method, weight: Tensor) -> Weight:
@@ -54,7 +55,7 @@ def _weight(plan: Plan, method: Method, weight: Tensor) -> Weight:
         plain = elementwise.converted(plan, plain, problem.real)
     if not method.on_tile:
         plain = _rounded(plan, plain, problem.precision)
-    elif plain.dtype == "float32" and problem.precision != "f32":  # whatever form the input takes
+    elif rounded(plain.dtype, problem.precision) != plain.dtype:  # whatever form the input takes
         plain = elementwise.converted(plan, plain, rounded(plain.dtype, problem.precision))
     if method.path == WINOGRAD:
         points = plan.temporary(winograd.filter_shape(plan.target, method.tile, conv.inputs, conv.channels), "float32")

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from ....kernels.conv.taps import TABLE_BYTES
 from ....kernels.simd import Target
 from ..gemm import packs
-from ..gemm.methods import rounded
+from ..gemm.methods import rounded, settled
 from . import winograd
 from .windows import Convolution
 
 POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
 
 _MAX_TAPS = TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
+_INT16_SPEED = 1.5  # in FMAs, where its step is a multiplication and an addition
 _FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
 
 
@@ -58,16 +59,21 @@ def choose(target: Target, problem: Problem, algorithm: str, invariant: bool) ->
             "algorithm='winograd' needs a 3x3 float filter, float32 sums, and a stride, dilation and groups of 1, "
             f"but {fault}; use 'auto' or 'direct'"
         )
+    precision = settled(target, problem.precision, problem.weight, conv.outputs, conv.inputs)
+    floats = problem._replace(precision="f32" if precision == "int16" else precision)  # for paths with no int16 step
     if not fault and algorithm != "direct":
         judged = conv._replace(batch=1) if invariant else conv
-        types = {rounded(dtype, problem.precision) for dtype in (problem.x, problem.weight)}
-        products_per_step = 2 if target.bfloat16_dot and types == {"bfloat16"} else 1
-        if algorithm == "winograd" or winograd.is_faster(judged, problem.packed, products_per_step):
-            return _shared(problem, algorithm, WINOGRAD, winograd.best_tile(judged, problem.packed))
+        types = {rounded(dtype, precision) for dtype in (problem.x, problem.weight)}
+        speed: float = 2 if target.bfloat16_dot and types == {"bfloat16"} else 1
+        if precision == "int16":
+            speed = 2 if target.byte_dot else _INT16_SPEED
+        allowed = problem.precision != "int16" and winograd.is_faster(judged, problem.packed, speed)
+        if algorithm == "winograd" or allowed:
+            return _shared(floats, algorithm, WINOGRAD, winograd.best_tile(judged, problem.packed))
     path = _direct_path(target, conv)
     if (conv.down.taps if path == LINES else conv.taps) > _MAX_TAPS:
         raise ValueError(f"weight's filter has {conv.taps} taps; this convolution allows {_MAX_TAPS}")
-    return _shared(problem, algorithm, path)
+    return _shared(problem._replace(precision=precision) if path in (TAPS, POINTWISE) else floats, algorithm, path)
 
 
 def _against_winograd(problem: Problem) -> str:

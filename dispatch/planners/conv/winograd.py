@@ -42,7 +42,7 @@ def best_tile(conv: Convolution, packed: bool) -> int:
     return min(TILES, key=lambda m: _steps(conv, m, packed))
 
 
-def is_faster(conv: Convolution, packed: bool, products_per_step: int) -> bool:
+def is_faster(conv: Convolution, packed: bool, products_per_step: float) -> bool:
     """Than the direct kernel, whose dot step does this many products in each lane."""
     direct = conv.products / products_per_step
     return min(conv.inputs, conv.outputs) >= _LEAST_CHANNELS and _steps(conv, best_tile(conv, packed), packed) < direct

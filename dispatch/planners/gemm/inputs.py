@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 
 from ....kernels import simd
+from ....kernels.formats import Geometry
 from ....kernels.gemm import inputs as kernels
+from ....kernels.gemm import rounding
+from ....kernels.gemm.microkernels import WordDot
 from ....kernels.lang import Kernel
 from ....kernels.post_ops import Step
 from ....kernels.simd import ceil_div, round_up
 from ...program.operands import Operand
 from .. import elementwise
 from ..elementwise import Chain
-from .methods import rounded
+from .methods import ROUNDABLE, rounded
 from .products import Product
 
+_ROUNDED_TOGETHER = 512  # elements to an int16 scale, where a weight's own groups are shorter
 _TASK_ELEMENTS = 1 << 13  # about 2 us of coding
 
 
@@ -24,19 +28,19 @@ def prepare(product: Product, x: Operand, scale: Operand | None = None, zero: Op
     A static input gives `scale`, and `zero` if the pack has sums, in the shape of those axes.
     """
     plan, geometry, a, m = product.plan, product.geometry, product.input, product.main
-    if a.kind == "dynamic" and x.dtype not in ("float32", "bfloat16", "float16"):
+    if (a.kind == "dynamic" or (a.kind == "float" and m.integer)) and x.dtype not in ROUNDABLE:
         x = elementwise.converted(plan, x, "float32")
     values = rounded(x.dtype, a.precision)
-    rounding = Chain((Step(f"round_to_{values}"),)) if values not in (x.dtype, m.a) else Chain()
-    if rounding.steps and a.kind == "dynamic":
-        x, rounding = elementwise.converted(plan, x, "float32", rounding), Chain()
+    narrowing = Chain((Step(f"round_to_{values}"),)) if values not in (x.dtype, m.a) else Chain()
+    if narrowing.steps and a.kind == "dynamic":
+        x, narrowing = elementwise.converted(plan, x, "float32", narrowing), Chain()
     if product.weight.order:
         x = _reordered(product, elementwise.contiguous(plan, x), product.weight.order)
     if m.integer or a.kind == "dynamic":
         x = _coded(product, elementwise.contiguous(plan, x), scale, zero)
         if m.integer:
             return x
-    x = elementwise.converted(plan, x, m.a, rounding)
+    x = elementwise.converted(plan, x, m.a, narrowing)
     padding = geometry.depth - x.shape[-1]
     # Rows a multiple of 4 KiB apart share the same sets of L1, which costs a wide product more than a copy does.
     crowded = x.ndim > 1 and x.shape[-2] >= m.height and x.strides[-2] and x.strides[-2] % 4096 == 0
@@ -59,6 +63,13 @@ def _reordered(product: Product, x: Operand, order: Operand) -> Operand:
     return out
 
 
+def _largest_norm(geometry: Geometry) -> float:
+    """Of a segment of a column's codes."""
+    if geometry.format.code == "int16":
+        return rounding.EQUAL_NORM
+    return geometry.format.largest_code * math.sqrt(geometry.segment)
+
+
 def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | None) -> Operand:
     plan, geometry, m, quantized = product.plan, product.geometry, product.main, product.weight.quantized
     group = max(quantized.layout.block[-1], 1) if quantized else geometry.group
@@ -66,7 +77,11 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
         out = plan.temporary((*x.shape[:-1], round_up(product.row_bytes(geometry.depth), 64) | 64), "uint8")
     else:
         out = plan.temporary((*x.shape[:-1], geometry.depth), "float32")
-    sharing = group if product.input.kind == "dynamic" else geometry.segment
+    sharing, limit = group if product.input.kind == "dynamic" else geometry.segment, 0.0
+    if product.input.kind == "float":
+        sharing *= max(_ROUNDED_TOGETHER // sharing, 1)
+        limit = rounding.norm_limit(_largest_norm(geometry))
+    stored, words = geometry.format, isinstance(m, WordDot)
     _by_rows(
         product,
         kernels.code_rows,
@@ -75,7 +90,9 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
         zeros=zero and zero.rows(None),
         out=out,
         out_stride=out.shape[-1] * out.itemsize,
-        shape=kernels.Runs(x.shape[-1], geometry.depth, sharing, product.method.run or group),
-        coding=kernels.Coding(m.a if m.integer else "float32", m.fields, geometry.format.zero),
+        shape=kernels.Runs(x.shape[-1], geometry.depth, sharing, product.method.run or group, limit),
+        coding=kernels.Coding(
+            m.a if m.integer else "float32", m.fields, stored.zero, bool(limit), words and stored.interleaved
+        ),
     )
     return out

@@ -6,20 +6,47 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....kernels.formats import SHORT_RUN, Format, Geometry
+from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry
 from ....kernels.gemm.in_place import InPlace
-from ....kernels.gemm.microkernels import Bfloat16Dot, ByteDot, Microkernel, ScaledSums, Shape, ShortByteDot, WordDot
+from ....kernels.gemm.microkernels import (
+    Bfloat16Dot,
+    ByteDot,
+    FullWordDot,
+    Microkernel,
+    ScaledSums,
+    Shape,
+    ShortByteDot,
+    WordDot,
+)
 from ....kernels.quant.codes import SMALL_INTEGERS
 from ....kernels.simd import Target, ceil_div
 from . import packs
 from .packs import Weight
 
-ROUNDED = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}
+ROUNDABLE = ("float32", "bfloat16", "float16")  # to int16; float64 keeps its precision
+_ROUNDED = {"bf16": "bfloat16", "f16": "float16"}
+# For "fast": with less, rounding the input or scaling the sums costs more than the int16 step saves.
+_LEAST_DEPTH, _LEAST_COLUMNS = 48, 48
+_ROWS_TO_REPAY_ROUNDING = 96  # of a weight that has no pack
 
 
 def rounded(dtype: str, precision: str) -> str:
-    """The type that an operand's values have once `precision` has had its way."""
-    return ROUNDED[precision] if dtype == "float32" else dtype
+    """The float type that an operand's values have once `precision` has had its way."""
+    return _ROUNDED.get(precision, dtype) if dtype == "float32" else dtype
+
+
+def settled(target: Target, precision: str, dtype: str, columns: int, depth: int) -> str:
+    """What "fast" means for a weight of this type and shape. Other precisions mean themselves."""
+    if precision != "fast":
+        return precision
+    if dtype == "bfloat16" and target.bfloat16_dot:
+        return "bf16"
+    return "int16" if columns >= _LEAST_COLUMNS and depth >= _LEAST_DEPTH else "f32"
+
+
+def packed_type(dtype: str, precision: str) -> str:
+    """What a weight of this type is packed as, for a settled precision."""
+    return SCALED_INT16 if precision == "int16" and dtype in ROUNDABLE else rounded(dtype, precision)
 
 
 class Input(NamedTuple):
@@ -40,6 +67,13 @@ class Problem(NamedTuple):
     invariant: bool  # a row's bits must not depend on the number of rows
 
     @property
+    def takes_words(self) -> bool:
+        """Whether float rows are rounded to int16."""
+        wanted = self.a.kind == "float" and self.a.precision == "int16" and self.real == "float32"
+        packed = self.weight.packed
+        return wanted and (bool(packed.format.partner) if packed else self.weight.data.dtype in ROUNDABLE)
+
+    @property
     def takes_pairs(self) -> bool:
         bfloat16 = rounded(self.a.dtype, self.a.precision) == "bfloat16" and self.a.kind == "float"
         return bfloat16 and self.real == "float32" and self.target.bfloat16_dot
@@ -56,13 +90,33 @@ class Method(NamedTuple):
     run: int = 0  # elements whose integer sums are scaled together
 
 
+def for_call(target: Target, a: Input, weight: Weight, rows: int, invariant: bool) -> Input:
+    """The input with its precision settled. `rows` is how many use each matrix."""
+    *_, columns, _, depth = weight.shape
+    if a.precision != "fast":
+        return a
+    if not weight.packed and rows < _ROWS_TO_REPAY_ROUNDING and not invariant:
+        return a._replace(precision="f32")
+    stored = weight.packed.format.code if weight.packed else weight.data.dtype
+    return a._replace(precision=settled(target, a.precision, stored, columns, depth))
+
+
 def choose(problem: Problem) -> Method:
     packed = problem.weight.packed
     if problem.weight.quantized:
         why = "scales change along K too often to pack, so the weight is decoded a block at a time into L2"
         return _fetching(problem, problem.real, why)
+    if not packed and problem.takes_words:
+        geometry = packs.geometry(
+            problem.target, packs.format_for(problem.target, SCALED_INT16)[0], problem.weight.shape
+        )
+        return _for_integers(problem, geometry)._replace(
+            why="both sides are rounded to int16, the weight a block at a time"
+        )
     if not packed:
         return _for_plain(problem)
+    if problem.takes_words:
+        return _for_integers(problem, packed)
     if problem.a.kind != "float" and problem.real == "float32" and packed.format.partner:
         return _for_integers(problem, packed)
     return _for_floats(problem, packed)
@@ -132,32 +186,45 @@ def _for_floats(problem: Problem, packed: Geometry) -> Method:
     return method._replace(direct=direct, few=few, same_bits=not pairs and not scales_sums)
 
 
+def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel], str, int]:
+    """The kind of microkernel, the type of A's codes, and the longest run whose sums cannot overflow."""
+    a, stored = problem.a, packed.format
+    if a.kind == "float":  # its rounding sees to that
+        return FullWordDot, "int16", packed.segment
+    largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * stored.largest_code
+    if a.kind == "static" and a.dtype == "int16":
+        return FullWordDot, "int16", min(packed.segment, 2 ** int(math.log2((2**31 - 1) // largest)))
+    if stored.partner == "int16":
+        return WordDot, "int16", packed.segment
+    code = "uint8" if a.dtype == "uint8" and a.kind != "dynamic" else "int8"
+    if problem.target.byte_dot:
+        return ByteDot, code, packed.segment
+    # A lane adds two products in each step, and a step takes four elements.
+    return ShortByteDot, code, min(packed.segment, 2 ** int(math.log2(4 * ((2**15 - 1) // (2 * largest)))))
+
+
 def _for_integers(problem: Problem, packed: Geometry) -> Method:
-    target, a, stored, why = problem.target, problem.a, packed.format, "both sides are integers; the weight is packed"
-    tiling = packs.tiling_for(target, stored)
-    code = "uint8" if stored.partner == "int8" and a.dtype == "uint8" and a.kind != "dynamic" else stored.partner
-    kind = WordDot if code == "int16" else ByteDot if target.byte_dot else ShortByteDot
+    target, a, stored = problem.target, problem.a, packed.format
+    why = f"{'the input is rounded to int16' if a.kind == 'float' else 'both sides are integers'}; the weight is packed"
+    tiling, (kind, code, run) = packs.tiling_for(target, stored), _integer_step(problem, packed)
     wanted = {
         "scale": a.kind != "exact",
         "zero": stored.sums,
         "sum": stored.zeros or stored.offsets,
         "start": stored.zero,
     }
-    fields, run = tuple(name for name, used in wanted.items() if used), packed.segment
-    if kind is ShortByteDot:  # a lane adds two products in each step, and a step takes four elements
-        largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * stored.largest_code
-        run = min(run, 2 ** int(math.log2(4 * ((2**15 - 1) // (2 * largest)))))
+    fields, wide = tuple(name for name, used in wanted.items() if used), stored.widened(code)
     # Short runs end so often that their loop is worth unrolling whole.
     whole = run in (16, SHORT_RUN) and packed.segment % run == 0 == packed.depth % run
 
     def microkernel(b: Format, mr: int) -> Microkernel:
-        unroll = run // b.unit if whole else tiling.unroll // b.steps
-        return kind(code, b, problem.sums, _shapes(target, b, "float32", mr), unroll, whole, fields)
+        m = kind(code, b, problem.sums, _shapes(target, b, "float32", mr), 1, whole, fields)
+        return replace(m, unroll=run // b.unit if whole else max(tiling.unroll // m.steps, 1))
 
-    if stored.widened == stored:
+    if wide == stored:
         return Method(packed, microkernel(stored, tiling.mr), why, run=run)
     direct = microkernel(stored, tiling.decoding_mr)
-    if whole and target.byte_dot and target.registers >= 32:  # unpacked, this tile would wait for L2
+    if whole and kind is ByteDot and target.registers >= 32:  # unpacked, this tile would wait for L2
         return Method(packed, direct, f"{why}, and decoded in registers", run=run)
-    method = _unpacking(packed, microkernel(stored.widened, tiling.mr), why)
+    method = _unpacking(packed, microkernel(wide, tiling.mr), why)
     return method._replace(direct=direct, few=tiling.rows_for_nibbles, run=run)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ....kernels import formats, simd
 from ....kernels.formats import Format, Geometry
-from ....kernels.gemm import dequantizing, packing
+from ....kernels.gemm import dequantizing, packing, rounding
 from ....kernels.lang import Bound
 from ....kernels.simd import Target, ceil_div, round_up
 from ...machine.tuning import Tiling, tiling
@@ -111,7 +111,10 @@ def readable(plan: Plan, matrices: Operand) -> Operand:
 
 
 def packer(matrices: Operand, form: Format, segment: int, raised: int = 0, rounded: str = "") -> Bound:
-    """The `Fetch` for a `readable` weight."""
+    """The `Fetch` for a `readable` weight. Floats that go to an integer format are rounded, with scales."""
+    if form.scales and simd.is_float(matrices.dtype) and not simd.is_float(form.code):
+        floats = packer(matrices, Format("float32", form.columns), segment)
+        return rounding.round_panels.bind(floats=floats, segment=segment, form=form)
     along_k = matrices.is_contiguous(-1) and not (matrices.shape[-1] == 1 and matrices.step(-3) == 1)
     plain = packing.Plain(matrices.shape[-1], matrices.step(-2), matrices.step(-3 if along_k else -1))
     how = packing.Conversion(

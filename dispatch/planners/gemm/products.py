@@ -23,7 +23,9 @@ _EPILOGUE_DEPTH = 16  # elements of K that cost as much as an output's epilogue
 class Product:
     """The `Product` closures (see `kernels/gemm/signatures.py`) for a weight. `inputs.prepare` makes their rows."""
 
-    def __init__(self, plan: Plan, a: Input, weight: Weight, sums: str) -> None:
+    def __init__(self, plan: Plan, a: Input, weight: Weight, sums: str, rows: int = 0) -> None:
+        """`rows` is about how many use each matrix."""
+        a = methods.for_call(plan.target, a, weight, rows, plan.settings.batch_invariant)
         stored = weight.packed.format.code if weight.packed else weight.data.dtype
         wide = a.kind == "exact" and "16" in a.dtype + stored  # float64 holds a block's sums exactly; int32 would not
         if not weight.packed and a.kind == "exact" and not wide:

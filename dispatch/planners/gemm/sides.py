@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from ....kernels.quant.codes import SMALL_INTEGERS
@@ -23,7 +24,9 @@ from .products import Product
 def has_static_codes(x: Quantized, weight: Tensor) -> bool:
     """Whether a quantized input's codes can go to the integer step as they are: it needs one scale to a row."""
     packed = weight.pack.packed if weight.pack else None
-    if not (packed and weight.quantized and packed.format.partner and x.layout.code in ("int8", "uint8")):
+    if not (packed and weight.quantized and packed.format.partner and x.layout.code in ("int8", "uint8", "int16")):
+        return False
+    if x.layout.code == "int16" and x.zero_point:  # the pack's sums are of segments, which its runs would cut
         return False
     per_row = x.scale.shape[-1] == 1 and all(
         b == 1 or b >= n for b, n in zip(x.layout.block, x.layout.shape, strict=True)
@@ -44,7 +47,8 @@ def float_product(
         return product, prepare(product, x.codes.codes, scale, zero)
     rows = quantization.dequantized(plan, x.codes, compute) if x.codes else x.plain
     assert rows
-    product = Product(plan, Input(rows.dtype, "dynamic" if dynamic else "float", precision), weight.weight(op), compute)
+    a, matrices = Input(rows.dtype, "dynamic" if dynamic else "float", precision), weight.weight(op)
+    product = Product(plan, a, matrices, compute, math.prod(rows.shape[:-1]) // max(matrices.matrices.size, 1))
     return product, prepare(product, rows)
 
 
@@ -83,8 +87,10 @@ def multiply(
     dynamic: bool,
 ) -> None:
     """A whole `linear` or `matmul`. `out` and the chain's operands are [..., M, N], and not empty."""
-    if x.plain and weight.is_float and narrow.suits(plan, x.plain, weight.weight(op)):
-        narrow.multiply(plan, x.plain, weight.weight(op), out, compute, chain, precision)
+    if x.plain and weight.is_float and precision != "int16" and narrow.suits(plan, x.plain, weight.weight(op)):
+        narrow.multiply(
+            plan, x.plain, weight.weight(op), out, compute, chain, "f32" if precision == "fast" else precision
+        )
         return
     product, rows = any_product(plan, x, weight, op, compute, precision, dynamic)
     finish = elementwise.epilogue(plan, product.sums, compute, out, chain)
