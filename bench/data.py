@@ -11,7 +11,7 @@ BLOCK = 262_139  # a prime, so that no two rows of a tiled matrix are equal
 MEMORY_BYTES = 192 << 20  # six times a Zen L3, so next to nothing of a rotation this long is still cached
 
 # Over the largest expected magnitude: sums of 10^4 float32 terms, and two roundings to bfloat16.
-TOLERANCE = {"float32": 2e-5, "bfloat16": 8e-3}
+TOLERANCE = {"float32": 2e-5, "bfloat16": 8e-3, "int16": 1e-3}
 INT8_TOLERANCE = 3e-2  # activations rounded to 8 bits: about 1% of their spread each
 
 

@@ -11,6 +11,7 @@ from bench.shapes import WEIGHTS
 
 PREFILL = Bar("linear-prefill", 1.0)  # M >= 128
 PEAK = Bar("linear-peak", 0.88, "share")  # the large ones among those
+INT16 = Bar("linear-int16", 1.35)  # the same shapes with precision="int16", against the peers' float32
 SMALL = Bar("linear-small", 1.25)  # M = 2 to 64
 DECODE = Bar("linear-decode", 1.1)  # M = 1
 UNPACKED = Bar("linear-unpacked", None)
@@ -37,6 +38,7 @@ def cases(full: bool) -> Iterator[Case]:
             yield Case((DECODE,), dtype, (1, k, n), linear, from_memory=True)
         for shape in [(1, 4096, 4096), (16, 768, 3072), (256, 768, 3072)]:
             yield Case((UNPACKED,), dtype, shape, linear)
+    yield from (Case((INT16,), "float32", shape, linear) for shape in shapes if shape[0] >= 128)
     for size in (64, 128, 256, 512, 1024, 2048) + (96, 200, 384, 767, 1500) * full:
         yield Case((MATMUL,), "float32", (size, size, size), matmul)
     yield Case((MATMUL,), "float32", (333, 517, 259), matmul)
@@ -44,12 +46,12 @@ def cases(full: bool) -> Iterator[Case]:
 
 def linear(case: Case) -> Contest:
     m, k, n = case.shape
-    packed = UNPACKED not in case.bars
+    packed, precision = UNPACKED not in case.bars, "int16" if INT16 in case.bars else None
     x, w = data.normal((m, k), case.dtype, seed=1), data.normal((n, k), case.dtype, seed=2, scale=k**-0.5)
 
     def ours() -> Call:
         weight = zj.prepack(w) if packed else w
-        return lambda: zj.linear(x, weight)
+        return lambda: zj.linear(x, weight, precision=precision)
 
     def in_torch(dtype: str) -> list[Peer]:
         def zendnn() -> Call:
@@ -84,7 +86,7 @@ def linear(case: Case) -> Contest:
             case.dtype, in_torch, [Peer("ORT", onnxruntime, read=peers.first)] * packed + [Peer("NumPy", numpy)]
         ),
         data.wide(x[rows]) @ data.wide(w[columns]).T,
-        data.TOLERANCE[case.dtype],
+        data.TOLERANCE[precision or case.dtype],
         np.ix_(rows, columns),
         flops=2 * m * k * n,
         peak=case.dtype,

@@ -12,6 +12,7 @@ from bench.case import Bar, Call, Case, Contest, Peer
 from bench.shapes import WEIGHTS
 
 TARGETS = {"w4a8": 1.4, "w4only": 1.4, "w8a8": 1.05}  # each M is a class of its own
+FAST = {1: Bar("w4fast-m1", 2.5), 512: Bar("w4fast-m512", 1.6)}  # w4only's cases with precision="fast"
 W4A8_BANDWIDTH = Bar("w4a8-bandwidth", 0.85, "share")
 
 ODD = (1152, 1008)  # whole groups and the 16 columns that PyTorch's int4 needs, but no round number of tiles
@@ -34,6 +35,8 @@ def cases(full: bool) -> Iterator[Case]:
                 bars = (Bar(f"{kind}-m{m}", TARGETS[kind]),) + (W4A8_BANDWIDTH,) * (kind == "w4a8" and from_memory)
                 for variant in [""] if kind == "w8a8" else [f"g{group}" for group in groups]:
                     yield Case(bars, dtype, (m, k, n), product, variant, from_memory)
+                    if (kind, dtype) == ("w4only", "float32") and m in FAST:
+                        yield Case((FAST[m],), dtype, (m, k, n), product, variant, from_memory)
 
 
 @dataclass
@@ -116,6 +119,7 @@ class Operands:
 
 def product(case: Case) -> Contest:
     (m, k, n), kind = case.shape, case.bars[0].name.partition("-")[0]
+    kind, precision = ("w4only", "fast") if kind == "w4fast" else (kind, None)
     bits, group = (8, k) if kind == "w8a8" else (4, int(case.variant[1:]))
     quantize_input = kind != "w4only"
     x, scale = data.normal((m, k), case.dtype, seed=1), data.scales((n, k // group), 0.01, seed=3)
@@ -124,7 +128,7 @@ def product(case: Case) -> Contest:
 
     def ours() -> Call:
         weight = zj.prepack(zj.QuantizedArray(codes, scale, block_size=(1, group)))
-        return lambda: zj.linear(x, weight, quantize_input=quantize_input)
+        return lambda: zj.linear(x, weight, precision=precision, quantize_input=quantize_input)
 
     rows, columns = data.spread(m, 16), data.spread(n, 256)
     weight_bytes = n * k * bits // 8 + scale.nbytes
@@ -132,7 +136,7 @@ def product(case: Case) -> Contest:
         ours,
         operands.peers(kind),
         data.wide(x[rows]) @ operands.weight(np.float64, columns).T,
-        data.INT8_TOLERANCE if quantize_input else data.TOLERANCE[case.dtype],
+        data.INT8_TOLERANCE if quantize_input else data.TOLERANCE["int16" if precision else case.dtype],
         np.ix_(rows, columns),
         flops=2 * m * k * n,
         peak=f"int{bits}" if quantize_input else case.dtype,

@@ -21,6 +21,7 @@ FORMS: dict[str, dict[str, Any]] = {
     "float32": {},
     'precision="bf16"': {"precision": "bf16"},
     'precision="f16"': {"precision": "f16"},
+    'precision="int16"': {"precision": "int16"},
     "bfloat16": {"weights": "bfloat16"},
     "int8": {"weights": "int8"},
     "int8, quantize_input": {"weights": "int8", "quantize_input": True},

@@ -165,7 +165,7 @@ if __name__ == "__main__":
     parser.add_argument("question", nargs="?", default="Why is the sky blue?")
     parser.add_argument("--model", choices=MODELS, default="smollm2")
     parser.add_argument("--weights", choices=WEIGHTS, default="bfloat16")
-    parser.add_argument("--precision", choices=["f32", "bf16", "f16"])
+    parser.add_argument("--precision", choices=["f32", "bf16", "f16", "int16", "fast"])
     parser.add_argument("--quantize-input", action="store_true", help="integer products, for int8 and int4 weights")
     parser.add_argument("--steps", type=int, default=128, help="the most tokens to generate")
     args = parser.parse_args()

@@ -149,9 +149,9 @@ def linear(
 ) -> Any:
     """`post_ops(x @ weight.T + bias)`, for `x` [..., K] and `weight` [N, K]: plain, quantized or from `prepack`.
 
-    `precision="bf16"` or `"f16"` rounds float32 operands to that type first. `quantize_input` quantizes `x` to int8
-    for a quantized weight. `const_weights` promises that a plain weight will not change, so that its pack can be
-    cached. The result has the type of `x`, unless `dtype` or `out` says otherwise.
+    `precision` is `"bf16"`, `"f16"` or `"int16"`, to round float operands to that type first, or `"fast"`.
+    `quantize_input` quantizes `x` to int8 for a quantized weight. `const_weights` promises that a plain weight will not
+    change, so that its pack can be cached. The result has the type of `x`, unless `dtype` or `out` says so.
     """
     if issubclass(type(weight), RemoteWeight):
         keywords = {"precision": precision, "quantize_input": quantize_input}
