@@ -149,7 +149,7 @@ def unpack(
     source: Format,
     wide: Format,
 ) -> None:
-    """Decode packed panels once for all the rows that will use them: to floats, or to integers that keep the headers."""
+    """Decode packed panels once for all the rows that will use them: to floats, or to integers with headers."""
     start = matrix + part.tap * packed.tap_bytes + source.bytes_for(part.k, packed.segment)
     for p in range(ceil_div(part.columns, source.columns)):
         row, out = start + (part.column // source.columns + p) * packed.panel_bytes, panels + p * stride
