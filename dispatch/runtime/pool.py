@@ -21,7 +21,6 @@ from . import code_cache, interrupts, results, threads
 from .code_cache import immortal
 
 WORKSPACE_BYTES = 1 << 22  # comes with each arena; a call that needs more allocates its own
-_HUGE_PAGE = 1 << 21
 _STACK_BYTES = 1 << 19  # of a worker: kernels need little, but libraries' thread-local data and signals also go there
 _HEADROOM = 8  # workers take at most one part in this many of the memory that the process may still map
 
@@ -47,7 +46,7 @@ def aligned_empty(nbytes: int, alignment: int = CACHE_LINE) -> np.ndarray:
 def new_arena() -> tuple[np.ndarray, np.ndarray]:
     """The `arena` and `workspace` of `launch`. On huge pages a block in scratch spreads evenly over the sets of L2."""
     arena_bytes = runtime.FRAGMENT_BYTES + runtime.SCRATCH_BYTES
-    arena = aligned_empty(arena_bytes + WORKSPACE_BYTES, _HUGE_PAGE)
+    arena = aligned_empty(arena_bytes + WORKSPACE_BYTES, results.HUGE_PAGE)
     return arena, arena[arena_bytes:]
 
 
@@ -156,7 +155,7 @@ def hire(team: int) -> None:
         seats = range(int(state[runtime.WORKERS]) + 1, _affordable(team))
         if not seats:
             return
-        scratches = aligned_empty(len(seats) * runtime.SCRATCH_BYTES, _HUGE_PAGE).reshape(len(seats), -1)
+        scratches = aligned_empty(len(seats) * runtime.SCRATCH_BYTES, results.HUGE_PAGE).reshape(len(seats), -1)
         with isa.unbound():  # a new thread inherits the affinity of this one
             for me, scratch in zip(seats, scratches, strict=True):
                 if not _start_worker(code, me, scratch):

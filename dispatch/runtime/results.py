@@ -17,8 +17,8 @@ if sys.platform != "win32":
     import resource
 
 _LARGE_BYTES = 1 << 25  # from here on, glibc's malloc maps fresh pages for each array
-_HUGE_PAGE = 1 << 21
-_MADV_FREE, _MADV_HUGEPAGE = 8, 14  # Linux's; a Python built on old headers, as conda's is, lacks the names
+HUGE_PAGE = 1 << 21
+_MADV_FREE, MADV_HUGEPAGE = 8, 14  # Linux's; a Python built on old headers, as conda's is, lacks the names
 # A layer's worth of dead results. The system may take their pages back whenever it is short.
 _idle: deque[mmap.mmap] = deque(maxlen=4)
 
@@ -32,7 +32,7 @@ def can_map(nbytes: int) -> bool:
     return True
 
 
-def _is_rationed() -> bool:
+def is_rationed() -> bool:
     """Whether idle pages count against a limit, so that keeping them could fail anyone's next allocation."""
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return _never_overcommits() or any(limit != resource.RLIM_INFINITY for limit in limits)
@@ -46,7 +46,7 @@ def _never_overcommits() -> bool:
 
 
 def _retire(pages: mmap.mmap) -> None:
-    if _is_rationed():
+    if is_rationed():
         return
     with contextlib.suppress(OSError):
         pages.madvise(_MADV_FREE)
@@ -54,7 +54,7 @@ def _retire(pages: mmap.mmap) -> None:
 
 
 def _pages(nbytes: int) -> mmap.mmap:
-    if _is_rationed():
+    if is_rationed():
         _idle.clear()
     for pages in list(_idle):
         if len(pages) == nbytes:
@@ -63,7 +63,7 @@ def _pages(nbytes: int) -> mmap.mmap:
                 return pages
     pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
-        pages.madvise(_MADV_HUGEPAGE)
+        pages.madvise(MADV_HUGEPAGE)
     return pages
 
 
@@ -85,5 +85,5 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if sys.platform == "linux" and is_large(shape, dtype):
         with contextlib.suppress(OSError, OverflowError):  # NumPy says better that memory has run out
             nbytes = math.prod(shape) * dtype.itemsize
-            return np.ndarray(shape, dtype, np.asarray(_Lease(_pages(nbytes + -nbytes % _HUGE_PAGE))))
+            return np.ndarray(shape, dtype, np.asarray(_Lease(_pages(nbytes + -nbytes % HUGE_PAGE))))
     return np.empty(shape, dtype)

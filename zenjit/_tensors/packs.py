@@ -13,7 +13,7 @@ from ..dispatch.planners.gemm import packs
 from ..dispatch.planners.gemm.packs import Geometry
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
-from ..dispatch.runtime import code_cache, pool, tracing
+from ..dispatch.runtime import code_cache, pack_memory, tracing
 from ..kernels.formats import PARAMETERS
 from ..kernels.formats.views import PackView
 from ..kernels.simd import Target, ceil_div
@@ -121,7 +121,7 @@ class Pack:
         largest = group if index is None else int(np.bincount(index, minlength=1).max())
         self.geometry = packs.geometry(target, form, codes.shape, largest, groups, index is None)
         self.order = _order(self.geometry, group, index)
-        self.data = pool.aligned_empty(self.geometry.nbytes)
+        self.data = pack_memory.empty(self.geometry.nbytes)
         with tracing.packing():
             self._fill(codes, parameters)
         freeze(self.data, self.order)
