@@ -9,8 +9,8 @@ from __future__ import annotations
 from typing import Any
 
 from . import simd
-from .lang import Bytes, Closure, List, Record, Table, Task, kernel, list_at, routine
-from .simd import Pointer
+from .lang import Bytes, Closure, List, Record, Span, Table, Task, kernel, list_at, routine, unroll
+from .simd import CACHE_LINE, Pointer
 
 # Words of a PyArrayObject and of its descriptor; both layouts are part of NumPy's stable ABI.
 _HEAD = object.__basicsize__ // 8
@@ -21,10 +21,14 @@ _WRITEABLE = 0x400
 
 # The pool is one table of words. What threads write lies on cache lines of its own, 128 bytes apart.
 NDARRAY, NONE, NEW_BYTES, NEW_INT, RELEASE_GIL, TAKE_GIL, SLEEP, WAKE, YIELD, WORKERS = range(10)
-BUSY, JOB, TEAM, DONE, SEATS = 16, 32, 33, 48, 64
-# Each thread has a seat: its share of the tasks is the LEFT ones before END. The caller's is the first.
-LEFT, END, ASLEEP, LOCK = range(4)
-SEAT = 16
+BUSY = 16
+# The job in hand. Its tasks have the tickets from FIRST up to LAST, and no ticket is ever used again.
+JOB, TEAM, FIRST, LAST, AHEAD = range(32, 37)  # AHEAD starts a `Stream`
+SEATS = 48
+# Each thread has a seat, the caller the first. Its share of the tickets is taken up to NEXT. Each `_GROUP` of threads
+# counts the tasks that it has DONE in its first seat.
+NEXT, DONE, ASLEEP, LOCK = 0, 16, 32, 33
+SEAT = 48
 
 # A fragment is one operator's code: these words, its phases and their closures, and after WORDS words its relocations.
 # A kernel that finds a bad index writes FAULT, and the offending VALUE.
@@ -35,6 +39,12 @@ SCRATCH_BYTES = 1 << 21  # follows it; each task may use this much
 _KEY_WORDS = 512
 _SPINS_PER_YIELD = 256  # about 5 us; yielding lets a thread that shares the core finish its task
 _SPINS_BEFORE_SLEEP = 200 * _SPINS_PER_YIELD  # about 1 ms, which bridges the Python between a model's layers
+
+_GROUP = 8  # additions to one word take turns, and the caller reads each such word
+_NEAR = 4  # seats, its own among them, where a thread looks for tasks at once
+_SPINS_BEFORE_SEARCH = 128  # then it looks in all; most joins are over by then, and the others are worth the traffic
+_AHEAD_BYTES = 1 << 18  # half of a small L2
+_LINES_PER_SPIN = 8  # about what memory delivers meanwhile, so a new job finds no queue of requests
 
 
 class Builtin(Closure):
@@ -59,6 +69,16 @@ class Phase(Record):
     task: Task
     count: Table  # an earlier phase may compute it
     threads: int
+    streams: bool  # it reads the next of its program's streams
+
+
+class Stream(Record):
+    """A weight that a phase to come reads once, in order. Threads with nothing to do fetch the start of their parts."""
+
+    start: int
+    task_bytes: int
+    tasks: int
+    team: int
 
 
 class Base(Record):
@@ -68,11 +88,17 @@ class Base(Record):
     offset: int
 
 
+class PlacedStream(Record):
+    argument: int  # as in a `Base`, whose offset is the stream's start
+    stream: Stream
+
+
 class Step(Record):
     """One operator of a program. Steps that are alike share their fragment."""
 
     fragment: Table
     bases: List[Base]  # by slot; slot 0 is where the fragment runs
+    streams: List[PlacedStream]  # of its own phases and all later ones, and then an empty one
 
 
 class Fault(Record):
@@ -140,53 +166,97 @@ def meeting(arguments: Table, count: int, /) -> int:
     return simd.call_c(pool[NEW_INT], same)
 
 
+def _seat(pool: Table, member: Any) -> Table:
+    return pool + SEATS + SEAT * member
+
+
 @routine
-def _work(pool: Table, me: int, scratch: Pointer) -> None:
-    """Run this thread's own share, whose data its cache may still hold, and then help with the others'."""
-    done, turn = 0, 0
-    while turn < max(pool[TEAM], 1):
-        seat = pool + SEATS + SEAT * ((me + turn) % max(pool[TEAM], 1))
-        left = simd.atomic_add(seat + LEFT, -1) if simd.atomic_load(seat + LEFT) > 0 else 0
-        if left > 0:  # the job cannot end before this task does, so its words are safe to read
-            Task(simd.pointer(pool[JOB], "int64"))(seat[END] - left, scratch)
-            done += 1
-        else:
-            turn += 1
+def _work(pool: Table, me: int, reach: int, scratch: Pointer) -> None:
+    """Run this thread's own share, whose data its cache may still hold, and then help in the next seats, to `reach`.
+
+    A thread may come however late. The next job's FIRST is this one's LAST and is written before all else, so words of
+    two jobs leave no tasks. And once a job is over, each NEXT is past its tickets.
+    """
+    last = simd.atomic_load(pool + LAST)
+    team = simd.atomic_load(pool + TEAM)
+    first = simd.atomic_load(pool + FIRST)
+    if first >= last or me >= team:
+        return
+    done = 0
+    for turn in range(min(reach, team)):
+        member = (me + turn) % team
+        start, end = first + (last - first) * member // team, first + (last - first) * (member + 1) // team
+        seen = simd.atomic_load(_seat(pool, member) + NEXT)
+        while seen < end:
+            ticket = max(seen, start)
+            if simd.atomic_replace(_seat(pool, member) + NEXT, seen, ticket + 1):
+                # The job cannot end before this task does, so its words are safe to read.
+                Task(simd.pointer(pool[JOB], "int64"))(ticket - first, scratch)
+                done += 1
+            seen = simd.atomic_load(_seat(pool, member) + NEXT)
     if done:
-        simd.atomic_add(pool + DONE, done)
+        simd.atomic_add(_seat(pool, me - me % _GROUP) + DONE, done)
 
 
 @routine
-def _spin(pool: Table, spins: int) -> int:
+def _own_part(pool: Table, me: int) -> Span:
+    """The addresses that this thread should fetch. The words may be of two jobs, since any address is safe."""
+    ahead = list_at(pool + AHEAD, Stream)[0]
+    team = max(ahead.team, 1)
+    first, end = ahead.tasks * me // team, min(ahead.tasks * (me + 1) // team, ahead.tasks)
+    return Span(ahead.start + first * ahead.task_bytes, min((end - first) * ahead.task_bytes, _AHEAD_BYTES))
+
+
+@routine
+def _spin(pool: Table, spins: int, part: Span, fetched: int) -> int:
+    """One turn of waiting. Returns how much of the part has now been fetched."""
+    if fetched < part.size:
+        for line in unroll(_LINES_PER_SPIN):
+            simd.prefetch(simd.pointer(part.start + fetched, "uint8") + line * CACHE_LINE, 2)
+        fetched += _LINES_PER_SPIN * CACHE_LINE
     simd.pause()
     if spins % _SPINS_PER_YIELD == _SPINS_PER_YIELD - 1:
         simd.call_c(pool[YIELD])
-    return spins + 1
+    return fetched
 
 
 @routine
-def _run_tasks(pool: Table, task: Task, tasks: int, threads: int, scratch: Pointer) -> None:
+def _done(pool: Table, team: int) -> int:
+    """By the groups of this team, ever."""
+    total = 0
+    for member in range(0, team, _GROUP):
+        total += simd.atomic_load(_seat(pool, member) + DONE)
+    return total
+
+
+@routine
+def _run_tasks(pool: Table, task: Task, tasks: int, threads: int, ahead: Stream, scratch: Pointer) -> None:
     team = min(threads, min(tasks, pool[WORKERS] + 1))
     if team <= 1 or simd.atomic_swap(pool + BUSY, 1):  # a second caller works alone rather than wait
         for index in range(tasks):
             task(index, scratch)
         return
-    pool[JOB], pool[TEAM], pool[DONE] = simd.address(task.entry), team, 0
-    for member in range(team):
-        seat = pool + SEATS + SEAT * member
-        seat[END] = tasks * (member + 1) // team
-        simd.atomic_swap(seat + LEFT, seat[END] - tasks * member // team)
+    first, goal = pool[LAST], _done(pool, team) + tasks
+    simd.atomic_store(pool + FIRST, first)
+    simd.atomic_store(pool + TEAM, team)
+    pool[JOB], list_at(pool + AHEAD, Stream)[0] = simd.address(task.entry), ahead
+    simd.atomic_swap(pool + LAST, first + tasks)  # all workers watch this one word
+    for member in range(1, team):  # these words seldom change, so they are in this core's cache
+        seat = _seat(pool, member)
         if simd.atomic_load(seat + ASLEEP) and simd.atomic_swap(seat + ASLEEP, 0):
             simd.call_c(pool[WAKE], seat[LOCK])
-    _work(pool, 0, scratch)
-    spins = 0
-    while simd.atomic_load(pool + DONE) < tasks:
-        spins = _spin(pool, spins)
-    simd.atomic_swap(pool + BUSY, 0)
+    part, spins, fetched = _own_part(pool, 0), 0, 0
+    while spins == 0 or _done(pool, team) < goal:
+        if spins == 0 or spins == _SPINS_BEFORE_SEARCH:
+            _work(pool, 0, team if spins else _NEAR, scratch)
+        else:
+            fetched = _spin(pool, spins, part, fetched)
+        spins += 1
+    simd.atomic_store(pool + BUSY, 0)
 
 
-def run_phase(pool: Table, phase: Phase, scratch: Pointer) -> None:
-    _run_tasks(pool, phase.task, phase.count[0], phase.threads, scratch)
+def run_phase(pool: Table, phase: Phase, scratch: Pointer, ahead: Stream | None = None) -> None:
+    _run_tasks(pool, phase.task, phase.count[0], phase.threads, ahead or Stream(0, 0, 0, 0), scratch)
 
 
 @routine
@@ -223,10 +293,14 @@ def launch(arguments: Table, count: int, /) -> int:
     state = simd.call_c(pool[RELEASE_GIL])
     mode = simd.swap_float_mode()  # every task has the default, whichever thread takes it
     for n in range(program[0]):
-        fragment = _relocated(steps[n], arguments)
+        fragment, streamed = _relocated(steps[n], arguments), 0
         for i in range(fragment[PHASES]):
             if not fragment[FAULT]:
-                run_phase(pool, list_at(fragment + HEADER, Phase)[i], scratch)
+                phase = list_at(fragment + HEADER, Phase)[i]
+                streamed += int(phase.streams)
+                placed = steps[n].streams[streamed]
+                start = _address(Base(placed.argument, placed.stream.start), arguments)
+                run_phase(pool, phase, scratch, placed.stream.replace(start=start))
         if fragment[FAULT]:
             arena[FAULT], arena[VALUE], stopped = fragment[FAULT], fragment[VALUE], n + 1
             break
@@ -244,17 +318,26 @@ def float_mode(mode: int, /) -> int:
 @kernel(Thread)
 def worker(pool: Table, me: int, scratch: Bytes) -> None:
     """The life of a pool thread."""
-    seat, spins = pool + SEATS + SEAT * me, 0
+    seat, seen, spins, start, size, fetched = _seat(pool, me), 0, 0, 0, 0, 0
+    idle = 0  # spins since it was last in a team
     simd.swap_float_mode()  # a thread inherits its maker's
     while pool[NDARRAY]:
-        if simd.atomic_load(seat + LEFT) > 0:
-            _work(pool, me, scratch)
-            spins = 0
-        elif spins < _SPINS_BEFORE_SLEEP:
-            spins = _spin(pool, spins)
+        posted = simd.atomic_load(pool + LAST)
+        if posted != seen or spins == _SPINS_BEFORE_SEARCH:
+            if posted != seen:
+                seen, spins = posted, 0
+            if me < simd.atomic_load(pool + TEAM):
+                idle = 0
+            part = _own_part(pool, me)
+            if part.start != start:
+                start, size, fetched = part.start, part.size, 0
+            _work(pool, me, pool[WORKERS] + 1 if spins else _NEAR, scratch)
+        elif idle < _SPINS_BEFORE_SLEEP:
+            fetched = _spin(pool, idle, Span(start, size), fetched)
         else:
             simd.atomic_swap(seat + ASLEEP, 1)
             # Whoever clears ASLEEP decides: if a caller did, its wake-up must be taken.
-            if simd.atomic_load(seat + LEFT) <= 0 or not simd.atomic_swap(seat + ASLEEP, 0):
+            if simd.atomic_load(pool + LAST) == seen or not simd.atomic_swap(seat + ASLEEP, 0):
                 simd.call_c(pool[SLEEP], seat[LOCK], 1)
-            spins = 0
+                idle = 0
+        spins, idle = spins + 1, idle + 1

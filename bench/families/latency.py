@@ -21,14 +21,13 @@ OVERHEAD = Bar("call-overhead", 3e-6, "seconds")
 
 # It says when it is ready, waits for the word, and answers with its result; only that exchange is timed.
 CHILD = """
-import pickle, sys
-op, imports_first = sys.argv[1:]
+import pickle, pkgutil, sys
+function, imports_first = sys.argv[1:]
 if imports_first == "True":
-    import zenjit
+    pkgutil.resolve_name(function)
 print(flush=True)
 arguments = pickle.load(sys.stdin.buffer)
-import zenjit
-pickle.dump(getattr(zenjit, op)(*arguments), sys.stdout.buffer)
+pickle.dump(pkgutil.resolve_name(function)(*arguments), sys.stdout.buffer)
 sys.stdout.flush()
 """
 
@@ -44,10 +43,10 @@ def cases(full: bool) -> Iterator[Case]:
 
 
 class FreshProcess:
-    """Runs an operator's first call in a new interpreter, on a disk cache of its own."""
+    """Runs the first call of a "module:function" in a new interpreter, on a disk cache of its own."""
 
-    def __init__(self, op: str, arguments: tuple[np.ndarray, ...], cached: bool) -> None:
-        self.op, self.arguments, self.cached = op, pickle.dumps(arguments), cached
+    def __init__(self, function: str, arguments: tuple[Any, ...], cached: bool) -> None:
+        self.function, self.arguments, self.cached = function, pickle.dumps(arguments), cached
         self.folder = tempfile.TemporaryDirectory()
         self.child: Any = None
 
@@ -55,7 +54,7 @@ class FreshProcess:
         self.wait()
         cache = self.folder.name if self.cached else tempfile.mkdtemp(dir=self.folder.name)
         self.child = subprocess.Popen(
-            [sys.executable, "-c", CHILD, self.op, str(not self.cached)],
+            [sys.executable, "-c", CHILD, self.function, str(not self.cached)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             cwd=Path(zj.__file__).parents[1],  # so that it imports the zenjit under test
@@ -85,7 +84,8 @@ def start(case: Case) -> Contest:
     else:
         weight = data.normal(case.shape[1:], case.dtype, seed=2)
         expected = data.wide(x) / np.sqrt((data.wide(x) ** 2).mean(-1, keepdims=True) + 1e-5) * data.wide(weight)
-    process = FreshProcess(case.variant, (x, weight), cached=CACHED in case.bars)  # the checked call fills the cache
+    # The checked call fills the cache.
+    process = FreshProcess(f"zenjit:{case.variant}", (x, weight), cached=CACHED in case.bars)
     tolerance = data.TOLERANCE[case.dtype]
     return Contest(lambda: process.call, [], expected, tolerance, before=process.spawn, close=process.close)
 

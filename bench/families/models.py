@@ -16,10 +16,12 @@ import numpy as np
 
 from bench import data, llama_cpp_peer, peers
 from bench.case import Bar, Call, Case, Contest, Peer
+from bench.families.latency import FreshProcess
 
 MINILM = Bar("model-minilm", 1.2)
 PREFILL = Bar("model-prefill", 1.5)
 DECODE = {"int4": Bar("model-decode", 1.5), "bfloat16": Bar("model-decode", 1.2)}
+FIRST_TOKEN = Bar("start-model", 5.0, "seconds")  # from the checkpoint, with an empty kernel cache
 
 PROMPT, STEPS = 256, 64
 TEXT = Path(__file__).parents[2] / "notebooks" / "models" / "ferry.txt"
@@ -27,6 +29,7 @@ TEXT = Path(__file__).parents[2] / "notebooks" / "models" / "ferry.txt"
 
 def cases(full: bool) -> Iterator[Case]:
     yield Case((MINILM,), "float32", (8, 128), minilm)
+    yield Case((FIRST_TOKEN,), "int4", (32,), first_token, "smollm2")
     for model, weights in itertools.product(("smollm2", "granite"), DECODE):
         yield Case((PREFILL,), weights, (PROMPT,), decoder, model)
         yield Case((DECODE[weights],), weights, (PROMPT, STEPS), decoder, model)
@@ -128,6 +131,25 @@ def decoder(case: Case) -> Contest:
         nbytes=STEPS * bytes_per_token(model) if decoding else 0,
         close=contexts.close,
     )
+
+
+def first_logits(name: str, weights: str, tokens: int, quantize_input: bool) -> np.ndarray:
+    from notebooks.models.decoder import Decoder
+
+    model = Decoder(name, weights, quantize_input=quantize_input)
+    return model(model.tokenizer.encode(TEXT.read_text()).ids[:tokens], model.new_cache(tokens))
+
+
+def first_token(case: Case) -> Contest:
+    """A new process loads, quantizes and packs the weights, and reads the prompt."""
+    require([], case.variant)
+    from notebooks.models.decoder import MODELS
+
+    require([], MODELS[case.variant], "config.json", "tokenizer.json", "model.safetensors")
+    job = case.variant, case.dtype, case.shape[0]
+    process = FreshProcess(f"{__name__}:first_logits", (*job, True), cached=False)
+    expected = data.wide(first_logits(*job, False))
+    return Contest(lambda: process.call, [], expected, 6e-2, before=process.spawn, close=process.close)
 
 
 def bytes_per_token(model: Any) -> float:

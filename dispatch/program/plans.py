@@ -21,16 +21,24 @@ from .operands import Operand, c_strides, is_addressable, name_of
 NANOSECONDS_PER_THREAD = 2000  # less work than this does not repay a fork and join of about 1 us
 
 
+class Stream(NamedTuple):
+    """A weight that a phase's tasks read from memory, each the next `task_bytes` of it."""
+
+    weight: Operand
+    task_bytes: int
+
+
 class Phase(NamedTuple):
     task: Bound  # called with (index, scratch)
     tasks: int | Operand  # or an int64 that an earlier phase computes
     threads: int
     expected: int  # the number of tasks, or an estimate of it
+    stream: Stream | None = None
 
     @property
     def record(self) -> runtime.Phase:
         count: Any = [self.tasks] if isinstance(self.tasks, int) else self.tasks
-        return runtime.Phase(self.task, count, self.threads)
+        return runtime.Phase(self.task, count, self.threads, self.stream is not None)
 
 
 class Plan:
@@ -100,11 +108,16 @@ class Plan:
         """How many threads work of this length on one core should get."""
         return max(1, min(self.settings.threads, math.floor(nanoseconds / NANOSECONDS_PER_THREAD)))
 
-    def phase(self, task: Bound, tasks: int | Operand, threads: int, expected: int = 0) -> None:
-        """Run the task for each index below `tasks`, after all earlier phases. Threads start on even runs of them."""
+    def phase(
+        self, task: Bound, tasks: int | Operand, threads: int, expected: int = 0, stream: Stream | None = None
+    ) -> None:
+        """Run the task for each index below `tasks`, after all earlier phases. Threads start on even runs of them.
+
+        Threads that wait, in this operator or the one before, fetch the start of their part of the `stream`.
+        """
         if tasks:
             threads, expected = (min(threads, tasks), tasks) if isinstance(tasks, int) else (threads, expected)
-            self.phases.append(Phase(task, tasks, threads, expected))
+            self.phases.append(Phase(task, tasks, threads, expected, stream if threads > 1 else None))
 
     def describe(self, main: Bound, why: str, tile: tuple[int, ...] = (), name: str = "") -> None:
         self.main, self.why, self.tile, self.name = main, why, tile, name or main.variant.name

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ import numpy as np
 
 from ...kernels import runtime
 from ...kernels.lang import width_of
-from ..runtime import pool
+from ..runtime import code_cache, pool
 from . import memory
+from .fragments import FIRST_SLOT
 from .memory import Lifetime
 from .plans import Plan
 
@@ -33,10 +34,20 @@ class Step(NamedTuple):
     origin: Any = None  # what it was made from; its errors carry it
 
 
+def _compile(plans: Collection[Plan]) -> None:
+    """Fetch the plans' kernels together. Those that hold inner loops take longest."""
+    slow = {plan.main.variant.kernel for plan in plans if plan.main}
+    kernels = [(variant, plan.target) for plan in plans for variant in plan.kernels()]
+    kernels.sort(key=lambda kernel: kernel[0].kernel not in slow)
+    code_cache.compile_together(kernels, max(plan.settings.threads for plan in plans))
+
+
 class Program:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
         self.threads = max((step.plan.threads for step in steps), default=1)
+        if len(steps) > 1:  # one operator's kernels are done before another process could start
+            _compile(dict.fromkeys(step.plan for step in steps))
         rooms = [self._rooms(step.plan) for step in steps]
         lifetimes: dict[Any, Lifetime] = {}
         for n, step in enumerate(steps):
@@ -47,16 +58,19 @@ class Program:
                     )
         self._offsets, self.workspace_bytes = memory.place(lifetimes)
         self.unshared_bytes = sum(lifetime.nbytes for lifetime in lifetimes.values())
-        bases, starts = list[int](), list[int]()
+        bases: list[int] = []
+        streams: list[int] = []
+        starts = []
         for step, (fragment, workspace) in zip(steps, rooms, strict=True):
-            starts.append(8 * len(bases))
+            starts.append((step.plan.fragment.ctypes.data, 8 * len(bases), 8 * len(streams)))
             bases += self._base(fragment, 0) if fragment.nbytes else (_ARENA, 0)
             for place in ((workspace, 0), *step.places):
                 bases += self._base(*place) if place else (0, 0)
-        self._bases = np.array(bases, np.int64)
-        first = self._bases.ctypes.data
-        pairs = ((step.plan.fragment.ctypes.data, first + start) for step, start in zip(steps, starts, strict=True))
-        self.table = np.array([len(steps), *(word for pair in pairs for word in pair)], np.int64)
+            streams += self._streams(step, workspace)
+        self._lists = np.array(bases + streams + [0] * width_of(runtime.PlacedStream), np.int64)
+        first, second = self._lists.ctypes.data, self._lists.ctypes.data + 8 * len(bases)
+        words = (word for fragment, base, stream in starts for word in (fragment, first + base, second + stream))
+        self.table = np.array([len(steps), *words], np.int64)
         pool.hire(self.threads)
 
     @classmethod
@@ -76,6 +90,15 @@ class Program:
         if buffer.array is not None:
             return 0, buffer.array.ctypes.data + offset
         return _WORKSPACE, self._offsets.get(buffer, 0) + offset
+
+    def _streams(self, step: Step, workspace: Buffer) -> Iterator[int]:
+        """The words of a `runtime.PlacedStream` for each phase that has one."""
+        for phase in step.plan.phases:
+            if phase.stream:
+                weight, task_bytes = phase.stream
+                place = step.places[weight.slot - FIRST_SLOT] if weight.slot >= FIRST_SLOT else (workspace, 0)
+                assert place
+                yield from (*self._base(place[0], place[1] + weight.offset), task_bytes, phase.expected, phase.threads)
 
     def run(self, *arrays: np.ndarray | None) -> None:
         if stop := pool.run(self.table, self.workspace_bytes, *arrays):

@@ -13,7 +13,8 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -24,11 +25,14 @@ import platformdirs
 from ...kernels import lang, runtime
 from ...kernels.lang import Variant, compiler_lock
 from ...kernels.simd import TIERS, Target
-from . import interrupts, threads, tracing
+from . import compilers, interrupts, threads, tracing
+from .compilers import Job, symbol_of
 
 T = TypeVar("T")
 
 _ENTRY = re.compile(r"\w+_[0-9a-f]{32}\.o(\.\w+\.tmp)?")
+_KERNELS_PER_PROCESS = 6  # another process takes as long to start as about four take to compile
+_PATIENCE_SECONDS = 10  # with another process's kernel, once this one has nothing else to do
 _addresses: dict[tuple[Variant, Target], int] = {}
 compile_listeners: list[Callable[[str], None]] = []  # told a kernel's name before it compiles
 
@@ -88,14 +92,14 @@ def _engine() -> Any:
     return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True))
 
 
-def _load(variant: Variant, tier: Target) -> int:
-    symbol = f"{variant.kernel.name}_{lang.digest(variant, tier)}"
+def _load(variant: Variant, tier: Target, compiled: bytes | None = None) -> int:
+    symbol = symbol_of(variant, tier)
     if not _engine().get_function_address(symbol):
         code = _read(symbol)
         if code is None:
             for listener in compile_listeners:
                 listener(variant.name)
-            code = lang.object_code(variant, tier, symbol)
+            code = compiled or lang.object_code(variant, tier, symbol)
             _write(symbol, code)
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
@@ -135,13 +139,37 @@ def compiling(work: Callable[[], T]) -> T:
     return _undisturbed(partial(in_default_float_mode, work))
 
 
-def address(variant: Variant, tier: Target) -> int:
-    """Where the kernel's code lies in this process."""
+def address(variant: Variant, tier: Target, compiled: bytes | None = None) -> int:
+    """Where the kernel's code lies in this process. Another process may have `compiled` it."""
     if (variant, tier) not in _addresses:
-        spent, start = tracing.pending.compile_seconds, time.perf_counter()
-        _addresses[variant, tier] = compiling(partial(_load, variant, tier))
-        tracing.pending.compile_seconds = spent + time.perf_counter() - start
+        with _counted():
+            _addresses[variant, tier] = compiling(partial(_load, variant, tier, compiled))
     return _addresses[variant, tier]
+
+
+@contextlib.contextmanager
+def _counted() -> Iterator[None]:
+    spent, start = tracing.pending.compile_seconds, time.perf_counter()
+    yield
+    tracing.pending.compile_seconds = spent + time.perf_counter() - start
+
+
+def compile_together(kernels: Iterable[tuple[Variant, Target]], cores: int) -> None:
+    """If many of these are on no disk, compile them side by side. The slowest should come first."""
+    unloaded = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _addresses]
+    if cores < 2 or len(unloaded) < 2 * _KERNELS_PER_PROCESS:
+        return
+    with _counted():
+        jobs = [Job(*kernel, in_default_float_mode(symbol_of, *kernel)) for kernel in unloaded]
+        jobs = [job for job in jobs if _read(job.symbol) is None]
+        waiting = deque(jobs)
+        with compilers.helping(waiting, min(cores, len(jobs) // _KERNELS_PER_PROCESS) - 1):
+            for job in compilers.taken_from(waiting):
+                job.done.set()
+                address(job.variant, job.tier)
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            for job in jobs:
+                address(job.variant, job.tier, job.result(deadline))
 
 
 if hasattr(os, "register_at_fork"):  # a child forked in the middle of a compile would wait for its lock forever

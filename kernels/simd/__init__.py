@@ -52,7 +52,7 @@ from .special import (
     swap_float_mode,
     truncated,
 )
-from .system import atomic_add, atomic_load, atomic_swap, call_c
+from .system import atomic_add, atomic_load, atomic_replace, atomic_store, atomic_swap, call_c
 from .targets import Target, lanes, target
 from .tiers import TIERS
 from .values import Pointer, Value, branch, constant, shuffle

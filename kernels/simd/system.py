@@ -26,6 +26,17 @@ def atomic_load(word: Pointer) -> Scalar:
     return Value(builder().load_atomic(word.typed(I64), "seq_cst", 8), "int64")
 
 
+def atomic_store(word: Pointer, value: Any) -> None:
+    """Whoever reads this value also sees all earlier stores. Later loads may pass it."""
+    builder().store_atomic(_word(value), word.typed(I64), "release", 8)
+
+
+def atomic_replace(word: Pointer, expected: Any, value: Any) -> Scalar:
+    """Store the value if the word is as expected, and return whether it was."""
+    outcome = builder().cmpxchg(word.typed(I64), _word(expected), _word(value), "seq_cst", "seq_cst")
+    return Value(builder().extract_value(outcome, 1), "bool")
+
+
 def atomic_swap(word: Pointer, value: Any) -> Scalar:
     return Value(builder().atomic_rmw("xchg", word.typed(I64), _word(value), "seq_cst"), "int64")
 

@@ -3,11 +3,13 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 
 import zenjit as zj
-from tests.support import run_python
+from tests.support import THOROUGH, run_python
 from zenjit import _call
-from zenjit.dispatch.runtime import code_cache
+from zenjit.dispatch.runtime import code_cache, pool
+from zenjit.kernels import runtime
 
 
 def test_a_forked_child_computes_with_workers_of_its_own():
@@ -26,6 +28,30 @@ def test_a_forked_child_computes_with_workers_of_its_own():
         stop.append(1)
     """
     run_python(script, ZENJIT_NUM_THREADS="3")
+
+
+@pytest.mark.parametrize("threads", [2, 3, 5, 9, 17, 64] if THOROUGH else [19])
+def test_each_task_runs_once_and_within_its_phase(threads):
+    script = f"""
+        import runpy, sys
+        sys.argv[1:] = ["{1 + 10 * THOROUGH}", "{threads}"]
+        runpy.run_module("tests.dispatch.joins", None, "__main__", True)
+    """
+    assert f"on {threads} threads" in run_python(script).stdout
+
+
+def test_idle_threads_are_told_of_the_next_weight():
+    x, weight = np.ones((1, 512), np.float32), zj.prepack(np.ones((512, 512), np.float32))
+    with zj.options(threads=2):
+        product = zj.jit(lambda rows: zj.linear(zj.apply(rows, "tanh")[:1], weight))
+        product(np.tile(x, (512, 1)))
+    (compiled,) = product._traces.values()
+    first, second = compiled.program.steps
+    compiled.program.run_step(0, pool.large_workspace(compiled.program.workspace_bytes), np.tile(x, (512, 1)), x)
+    start, task_bytes, tasks, team = pool.state[runtime.AHEAD :][:4]
+    (pack,) = (place[0].array for place in second.places if place and place[0].array is not None)
+    assert first.plan.threads == team == 2 and start == pack.ctypes.data
+    assert (tasks - 1) * task_bytes < pack.nbytes <= tasks * task_bytes
 
 
 def test_new_sizes_compile_nothing_and_the_plans_stay_bounded(monkeypatch):

@@ -9,7 +9,7 @@ from ....kernels.grids import Grid
 from ....kernels.lang import Bound
 from ....kernels.simd import ceil_div, round_up
 from ...program.operands import Operand
-from ...program.plans import Plan
+from ...program.plans import Plan, Stream
 from .products import Product
 
 _EXACT_TILE = (128, 256)  # of large exact products: CoMet's, which keeps both operands' codes in L2
@@ -87,7 +87,9 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
         together=together,
         upper=product.main.b.columns if upper else 0,
     )
-    plan.phase(task, ceil_div(batch, together) * grid.tasks, threads)
+    streams = product.weight.packed and batch == 1 and grid.down == 1
+    stream = Stream(matrices, grid.width // product.main.b.columns * product.geometry.panel_bytes) if streams else None
+    plan.phase(task, ceil_div(batch, together) * grid.tasks, threads, stream=stream)
     by_columns = grid.across > 1 and (grid.by_columns or grid.down == 1)
     parted = "matrices" if batch >= threads else "columns" if by_columns else "rows"
     sharing = (

@@ -13,6 +13,8 @@ import traceback
 from html import escape
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ... import _ipython as ipython
 from ...dispatch.runtime import code_cache, pool
 from ...kernels import runtime
@@ -21,7 +23,8 @@ QUIET_SECONDS = 2.0  # a shorter wait, such as most first calls have, is not wor
 _TICK_SECONDS = 0.2
 _LINGER_SECONDS = 1.0  # bridges the gaps between the weights of a model, so that the line does not flicker
 _PREPARING = {
-    "zenjit.dispatch.runtime.threads": "compiling",
+    "zenjit.dispatch.runtime.compilers": "compiling",
+    "zenjit.kernels.lang.backend": "compiling",
     "zenjit._tensors.packs": "packing weights",
     "zenjit._ops.quantization": "quantizing",
 }
@@ -49,10 +52,13 @@ def _work(thread: int) -> _Work | None:
 
 def _share_done() -> float | None:
     """Of the tasks that the pool is working through, if it is."""
-    seats = pool.state[runtime.SEATS :].reshape(-1, runtime.SEAT)[: pool.state[runtime.TEAM]].copy()
-    if not pool.state[runtime.BUSY] or not seats[:, runtime.END].any():
+    state = pool.state.copy()
+    team, first, last = state[[runtime.TEAM, runtime.FIRST, runtime.LAST]]
+    if not state[runtime.BUSY] or first >= last:
         return None
-    return 1 - seats[:, runtime.LEFT].clip(0).sum() / seats[:, runtime.END].max()
+    shares = first + (last - first) * np.arange(team + 1) // team
+    reached = state[runtime.SEATS + runtime.NEXT :: runtime.SEAT][:team].clip(shares[:-1], shares[1:])
+    return (reached - shares[:-1]).sum() / (last - first)
 
 
 class _Cell:

@@ -1,0 +1,95 @@
+"""Other processes compile the very same code, and nothing depends on their doing so."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+
+import pytest
+
+from zenjit.dispatch.machine import isa
+from zenjit.dispatch.runtime import code_cache, compilers
+from zenjit.kernels import lang, runtime
+from zenjit.kernels.gemm import blocking
+from zenjit.kernels.simd import TIERS
+
+TIER = TIERS["generic"]
+OURS = [blocking.either.bind(limit=1, few=None, many=None).variant, runtime.signature.bind().variant]
+
+
+@lang.kernel(runtime.ModeSwap)
+def plus(mode: int, /, *, amount: int) -> int:
+    return mode + amount
+
+
+def job_of(variant):
+    return compilers.Job(variant, TIER, compilers.symbol_of(variant, TIER))
+
+
+@pytest.fixture
+def started(monkeypatch, tmp_path):
+    """The processes, on a machine of two cores with no kernel loaded or stored."""
+    processes, start = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: processes.append(start(*a, **k)) or processes[-1])
+    monkeypatch.setattr(isa, "usable_cores", lambda: 2)
+    monkeypatch.setattr(code_cache, "_KERNELS_PER_PROCESS", 1)
+    monkeypatch.setattr(code_cache, "_addresses", {})
+    code_cache.in_default_float_mode(int)
+    monkeypatch.setenv("ZENJIT_CACHE_DIR", str(tmp_path))
+    yield processes
+    assert all(process.returncode is not None for process in processes)
+
+
+def test_another_process_gives_the_same_code_or_none(started):
+    users, stale = job_of(plus.bind(amount=1).variant), compilers.Job(OURS[0], TIER, "either_of_other_sources")
+    jobs = [users, stale, *map(job_of, OURS)]
+    with compilers.helping(deque(jobs), 5):
+        codes = [job.result(time.monotonic() + 100) for job in jobs]
+    assert codes == [None, None, *(lang.object_code(job.variant, TIER, job.symbol) for job in jobs[2:])]
+    assert len(started) == 1
+
+
+STUCK = "import pickle, sys, time; pickle.dump(None, sys.stdout.buffer); sys.stdout.flush(); time.sleep(100)"
+MISHAPS = {
+    "dies": (compilers, "_SCRIPT", "raise SystemExit"),
+    "prints": (compilers, "_SCRIPT", "print('hello')"),
+    "hangs": (compilers, "_SCRIPT", STUCK),
+    "is missing": (sys, "executable", "/no/such/python"),
+    "is no Python": (sys, "executable", "/usr/bin/an-application"),
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_this_process_compiles_what_another_does_not(started, monkeypatch, tmp_path, mishap):
+    monkeypatch.setattr(*MISHAPS[mishap])
+    monkeypatch.setattr(compilers, "_IMPORTABLE", {*compilers._IMPORTABLE, "tests"})
+    monkeypatch.setattr(code_cache, "_PATIENCE_SECONDS", 0.1)
+    first = 100 * (1 + list(MISHAPS).index(mishap))
+    kernels = [(plus.bind(amount=first + n).variant, TIER) for n in range(8)]
+    code_cache.compile_together(kernels, 2)
+    assert set(kernels) <= code_cache._addresses.keys() and len(list(tmp_path.iterdir())) == 8
+    assert len(started) == (not mishap.startswith("is"))
+
+
+def test_stored_kernels_or_one_thread_start_no_process(started):
+    kernels = [(plus.bind(amount=-n).variant, TIER) for n in range(1, 4)]
+    code_cache.compile_together(kernels, 1)
+    assert not started
+    code_cache.compile_together(kernels, 2)
+    code_cache._addresses.clear()
+    code_cache.compile_together(kernels, 2)
+    assert len(started) == 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it cannot signal itself")
+def test_an_interrupt_ends_the_other_processes(started, monkeypatch):
+    monkeypatch.setattr(code_cache, "compile_listeners", [lambda name: os.kill(os.getpid(), signal.SIGINT)])
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            code_cache.compile_together([(plus.bind(amount=1000 + n).variant, TIER) for n in range(4)], 2)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert len(started) == 1 and started[0].returncode is not None
