@@ -17,7 +17,7 @@ from ....kernels.lang import Bound, width_of
 from ....kernels.post_ops import Step
 from ....kernels.simd import ceil_div, round_up
 from ...program.operands import Operand
-from ...program.plans import Plan
+from ...program.plans import Plan, Stream
 from .. import elementwise
 from ..elementwise import Chain
 from ..gemm.products import Product
@@ -176,8 +176,17 @@ def multiply(plan: Plan, works: Sequence[Work], runs: Runs, load: Load, schedule
     tasks = task_list(plan, [work.matrix for work in works], runs, load, schedule)
     closures = [work.closure() for work in works]
     task = kernels.listed_task.bind(pieces=tasks.pieces, experts=closures, shared=len(works) == 1)
-    plan.phase(task, tasks.length, tasks.threads, tasks.expected)
+    stream = _stream(works[0], load, tasks.expected) if len(works) == 1 else None
+    plan.phase(task, tasks.length, tasks.threads, tasks.expected, stream)
     return tasks.why
+
+
+def _stream(work: Work, load: Load, pieces: int) -> Stream | None:
+    """Known only for a lone expert whose rows are too few to cut."""
+    product, matrix = work.product, work.matrix
+    if not product.weight.packed or product.weight.matrices.size > 1 or load.rows >= 2 * matrix.shortest:
+        return None
+    return Stream(product.weight.matrices, matrix.columns // matrix.panel * product.geometry.panel_bytes // pieces)
 
 
 def known_runs(heights: Sequence[int]) -> Runs:
