@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,10 +140,13 @@ class Plan:
         self.errors.append(error)
         return runtime.Fault(Operand(FRAGMENT_SLOT, "int64", (), ()), len(self.errors))
 
-    @cached_property
+    @property
     def fragment(self) -> np.ndarray:
-        """The phases as words, with their kernels' code fetched."""
-        return assemble([phase.record for phase in self.phases], self.target)
+        """The phases as words, with their kernels' code fetched. Racing threads all get the first that was made."""
+        # Python 3.11's `cached_property` holds a lock, which a child forked meanwhile would wait on for ever.
+        if "_fragment" not in vars(self):
+            vars(self).setdefault("_fragment", assemble([phase.record for phase in self.phases], self.target))
+        return vars(self)["_fragment"]
 
 
 def _kernels(item: Any) -> Iterator[Variant]:

@@ -30,6 +30,24 @@ def test_a_forked_child_computes_with_workers_of_its_own():
     run_python(script, ZENJIT_NUM_THREADS="3")
 
 
+def test_a_child_forked_while_a_plan_is_assembled_can_plan():
+    script = """
+        import os, signal, threading
+        from zenjit.dispatch.program import plans
+        assemble, inside, forked = plans.assemble, threading.Event(), threading.Event()
+        plans.assemble = lambda *arguments: (inside.set(), forked.wait(), assemble(*arguments))[2]
+        threading.Thread(target=zj.apply, args=(np.float32([1]), "relu")).start()
+        inside.wait()
+        if not (child := os.fork()):
+            signal.alarm(60)
+            plans.assemble = assemble
+            os._exit(int(zj.apply(np.float32([-1, 2]), "relu").tolist() != [0, 2]))
+        forked.set()
+        assert os.waitpid(child, 0)[1] == 0
+    """
+    run_python(script)
+
+
 @pytest.mark.parametrize("threads", [2, 3, 5, 9, 17, 64] if THOROUGH else [19])
 def test_each_task_runs_once_and_within_its_phase(threads):
     script = f"""
