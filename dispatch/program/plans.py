@@ -12,6 +12,7 @@ import numpy as np
 from ...kernels import runtime, simd
 from ...kernels.lang import Bound, Variant
 from ...kernels.simd import round_up
+from ...kernels.simd.lazy import lazy
 from ..machine.settings import Settings
 from ..machine.tuning import tuning
 from .fragments import FIRST_SLOT, FRAGMENT_SLOT, WORKSPACE_SLOT, assemble
@@ -140,13 +141,10 @@ class Plan:
         self.errors.append(error)
         return runtime.Fault(Operand(FRAGMENT_SLOT, "int64", (), ()), len(self.errors))
 
-    @property
+    @lazy
     def fragment(self) -> np.ndarray:
-        """The phases as words, with their kernels' code fetched. Racing threads all get the first that was made."""
-        # Python 3.11's `cached_property` holds a lock, which a child forked meanwhile would wait on for ever.
-        if "_fragment" not in vars(self):
-            vars(self).setdefault("_fragment", assemble([phase.record for phase in self.phases], self.target))
-        return vars(self)["_fragment"]
+        """The phases as words, with their kernels' code fetched."""
+        return assemble([phase.record for phase in self.phases], self.target)
 
 
 def _kernels(item: Any) -> Iterator[Variant]:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from .. import simd
 from ..simd import Value
+from ..simd.lazy import lazy
 from .frontend import routine
 from .kinds import key_of
 from .records import Bytes, Record, Table, annotations_of
@@ -84,7 +85,7 @@ class Kernel:
         self.names = {p.name for p in parameters} - set(self.passed)
         self._variants: dict[Any, Variant] = {}
 
-    @functools.cached_property
+    @lazy
     def bound(self) -> Fields:
         """The forms of the parameters that a planner binds."""
         own, declared = annotations_of(self.function), annotations_of(self.signature.declared)
@@ -113,7 +114,7 @@ class Variant:
     def __init__(self, kernel: Kernel, key: list[Any]) -> None:
         self.kernel, self.key = kernel, key
 
-    @functools.cached_property
+    @lazy
     def name(self) -> str:
         return f"{self.kernel.name}({', '.join(str(part) for part in self.key if part not in (Absent, Present))})"
 

@@ -6,13 +6,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
 from .dtypes import itemsize
+from .lazy import lazy
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +44,7 @@ class Target:
         """The tier that the CPU must have."""
         return self.host or self
 
-    @cached_property
+    @lazy
     def native(self) -> Any:
         """The instructions that may appear in the code."""
         return self.machine.instruction_set(self.features & self.machine.features, self.triple)

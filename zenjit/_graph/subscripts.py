@@ -6,11 +6,13 @@ import operator
 import string
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ..kernels.simd.lazy import lazy
 
 Labels = tuple[str, ...]
 
@@ -43,7 +45,7 @@ class Subscripts:
         ]
         return inputs, {label: sizes.get(label, 1) for labels in inputs for label in labels}
 
-    @cached_property
+    @lazy
     def summed_axis(self) -> int | None:
         """Of the second operand, if this is `a @ b` (-2, or 0 for a vector) or `a @ b.mT` (-1)."""
         if len(self.inputs) != 2 or not all(0 < len(labels) == len(set(labels)) for labels in self.inputs):

@@ -12,15 +12,16 @@ A pattern is one of these:
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Container, Iterator
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...dispatch.program.operands import replace
 from ...kernels.simd import FLOATS
+from ...kernels.simd.lazy import lazy
 from ..formulas import FORMULA
 from ..nodes import Graph, Node, is_written
 from ..traced import Traced
@@ -29,7 +30,6 @@ from .products import unbroadcast, values_of
 
 Pattern = Any
 Found = dict[str, Any]
-_Result = TypeVar("_Result")
 
 _MOVES = ("copy", "cast")
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum")
@@ -58,17 +58,6 @@ def _writer(view: View, reader: Node) -> Node | None:
     return last if last.results[0].dtype == view.dtype else None
 
 
-class _lazy(Generic[_Result]):
-    """`functools.cached_property` without its lock, which costs more than most of these do."""
-
-    def __init__(self, function: Callable[[Any], _Result]) -> None:
-        self.function = function
-
-    def __get__(self, instance: Any, owner: Any = None) -> _Result:
-        value = instance.__dict__[self.function.__name__] = self.function(instance)
-        return value
-
-
 class Value:
     """A view as some node reads it, and how it was computed.
 
@@ -81,7 +70,7 @@ class Value:
         self.node = node or _writer(view, reader)
         self.op = operation(self.node) if self.node else ""
 
-    @_lazy
+    @lazy
     def operands(self) -> list[Value]:
         """Empty unless it is a formula's, and they can be had."""
         node = self.node
@@ -131,7 +120,7 @@ class Value:
         """Also before roundings that are no coarser than the root's."""
         return self._before(self.root.results[0].itemsize) if self.op in _MOVES else self
 
-    @_lazy
+    @lazy
     def number(self) -> float | None:
         """If it is one constant throughout."""
         view = self.origin.view
