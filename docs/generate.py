@@ -5,7 +5,7 @@ A part stands between `<!-- name arguments -->` and `<!-- end -->`.
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial, reduce
 from pathlib import Path
@@ -19,7 +19,7 @@ import zenjit.distributed
 import zenjit.onnx
 from zenjit.dispatch.machine import isa
 from zenjit.dispatch.program.plans import Plan
-from zenjit.dispatch.program.programs import Program
+from zenjit.dispatch.program.programs import Program, Step
 from zenjit.dispatch.runtime import tracing
 from zenjit.kernels import lang
 from zenjit.kernels.simd import TIERS, Target
@@ -83,6 +83,8 @@ def _calls() -> Iterator[tuple[str, str, Callable[[], Any]]]:
             yield f"{products}, quantized weight, {dtype} input", code, partial(zj.linear, x.astype(dtype), weight)
     for code, weight in weights.items():
         yield f"{products}, `quantize_input`", code, partial(zj.linear, x, weight, quantize_input=True)
+    for name, weight in ("float32", x), ("int8", weights["int8"]), ("int4", weights["int4"]):
+        yield f'{products}, `precision="int16"`', name, partial(zj.linear, x, weight, precision="int16")
     filters = zj.quantize(np.ones((3, 3, 128, 64), np.float32), axis=-1)
     yield "`conv2d`, `quantize_input`", "int8", partial(zj.conv2d, x.reshape(16, 16, 128), filters, quantize_input=True)
     for code in ("int4", "int8", "int16"):
@@ -108,7 +110,12 @@ def _main_kernel(call: Callable[[], Any]) -> lang.Variant:
         plans.append(plan)
         raise _Planned
 
-    with mock.patch.object(Program, "of_one", stop), suppress(_Planned):
+    def stop_traced(steps: Sequence[Step]) -> None:
+        plans.extend(step.plan for step in steps)
+        raise _Planned
+
+    traced = mock.patch("zenjit._graph.compiled.Program", stop_traced)
+    with mock.patch.object(Program, "of_one", stop), traced, suppress(_Planned):
         call()
     return plans[0].kernels()[0]
 
