@@ -5,9 +5,11 @@ from bench.case import Case
 from bench.results import Run, verdicts
 
 JOBS = {
+    "Plain NumPy programs under jit": ["jit-numpy-f32", "jit-peers-f32"],
     "int4 language models: prefill; decoding": ["model-prefill-int4", "model-decode-int4"],
     "int4 weights, int8 activations: 1; 16; 512 rows": ["w4a8-m1-f32", "w4a8-m16-f32", "w4a8-m512-f32"],
     "float32 products: 1 row; 128 and more": ["linear-decode-f32", "linear-prefill-f32"],
+    "The same in int16, 128 rows and more": ["linear-int16-f32"],
     "Mixtures of experts: under 256 tokens; 256": ["moe-few-f32", "moe-many-f32"],
     "Attention: decoding; prefill": ["attention-decode-f32", "attention-prefill-f32"],
     "Norms: one row; in cache; from memory": ["norm-row-f32", "norm-cache-f32", "norm-memory-f32"],
