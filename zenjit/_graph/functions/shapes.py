@@ -85,7 +85,7 @@ def reshape(
     view = None if copy or a._is_scalar else view_in(a._graph, a).reshape(shape)
     if view is None and copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return Traced(a._graph, view or copied(a)._view.view(shape))  # type: ignore[arg-type]
+    return Traced(a._graph, view or copied(a)._view.view(shape))
 
 
 @implements("reshape")
