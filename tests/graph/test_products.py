@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
+from zenjit._graph.constants import Constant
 
 from .fused import check, nodes_of, normal
 
@@ -37,8 +38,9 @@ def test_no_plain_copy_of_a_packed_weight_is_kept():
     jitted = zj.jit(lambda x: x @ W + x @ (V * 2))
     jitted(X)
     gc.collect()
-    constants = [*jitted._constants._by_place.values(), *jitted._constants._by_content.values()]
-    assert all(np.shares_memory(c.array, W) for c in constants if c.array.dtype == np.float32)
+    constants = [shared.value for shared in jitted._constants._shared.values()]
+    constants = [c.array for c in (*constants, *jitted._constants._by_content.values()) if isinstance(c, Constant)]
+    assert constants and all(np.shares_memory(array, W) for array in constants if array.dtype == np.float32)
     pack = weakref.ref(packs_of(jitted)[0])
     del constants
     jitted.clear()
