@@ -10,7 +10,7 @@ import pytest
 from tests.graph.interpreter import interpret
 from tests.graph.random_programs import ERRORS, TYPES, widened
 from tests.graph.test_random_programs import unfused
-from tests.support import THOROUGH
+from tests.support import NUMPY_2_0, THOROUGH
 
 UFUNCS = {u.__name__: u for u in vars(np).values() if isinstance(u, np.ufunc) and not u.signature and u is not np.isnat}
 ARRAYS = [np.array([[0, 1, 2], [3, 1, 1]]).astype(dtype) for dtype in dict.fromkeys(TYPES)]
@@ -80,5 +80,7 @@ copy.deepcopy(x); sum(x)
 
 @pytest.mark.parametrize("call", [call.strip() for call in CALLS.strip().replace("\n", ";").split(";")])
 def test_call(call):
+    if NUMPY_2_0 and any(part in call for part in ("clip(-300", "6, copy=", "unstack")):
+        pytest.skip("new in NumPy 2.1")
     for x in ARRAYS:
         assert_as_in_numpy(eval(f"lambda x: {call}", {"np": np, "copy": copy}), x, label=call)

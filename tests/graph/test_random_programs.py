@@ -9,7 +9,7 @@ import pytest
 import zenjit as zj
 from tests.graph.interpreter import interpret
 from tests.graph.random_programs import generate, widened
-from tests.support import THOROUGH, assert_near, assert_same_bits
+from tests.support import NUMPY_2_0, THOROUGH, assert_near, assert_same_bits
 from tests.support.internals import fenced
 from zenjit._graph import passes
 
@@ -70,6 +70,7 @@ def check_mistakes(program):
             interpret(lambda *arguments: program.function(lines)(*arguments) and (), *program.arguments()[0])  # noqa: B023
 
 
+@pytest.mark.skipif(NUMPY_2_0, reason="its clip refuses a bound that does not fit the type")
 @pytest.mark.parametrize("batch", range(1 + 40 * THOROUGH))
 def test_graphs_and_errors(batch):
     for seed in range(40 * batch, 40 * batch + 40):

@@ -16,6 +16,7 @@ import zenjit as zj
 
 ROOT = Path(__file__).parents[2]
 THOROUGH = int(os.environ.get("ZENJIT_TEST_THOROUGH") or 0)  # above 0, searches go wider and this many times as long
+NUMPY_2_0 = np.__version__.startswith("2.0.")  # `jit` follows later ones, where they differ
 FLOATS = ["float32", "bfloat16", "float16", "float64"]
 
 
