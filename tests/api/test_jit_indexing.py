@@ -64,7 +64,7 @@ def test_large_scatters_go_in_order(threads):
         same(write, numbers(2, 50, 200), numbers(50), numbers(50, 200), ids, numbers(2, 3000, 200) / 7)
 
 
-@pytest.mark.skipif(np.__version__ == "2.0.0", reason="it reads values that it has already overwritten")
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.4.0", reason="older ones may read what they wrote")
 def test_a_write_reads_its_operands_first():
     def shuffle(x, ids):
         x[ids] = x

@@ -67,9 +67,12 @@ class View(Operand):
 
     def phantom(self) -> np.ndarray:
         """An array laid out like it, on which NumPy can work out views. Its elements take no bytes, so none is read."""
-        data = _ORIGIN + self.offset, not self.writeable
-        interface = {"data": data, "shape": self.shape, "strides": self.strides, "typestr": "|V0", "version": 3}
-        return np.asarray(SimpleNamespace(__array_interface__=interface))
+        return self._without_memory("|V0", not self.writeable)
+
+    def _without_memory(self, element: str, read_only: bool) -> np.ndarray:
+        interface = {"data": (_ORIGIN + self.offset, read_only), "shape": self.shape, "strides": self.strides}
+        kind = {"typestr": element, "descr": [("", element)], "version": 3}  # NumPy 2.1.0 crashes without `descr`
+        return np.asarray(SimpleNamespace(__array_interface__=interface | kind))
 
     def like_phantom(self, phantom: np.ndarray) -> View:
         offset = phantom.ctypes.data - _ORIGIN if phantom.size else 0
@@ -96,8 +99,7 @@ class View(Operand):
             return True
 
     def _bytes(self) -> np.ndarray:
-        interface = {"data": (_ORIGIN + self.offset, True), "shape": self.shape, "strides": self.strides, "version": 3}
-        return np.asarray(SimpleNamespace(__array_interface__=interface | {"typestr": f"|V{self.itemsize}"}))
+        return self._without_memory(f"|V{self.itemsize}", True)
 
 
 @lru_cache(maxsize=1024)
