@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from .._graph.compiled import Compiled
@@ -18,6 +18,7 @@ from ..kernels.formulas.expression import Formula
 from ..kernels.lang import Variant
 from ..kernels.post_ops import Step
 from ..kernels.simd import TIERS, Target
+from ..kernels.simd.lazy import lazy
 from .notebook import cards
 
 
@@ -38,7 +39,7 @@ class Explanation:
     def _kernels(self) -> list[tuple[Variant, Target]]:
         return [(kernel, self._plan.target) for kernel in self._plan.kernels()]
 
-    @cached_property
+    @lazy
     def _listings(self) -> list[str]:
         return [code_cache.compiling(partial(lang.assembly, *kernel)) for kernel in self._kernels()]
 
@@ -46,7 +47,7 @@ class Explanation:
     def asm(self) -> str:
         return "\n".join(self._listings)
 
-    @cached_property
+    @lazy
     def llvm_ir(self) -> str:
         return "\n".join(code_cache.compiling(partial(lang.llvm_ir, *kernel)) for kernel in self._kernels())
 
