@@ -21,7 +21,7 @@ from .kernels.simd import ceil_div
 __all__ = ["from_awq", "from_compressed_tensors", "from_gguf", "from_gptq", "from_matmul_nbits", "from_mxfp4"]
 __dir__ = __all__.copy  # leaves out what is only imported
 
-_LESS_EIGHT = 0x88  # flipping a nibble's top bit turns `value + 8` into two's complement
+_TOP_BITS = {4: 0x88, 8: 0x80}  # flipping a code's top bit turns `value + half the range` into two's complement
 _AWQ_NIBBLE = [0, 4, 1, 5, 2, 6, 3, 7]  # where in a word each of its eight outputs lies
 _GGUF_HEADS = {"Q4_0": 2, "Q4_1": 4, "Q8_0": 2, "MXFP4": 1}  # bytes of parameters before a block's codes
 _BLOCK = 32  # of GGUF and of MXFP4
@@ -45,8 +45,15 @@ def _bytes_of(words: np.ndarray) -> np.ndarray:
     return words.astype("<u4", order="C").view(np.uint8)
 
 
-def _nibbles_of(words: np.ndarray, count: int) -> np.ndarray:
-    return unpack_nibbles(_bytes_of(words), count)
+def _bits(bits: Any) -> int:
+    if _checks.integer(bits, "bits") not in (4, 8):
+        raise ValueError(f"bits must be 4 or 8, got {bits}")
+    return int(bits)
+
+
+def _codes_in(octets: np.ndarray, count: int, bits: int) -> np.ndarray:
+    """The first `count` along the last axis, one to a uint8."""
+    return unpack_nibbles(octets, count) if bits == 4 else octets[..., :count]
 
 
 def _expect(array: np.ndarray, name: str, shape: tuple[int, ...], reason: str) -> np.ndarray:
@@ -62,12 +69,17 @@ def _shape(shape: Any, least_axes: int) -> tuple[int, ...]:
     return tuple(_checks.integer(size, "each size in shape", 0) for size in sizes)
 
 
-def _trimmed(pairs: np.ndarray, k: int) -> np.ndarray:
-    """Fresh rows of pairs, without whatever padded them past `k` codes."""
-    pairs = np.ascontiguousarray(pairs[..., : ceil_div(k, 2)])
-    if k % 2:
-        pairs[..., -1] &= 15
-    return pairs
+def _trimmed(octets: np.ndarray, k: int, bits: int) -> np.ndarray:
+    """Fresh rows of codes, without whatever padded them past `k`."""
+    octets = np.ascontiguousarray(octets[..., : ceil_div(k * bits, 8)])
+    if bits == 4 and k % 2:
+        octets[..., -1] &= 15
+    return octets
+
+
+def _signed(octets: np.ndarray, k: int, bits: int) -> np.ndarray:
+    """The same in two's complement, from codes that were raised by half their range."""
+    return _trimmed(octets ^ _TOP_BITS[bits], k, bits).view(np.int8 if bits == 8 else np.uint8)
 
 
 def _groups(k: int, groups: int, group_size: Any, g_idx: Any) -> tuple[int, np.ndarray | None]:
@@ -98,29 +110,40 @@ def _scales_by_group(scales: Any, stack: list[int], n: int) -> np.ndarray:
 
 
 def from_gptq(
-    qweight: Any, qzeros: Any, scales: Any, g_idx: Any = None, *, group_size: int | None = None, version: int = 1
+    qweight: Any,
+    qzeros: Any,
+    scales: Any,
+    g_idx: Any = None,
+    *,
+    group_size: int | None = None,
+    version: int = 1,
+    bits: int = 4,
 ) -> QuantizedArray:
-    """A 4-bit GPTQ layer: int32 `qweight` `[K/8, N]` and `qzeros` `[groups, N/8]`, and `scales` `[groups, N]`.
+    """A GPTQ layer: int32 `qweight` `[K/8, N]` and `qzeros` `[groups, N/8]`, and `scales` `[groups, N]`.
 
+    With `bits=8` a word holds four codes, so those are `[K/4, N]` and `[groups, N/4]`.
     `version` is 1 for the "gptq" checkpoint format, which stores each zero point less one, and 2 for "gptq_v2".
     """
     if _checks.integer(version, "version") not in (1, 2):
         raise ValueError(f"version must be 1 or 2, got {version}")
-    qweight = _words(qweight, "qweight")
+    qweight, bits = _words(qweight, "qweight"), _bits(bits)
     *stack, words, n = qweight.shape
-    scale, k = _scales_by_group(scales, stack, n), 8 * words
+    scale, k = _scales_by_group(scales, stack, n), 32 // bits * words
     groups = scale.shape[-1]
-    qzeros = _expect(_words(qzeros, "qzeros"), "qzeros", (*stack, groups, ceil_div(n, 8)), "a 4-bit layer of this size")
-    zero_point = (_nibbles_of(qzeros, n).mT + np.uint8(version == 1)) & 15
+    reason = f"a layer of this size with bits={bits}"
+    qzeros = _expect(_words(qzeros, "qzeros"), "qzeros", (*stack, groups, ceil_div(n * bits, 32)), reason)
+    zero_point = (_codes_in(_bytes_of(qzeros), n, bits).mT + np.uint8(version == 1)) & (2**bits - 1)
     size, index = _groups(k, groups, group_size, g_idx)
-    return QuantizedArray._checked("uint4", (*stack, n, k), _bytes_of(qweight.mT), scale, zero_point, size, None, index)
+    codes = _bytes_of(qweight.mT)
+    return QuantizedArray._checked(f"uint{bits}", (*stack, n, k), codes, scale, zero_point, size, None, index)
 
 
 def from_awq(qweight: Any, qzeros: Any, scales: Any) -> QuantizedArray:
     """A 4-bit AWQ (GEMM) layer: int32 `qweight` `[K, N/8]` and `qzeros` `[groups, N/8]`, and `scales` `[groups, N]`."""
 
     def by_output(words: np.ndarray) -> np.ndarray:
-        return _nibbles_of(words, n).reshape(*words.shape, 8)[..., _AWQ_NIBBLE].reshape(*words.shape[:-1], n).mT
+        nibbles = unpack_nibbles(_bytes_of(words), n).reshape(*words.shape, 8)
+        return nibbles[..., _AWQ_NIBBLE].reshape(*words.shape[:-1], n).mT
 
     qweight = _words(qweight, "qweight")
     *stack, k, words = qweight.shape
@@ -167,7 +190,7 @@ def from_gguf(data: Any, kind: str, shape: Any) -> QuantizedArray:
     # Byte j of a block holds codes j and j + 16.
     pairs = pack_nibbles(np.concatenate([codes, codes >> 4], axis=-1).reshape(shape))
     if kind == "Q4_0":
-        pairs ^= _LESS_EIGHT
+        pairs ^= _TOP_BITS[4]
     code = {"Q4_0": "int4", "Q4_1": "uint4", "MXFP4": "float4_e2m1fn"}[kind]
     return QuantizedArray._checked(code, shape, pairs, scale, None, _BLOCK, offset)
 
@@ -176,37 +199,48 @@ def _maybe_flat(array: np.ndarray, name: str, shape: tuple[int, int], reason: st
     return array.reshape(shape) if array.shape == (math.prod(shape),) else _expect(array, name, shape, reason)
 
 
-def from_matmul_nbits(b: Any, scales: Any, zero_points: Any = None, *, k: int, block_size: int) -> QuantizedArray:
-    """The inputs of ONNX Runtime's 4-bit `MatMulNBits`: uint8 `b` `[N, blocks, block_size/2]`, `scales` `[N, blocks]`.
+def from_matmul_nbits(
+    b: Any, scales: Any, zero_points: Any = None, *, k: int, block_size: int, bits: int = 4
+) -> QuantizedArray:
+    """The inputs of ONNX Runtime's `MatMulNBits`: uint8 `b` `[N, blocks, block_size*bits/8]`, `scales` `[N, blocks]`.
 
-    `zero_points` is packed uint8, floats like `scales`, or None for 8. It and `scales` may be flat.
+    `zero_points` is packed uint8, floats like `scales`, or None for 8 (128 with `bits=8`). It and `scales` may be flat.
     """
     k, size = _checks.integer(k, "k", 1), _checks.integer(block_size, "block_size")
     if size < 16 or size & (size - 1):
         raise ValueError(f"block_size must be a power of two from 16, got {size}")
-    b = _typed(b, "b", ("uint8",), 2)
-    n, blocks, reason = len(b), ceil_div(k, size), f"a 4-bit weight with k={k} and block_size={size}"
-    if b.shape != (n, blocks * size // 2):
-        _expect(b, "b", (n, blocks, size // 2), reason)
+    b, bits = _typed(b, "b", ("uint8",), 2), _bits(bits)
+    n, blocks, reason = len(b), ceil_div(k, size), f"a weight with k={k}, block_size={size} and bits={bits}"
+    if b.shape != (n, blocks * size * bits // 8):
+        _expect(b, "b", (n, blocks, size * bits // 8), reason)
     scale = _maybe_flat(granularity.floats(scales, "scales"), "scales", (n, blocks), reason)
-    pairs = b.reshape(n, blocks * size // 2)
+    octets = b.reshape(n, blocks * size * bits // 8)
     if zero_points is None:
-        return QuantizedArray._checked("int4", (n, k), _trimmed(pairs ^ _LESS_EIGHT, k), scale, None, size)
+        return QuantizedArray._checked(f"int{bits}", (n, k), _signed(octets, k, bits), scale, None, size)
     zero_point = _typed(zero_points, "zero_points", ("uint8", *granularity.SCALE_TYPES, "float64"))
     if zero_point.dtype == np.uint8:
-        zero_point = unpack_nibbles(_maybe_flat(zero_point, "zero_points", (n, ceil_div(blocks, 2)), reason), blocks)
+        zero_point = _maybe_flat(zero_point, "zero_points", (n, ceil_div(blocks * bits, 8)), reason)
+        zero_point = _codes_in(zero_point, blocks, bits)
     else:
         zero_point = _maybe_flat(granularity.floats(zero_point, "zero_points"), "zero_points", (n, blocks), reason)
-    return QuantizedArray._checked("uint4", (n, k), _trimmed(pairs.copy(), k), scale, zero_point, size)
+    return QuantizedArray._checked(f"uint{bits}", (n, k), _trimmed(octets.copy(), k, bits), scale, zero_point, size)
 
 
 def from_compressed_tensors(
-    packed: Any, scale: Any, shape: Any, zero_point: Any = None, g_idx: Any = None, *, group_size: int | None = None
+    packed: Any,
+    scale: Any,
+    shape: Any,
+    zero_point: Any = None,
+    g_idx: Any = None,
+    *,
+    group_size: int | None = None,
+    bits: int = 4,
 ) -> QuantizedArray:
-    """A 4-bit "pack-quantized" layer: its `weight_packed`, `weight_scale`, `weight_shape` and so on."""
+    """A "pack-quantized" layer of 4 or 8 bits: its `weight_packed`, `weight_scale`, `weight_shape` and so on."""
     *stack, n, k = shape = _shape(shape, 2)
-    reason = f"a 4-bit weight of shape {shape}"
-    packed = _expect(_words(packed, "packed"), "packed", (*stack, n, ceil_div(k, 8)), reason)
+    bits = _bits(bits)
+    reason = f"a weight of shape {shape} with bits={bits}"
+    packed = _expect(_words(packed, "packed"), "packed", (*stack, n, ceil_div(k * bits, 32)), reason)
     scale = granularity.floats(scale, "scale")
     if scale.size == 1:  # per tensor
         scale = np.full((*stack, n, 1), scale.ravel()[0])
@@ -214,16 +248,16 @@ def from_compressed_tensors(
     if zero_point is not None:
         zero_point = _typed(zero_point, "zero_point", ("int32", "uint32", "int8"))
         if zero_point.dtype != np.int8:
-            words = _expect(zero_point, "zero_point", (*stack, ceil_div(n, 8), groups), reason)
-            zero_point = _nibbles_of(words.mT, n).mT.view(np.int8) - 8
+            words = _expect(zero_point, "zero_point", (*stack, ceil_div(n * bits, 32), groups), reason)
+            zero_point = (_codes_in(_bytes_of(words.mT), n, bits).mT - np.uint8(2 ** (bits - 1))).view(np.int8)
         elif zero_point.size == 1:  # the library packs only those of groups and of channels
             zero_point = np.full(scale.shape, zero_point.item(), np.int8)
         _expect(zero_point, "zero_point", scale.shape, reason)
     if g_idx is not None and (as_array(g_idx, "g_idx") == -1).all():  # how the library marks an unused index
         g_idx = None
     size, index = _groups(k, groups, group_size, g_idx)
-    pairs = _trimmed(_bytes_of(packed) ^ _LESS_EIGHT, k)
-    return QuantizedArray._checked("int4", shape, pairs, scale, zero_point, size, None, index)
+    codes = _signed(_bytes_of(packed), k, bits)
+    return QuantizedArray._checked(f"int{bits}", shape, codes, scale, zero_point, size, None, index)
 
 
 def from_mxfp4(blocks: Any, scales: Any) -> QuantizedArray:

@@ -118,6 +118,39 @@ def test_compressed_tensors(rng, k, size, shuffled):
     assert q.zero_point is None
 
 
+def byte_words(codes):
+    return np.pad(codes, [(0, 0), (0, -codes.shape[1] % 4)], constant_values=255).astype("u1", order="C").view("<i4")
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_eight_bit_layers(rng, shuffled):
+    _, _, scales, index, _ = layer(rng, 11, 76, 32, shuffled)
+    codes, zeros = rng.integers(0, 256, (11, 76)), rng.integers(0, 256, (11, 3))
+    zeros[0, :2] = 0, 255
+    weight = ((codes - zeros[:, index]) * scales[:, index]).astype("f4")
+    for version in (1, 2):
+        qzeros = byte_words((zeros.T - (version == 1)) % 256)
+        assert_holds(
+            formats.from_gptq(byte_words(codes).T, qzeros, scales.T, index, version=version, bits=8), weight, 8
+        )
+    q = formats.from_compressed_tensors(byte_words(codes), scales, (11, 76), byte_words(zeros.T).T, index, bits=8)
+    assert_holds(q, weight, 8)
+    q = formats.from_compressed_tensors(byte_words(codes[:, :75]), scales, (11, 75), g_idx=index[:75], bits=8)
+    assert_holds(q, ((codes - 128) * scales[:, index]).astype("f4")[:, :75], 8)
+    with pytest.raises(ValueError, match="bits must be 4 or 8, got 3"):
+        formats.from_gptq(byte_words(codes).T, qzeros, scales.T, bits=3)
+
+
+@pytest.mark.parametrize("with_zeros", [False, True])
+def test_eight_bit_matmul_nbits_against_onnx_runtime(rng, with_zeros):
+    inputs = {"b": rng.integers(0, 256, (6, 3, 32), np.uint8), "scales": normal(rng, (6, 3))}
+    if with_zeros:
+        inputs["zeros"] = rng.integers(0, 256, (6, 3), np.uint8)
+    attributes = {"K": 75, "N": 6, "bits": 8, "block_size": 32, "domain": "com.microsoft"}
+    weight = onnx_runtime("MatMulNBits", np.eye(75, dtype="f4"), inputs, ["y"], **attributes)[0].T
+    np.testing.assert_allclose(formats.from_matmul_nbits(*inputs.values(), k=75, block_size=32, bits=8), weight, 1e-6)
+
+
 def words(*shape):
     return np.zeros(shape, np.int32)
 
