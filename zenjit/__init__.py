@@ -27,6 +27,7 @@ from ._tools.notebook import cards as _cards
 from ._tools.notebook import progress as _progress
 from ._tools.profiler import log_lines as _log_lines
 from ._tools.profiler.recording import profile
+from ._tools.tuning.search import tune
 from .dispatch.runtime import tracing as _tracing
 
 __all__ = [
@@ -83,6 +84,7 @@ __all__ = [
     "testing",
     "to_torch",
     "topk",
+    "tune",
     "vecdot",
     "weight_cache",
 ]

@@ -28,6 +28,7 @@ pool.launch = lambda *arguments: time.sleep(1.5) or launch(*arguments)
 zj.apply(x, "relu")
 pool.launch = launch
 """,
+    "tune": "zj.tune(lambda pause: time.sleep(pause), space={'pause': [0.05, 0.06]})",
     "a long compile": """
 from zenjit.kernels.lang import backend
 optimized = backend._optimized
@@ -83,3 +84,10 @@ def test_nothing_happens_outside_jupyter():
         assert "IPython" not in sys.modules and threading.active_count() == 1 and not code_cache.compile_listeners
     """)
     assert done.stdout == done.stderr == ""
+
+
+def test_tune_shows_one_bar_and_then_its_table(cells):
+    outputs, shown = cells["tune"]
+    assert shown[0] == "zenjit tune: checking 1 of 2" and shown[-1] == ""
+    assert all(text.startswith(("zenjit tune: checking", "zenjit tune: timing")) for text in shown[:-1])
+    assert any("timing" in text for text in shown) and "<table>" in outputs[-1].data["text/html"]

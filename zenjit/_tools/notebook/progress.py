@@ -6,10 +6,13 @@ A thread looks at the cell's stack a few times a second. So a call pays nothing,
 from __future__ import annotations
 
 import contextvars
+import itertools
 import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from html import escape
 from typing import Any, NamedTuple
 
@@ -61,14 +64,37 @@ def _share_done() -> float | None:
     return (reached - shares[:-1]).sum() / (last - first)
 
 
+class _Line:
+    """One output of the cell, which is rewritten in place."""
+
+    def __init__(self) -> None:
+        self._handle: Any = None
+        self._shown: dict[str, str] = {}
+
+    def show(self, message: dict[str, str]) -> None:
+        from IPython.display import display
+
+        if message != self._shown:
+            self._shown = message
+            if self._handle is None:
+                self._handle = display(message, raw=True, display_id=True)
+            else:
+                self._handle.update(message or {"text/plain": "", "text/html": ""}, raw=True)
+
+
+def _with_bar(text: str, share: float | None) -> dict[str, str]:
+    bar = "<progress>" if share is None else f'<progress value="{share:.2f}">'
+    return {"text/plain": text, "text/html": f"{bar}</progress> <small>{escape(text)}</small>"}
+
+
 class _Cell:
     """Watches the thread that makes it, until `end`."""
 
     def __init__(self) -> None:
         self.kernels: list[str] = []
+        self.muted = False  # the call shows a bar of its own
         self._watched, self._ended = threading.get_ident(), threading.Event()
-        self._handle: Any = None
-        self._shown: dict[str, str] = {}
+        self._show = _Line().show
         # The context tells Jupyter which cell the output belongs to.
         self._thread = threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True)
         self._thread.start()
@@ -81,7 +107,7 @@ class _Cell:
         preparing = running = 0.0  # seconds: of all preparation in the cell, and of the present call
         last = needed = time.monotonic()
         while not self._ended.wait(_TICK_SECONDS):
-            work, before, last = _work(self._watched), last, time.monotonic()
+            work, before, last = None if self.muted else _work(self._watched), last, time.monotonic()
             running = running + last - before if work and work.seen_before else 0.0
             preparing += last - before if work and work.preparing else 0.0
             waited = max(running, preparing if work and work.preparing else 0.0)
@@ -96,19 +122,7 @@ class _Cell:
         doing, share = work.preparing or "running", None if work.preparing else _share_done()
         if doing == "compiling" and self.kernels:
             doing = f"compiling kernel {len(self.kernels)} ({self.kernels[-1].partition('(')[0]})"
-        text = f"zenjit {work.function}: {doing}, {seconds:.0f} s"
-        bar = "<progress>" if share is None else f'<progress value="{share:.2f}">'
-        return {"text/plain": text, "text/html": f"{bar}</progress> <small>{escape(text)}</small>"}
-
-    def _show(self, message: dict[str, str]) -> None:
-        from IPython.display import display
-
-        if message != self._shown:
-            self._shown = message
-            if self._handle is None:
-                self._handle = display(message, raw=True, display_id=True)
-            else:
-                self._handle.update(message or {"text/plain": "", "text/html": ""}, raw=True)
+        return _with_bar(f"zenjit {work.function}: {doing}, {seconds:.0f} s", share)
 
 
 _cell: _Cell | None = None
@@ -130,6 +144,45 @@ def _end(result: Any = None) -> None:
 def _compiling(kernel: str) -> None:
     if cell := _cell:
         cell.kernels.append(kernel)
+
+
+@contextmanager
+def _notebook_bar(cell: _Cell) -> Iterator[Callable[[str, float], None]]:
+    line, muted, cell.muted = _Line(), cell.muted, True
+    try:
+        yield lambda text, share: line.show(_with_bar(text, share))
+    finally:
+        cell.muted = muted
+        line.show({})
+
+
+@contextmanager
+def _terminal_bar() -> Iterator[Callable[[str, float], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True, force_jupyter=False)
+    # It draws only when told to, since a thread that refreshed it would disturb timings.
+    quiet = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
+    with Progress(console=console, transient=True, disable=not console.is_terminal, **quiet) as shown:  # type: ignore[arg-type]
+        task = shown.add_task("", total=1)
+        yield lambda text, share: shown.update(task, description=text, completed=share, refresh=True)
+
+
+@contextmanager
+def bar(function: str, steps: int) -> Iterator[Callable[[str], None]]:
+    """A bar in a notebook or a terminal, and the function to call as each step starts, with what it does."""
+    with _notebook_bar(_cell) if _cell else _terminal_bar() as show:
+        started, due = itertools.count(), 0.0
+
+        def advance(doing: str) -> None:
+            nonlocal due
+            done = next(started)
+            if time.monotonic() >= due:
+                show(f"zenjit {function}: {doing}", done / steps)
+                due = time.monotonic() + _TICK_SECONDS
+
+        yield advance
 
 
 def install() -> None:

@@ -1,5 +1,6 @@
 """Reports on a terminal."""
 
+import io
 from collections.abc import Iterator
 
 from rich import box
@@ -22,6 +23,12 @@ def output_width() -> int:
     return console.width if console.is_terminal else _UNLIMITED_WIDTH
 
 
+def plain(renderable: RenderableType) -> str:
+    out = io.StringIO()
+    Console(file=out, width=output_width(), color_system=None, force_jupyter=False).print(renderable)
+    return "\n".join(line.rstrip() for line in out.getvalue().splitlines())
+
+
 def format_cell(cell: Cell, column: Column) -> str:
     kind = column.kind
     if cell is None or isinstance(cell, str):
@@ -31,7 +38,7 @@ def format_cell(cell: Cell, column: Column) -> str:
     return _PATTERNS[kind].format(round(cell, 2) if kind == "count" else cell)
 
 
-class _Fitted:
+class Fitted:
     """A table that drops its least important columns until it fits, so that no figure is cut."""
 
     def __init__(self, table: Table) -> None:
@@ -56,7 +63,8 @@ class _Fitted:
                 grid.add_column(Text(columns[i].title), justify="right", width=widths[i], overflow="fold")
         for row in zip(*(cells[i] for i in shown), strict=True):
             grid.add_row(*map(Text, row))  # as Text, since a name from a log is not markup
-        yield Text(f"\n{title}", style="bold")
+        if title:
+            yield Text(f"\n{title}", style="bold")
         yield grid
         if hidden:
             yield Text(f"... and {hidden:,} more", style="dim")
@@ -64,7 +72,7 @@ class _Fitted:
 
 def report_parts(report: Report, top: int) -> Iterator[RenderableType]:
     yield from map(Text, [headline(report), *report.notes])
-    yield from map(_Fitted, report_tables(report, top))
+    yield from map(Fitted, report_tables(report, top))
 
 
 def print_reports(reports: list[Report], top: int) -> None:
@@ -75,5 +83,5 @@ def print_reports(reports: list[Report], top: int) -> None:
             console.print(part)
     if len(reports) > 1:
         matches = match(reports)
-        console.print(_Fitted(comparison_table(reports, matches, top)))
+        console.print(Fitted(comparison_table(reports, matches, top)))
         console.print(Text("\n".join(comparison_notes(reports, matches))))
