@@ -111,9 +111,20 @@ class Program:
             error.origin = step.origin  # type: ignore[attr-defined]
         return error
 
-    def run_step(self, n: int, workspace: np.ndarray, *arrays: np.ndarray | None) -> None:
-        """One step alone, to time it. The steps of a run share a `pool.large_workspace`."""
+    def offset_of(self, buffer: Buffer) -> int:
+        """Of a temporary, in the workspace."""
+        return self._offsets[buffer]
+
+    def part(self, start: int, end: int) -> np.ndarray:
+        """The table of these steps alone."""
         words = width_of(runtime.Step)
-        table = np.array([1, *self.table[1 + n * words : 1 + (n + 1) * words]], np.int64)
+        return np.array([end - start, *self.table[1 + start * words : 1 + end * words]], np.int64)
+
+    def run_part(self, start: int, table: np.ndarray, workspace: np.ndarray, *arrays: np.ndarray | None) -> None:
+        """The parts of a run share a `pool.large_workspace`."""
         if stop := pool.run(table, 0, *arrays, workspace=workspace):
-            raise self.error(stop._replace(step=n))
+            raise self.error(stop._replace(step=start + stop.step))
+
+    def run_step(self, n: int, workspace: np.ndarray, *arrays: np.ndarray | None) -> None:
+        """One step alone, to time it."""
+        self.run_part(n, self.part(n, n + 1), workspace, *arrays)

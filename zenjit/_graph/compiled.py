@@ -21,6 +21,7 @@ from .errors import Line, Untraceable, is_users, written_constant
 from .formulas import copied
 from .nodes import Graph, Node
 from .packs import Requests, answers
+from .pauses import Paused
 from .structures import LEAF, flatten, unflatten
 from .traced import Traced, lifted
 from .views import Buffer, View
@@ -90,6 +91,7 @@ class Compiled:
         self.finders, self.forms = requests.finders, answers(requests.finders, tensors)[0]
         self.nodes = list(graph)
         self.program = Program([_step(node) for node in self.nodes])
+        self._runner = Paused(self.program, self.nodes) if graph.turn else self.program
         self.written = [i for i, x in enumerate(inputs) if x._view.buffer.writers]
         self.results = [(x.shape, x.dtype) for x in returned]
         self.scalars = [i for i, x in enumerate(returned) if x._is_scalar]
@@ -101,7 +103,7 @@ class Compiled:
         if (tracing.listeners or self.verbose) and not tracing.pending.packing:
             self._run_watched(*arrays, *made, *packs)
         else:
-            self.program.run(*arrays, *made, *packs)
+            self._runner.run(*arrays, *made, *packs)
         for i in self.scalars:
             made[i] = made[i][()]
         return made[0] if self.structure is LEAF else unflatten(self.structure, iter(made), lambda q: q)
@@ -112,7 +114,7 @@ class Compiled:
         workspace = pool.large_workspace(self.program.workspace_bytes)
         for n, step in enumerate(self.program.steps):
             start = time.perf_counter()
-            self.program.run_step(n, workspace, *arrays)
+            self._runner.run_step(n, workspace, *arrays)
             report(step.plan, (), time.perf_counter() - start)
 
 

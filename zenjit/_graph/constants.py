@@ -77,7 +77,9 @@ class Constants:
         owners = chain(array)
         immutable = not any(owner.flags.writeable for owner in owners)
         if immutable or id(owners[-1]) in self.steady:
-            key: Hashable = array.ctypes.data, array.dtype, array.shape, array.strides
+            # An owner that knows when its memory changes counts the editions of it.
+            edition = getattr(owners[-1].base, "edition", None)
+            key: Hashable = array.ctypes.data, array.dtype, array.shape, array.strides, edition
             if View(None, name_of(array.dtype), array.shape, array.strides).is_dense:
                 return self.derived(key, lambda: Constant(array, immutable, key), owners[-1])
             return self.derived(key, lambda: Constant(np.array(array, order="K"), True, key), owners[-1])

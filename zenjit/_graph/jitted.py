@@ -54,18 +54,22 @@ def _aliases(arrays: Sequence[np.ndarray], written: Sequence[int]) -> tuple[Alia
 class Jitted:
     """A function that `jit` has wrapped."""
 
-    def __init__(self, function: Callable[..., Any], precision: str | None = None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], precision: str | None = None, constants: Constants | None = None
+    ) -> None:
+        """Functions that are given one table of `constants` share their packs."""
         functools.update_wrapper(self, function, updated=())
         self._function, self._precision = function, precision
         self._of_instances: dict[int, Jitted] = {}
         self.clear()
+        self._constants = constants or self._constants
         _every.add(self)
 
     def clear(self) -> None:
         """Forget every trace, so that the next call takes the constants' present values."""
         self._traces: dict[Any, Compiled] = {}
         self._quick: dict[Any, Compiled] = {}  # those of them that take only arrays, by position
-        self._constants = Constants()
+        self._constants: Constants = Constants()
         for method in list(self._of_instances.values()):
             method.clear()
 

@@ -96,6 +96,7 @@ class Graph:
         self.is_open = True
         self.scalars: dict[Any, Any] = {}  # the Python numbers met so far, as traced constants
         self.mirrors: dict[Any, Any] = {}  # each `picks.Mirror` by its buffer, until the passes begin
+        self.turn: View | None = None  # see `pauses.pause`
         self._nodes: dict[Node, None] = {}
         self._numbers = itertools.count()
         self._before: tuple[float, ...] = ()
