@@ -59,3 +59,9 @@ class MixUnmasked(Closure):
     """Adds the weighted values to the states, and never reads a masked key's value."""
 
     def __call__(self, patch: Patch, values: Bytes) -> None: ...
+
+
+class RoundWeights(Closure):
+    """Multiplies the weights by their keys' scales, and turns each row, in place, into a scale and int16 codes."""
+
+    def __call__(self, patch: Patch, scales: Bytes) -> None: ...

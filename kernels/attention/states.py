@@ -8,6 +8,7 @@ from typing import Any
 from .. import simd
 from ..addresses import Rows
 from ..epilogue import Finish, Place
+from ..gemm.rounding import EQUAL_NORM, norm_limit, row_rounding
 from ..lang import Bytes, List, Record, Span, Table, Task, kernel, nth_span, registers
 from ..simd import Pointer, Value, ceil_div
 from .lengths import Extent
@@ -108,16 +109,29 @@ class Cuts(Record):
         return simd.branch(self.parts > 1, lambda: states.after(self.parted, task * self.height), lambda: scratch)
 
 
+def query_bytes(dim: Any, lanes: int, a: str) -> Any:
+    """Of a query's copy."""
+    return simd.round_up(dim, lanes) * simd.itemsize(a) + (4 if a == "int16" else 0)
+
+
 @kernel(Start)
 def start(
     rows: Span, table: Table, copies: Bytes, own: Bytes, /, q: Rows, dim: int, states: States, *, rounded: str, a: str
 ) -> None:
+    """An int16 copy is led by its scale."""
     lanes = states.lanes
     for i in range(rows.size):
-        query, copy, state = q[rows.start + i], copies.view(a) + i * simd.round_up(dim, lanes), states.at(own, i)
+        query, copy, state = q[rows.start + i], copies + i * query_bytes(dim, lanes, a), states.at(own, i)
         table[i] = simd.address(copy)
-        for j in range(0, dim, lanes):
-            simd.store(copy + j, simd.load_as(rounded, query + j, lanes, dim - j))
+        if a == "int16":
+            rounding = row_rounding(query, dim, norm_limit(EQUAL_NORM))
+            copy.view("float32")[0] = rounding.scale
+            for j in range(0, dim, lanes):
+                codes = rounding.codes(simd.load_as("float32", query + j, lanes, dim - j))
+                simd.store((copy + 4).view(a) + j, codes)
+        else:
+            for j in range(0, dim, lanes):
+                simd.store(copy.view(a) + j, simd.load_as(rounded, query + j, lanes, dim - j))
         for j in range(0, states.pitch, lanes):
             simd.store(state.sums + j, simd.zeros(states.compute, lanes))
         state.peak[0] = -math.inf

@@ -10,7 +10,7 @@ from ..gemm.operands import Block, Multiply, Panels, Prefetch, Strip
 from ..gemm.signatures import Fetch, Part
 from ..lang import Bytes, Record, Span, Table, Task, kernel, routine, spans
 from ..quant.signatures import DecodeRow
-from .signatures import MixUnmasked, Patch, Sight, Start, Weigh
+from .signatures import MixUnmasked, Patch, RoundWeights, Sight, Start, Weigh
 from .states import Cuts, States
 
 
@@ -33,6 +33,7 @@ class Source(Record):
     panel_bytes: int
     pack: Fetch | None = None
     packed_at: int = 0
+    spare_at: int = 0
 
     @routine
     def fetch(self, matrix: int, keys: Span, part: Part, scratch: Bytes) -> Fetched:
@@ -44,7 +45,7 @@ class Source(Record):
                 self.decode(simd.address(first) + keys.start + i, rows + i * self.row_bytes)
         if not self.pack:
             return Fetched(rows, rows)
-        self.pack(rows, part, scratch + self.packed_at, self.panel_bytes, scratch)  # packing needs no spare room
+        self.pack(rows, part, scratch + self.packed_at, self.panel_bytes, scratch + self.spare_at)
         return Fetched(rows, scratch + self.packed_at)
 
     def multiply(self, table: Table, rows: int, depth: int, block: Fetched, skip: int, columns: int, c: Block) -> None:
@@ -73,7 +74,8 @@ class Room(Record):
 class Steps(Record):
     start: Start
     weigh: Weigh
-    mix_unmasked: MixUnmasked  # null if no key is hidden
+    round_weights: RoundWeights  # null unless the values are int16
+    mix_unmasked: MixUnmasked  # null if no hidden key can reach a sum
     conclude: Task | None  # None if a later phase merges the parts
 
 
@@ -125,6 +127,8 @@ def attend(
                 k.multiply(query_rows + i, strip.size, size.depth, k_block, skip, seen.size, products)
                 if not steps.weigh(patch, sight):
                     continue
+                if steps.round_weights:
+                    steps.round_weights(patch, scratch + v.spare_at + 4 * skip)
                 if careful:
                     steps.mix_unmasked(patch, v_block.rows + skip * v.row_bytes)
                 else:

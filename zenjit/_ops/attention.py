@@ -16,8 +16,9 @@ from .._tensors.arguments import arguments
 from .._tensors.arrays import dtype_name
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.machine.settings import Settings
-from ..dispatch.planners import attention as planning
 from ..dispatch.planners import checks
+from ..dispatch.planners.attention import phases as planning
+from ..dispatch.planners.attention.methods import Problem
 from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.program.fragments import Length
 from ..dispatch.program.operands import Operand, broadcast_shapes, name_of
@@ -27,7 +28,7 @@ from ..kernels.attention.lengths import capacity
 from ..kernels.simd import FLOATS, INTEGERS
 
 _MAX_SHARED = 64  # a model has one or two in use for each cache
-_shared: dict[Any, tuple[Plan, planning.Problem | None]] = {}
+_shared: dict[Any, tuple[Plan, Problem | None]] = {}
 
 
 def _with_heads(x: Operand) -> Operand:
@@ -103,7 +104,7 @@ def _plan(
     lengths: Operand | None,
     *parameters: Operand | None,
     room: int | None = None,
-) -> planning.Problem | None:
+) -> Problem | None:
     """With `room`, the plan is made for that many keys, and never learns how many this call has.
 
     If `k` or `v` holds codes, it has a layout, and the rest of its arrays are its half of `parameters`.

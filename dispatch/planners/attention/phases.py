@@ -1,44 +1,33 @@
-"""Planning attention: how keys are read, and the blocks and tasks."""
+"""The blocks, tasks and phases of attention."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from ...kernels import simd
-from ...kernels.attention import in_place, lengths, softmax, states, task
-from ...kernels.attention.signatures import Sight
-from ...kernels.gemm import packing, tile
-from ...kernels.gemm.in_place import InPlace
-from ...kernels.gemm.microkernels import Microkernel
-from ...kernels.lang import Bound, width_of
-from ...kernels.runtime import SCRATCH_BYTES
-from ...kernels.simd import Target, ceil_div, round_up
-from ..program.fragments import Length
-from ..program.operands import Operand, c_strides
-from ..program.plans import NANOSECONDS_PER_THREAD, Plan
-from . import elementwise
-from .gemm import packs
-from .gemm.methods import float_microkernel, rounded
-from .quantization import Quantized
-from .quantized_rows import row_reader
+from ....kernels import simd
+from ....kernels.attention import in_place, lengths, rounding, softmax, states, task
+from ....kernels.attention.signatures import Sight
+from ....kernels.lang import Bound, width_of
+from ....kernels.simd import ceil_div, round_up
+from ...program.fragments import Length
+from ...program.operands import Operand, c_strides
+from ...program.plans import NANOSECONDS_PER_THREAD, Plan
+from .. import elementwise
+from ..gemm.methods import rounded
+from ..quantization import Quantized
+from .methods import ENDLESS, Method, Problem, Side, choose
+from .sources import Scratch, sources
 
 MAX_DIM = 8192  # a strip of float64 queries and their states then fill half of scratch
-_MAX_PACKED_DIM = 1024  # beyond it, one panel of keys and one of values would not fit L2
-_ROWS_IN_PLACE = 16  # of a key head; beyond it, packing repays itself
-# Keys to a block, and what bounds them. Blocks fix the order of the sums, so they must not depend on the caches found.
-_BLOCK, _BLOCK_BYTES = 256, 1 << 17
-_DECODED_BYTES = 1 << 18  # of a block of quantized keys, and again of values: both stay in L2
 _TASK_BYTES = 1 << 19  # of queries and states. Each task packs its keys again, at the cost of about 8 more rows
 _LEAST_TASK_ROWS = 96
 # With fewer blocks of rows than this, keys are split too. Parts fix the order of sums, so threads have no say.
 _WANTED_TASKS = 32
-_BLOCK_IN_PLACE = lengths.LEAST_PART
 _NANOSECONDS_PER_SCORE = 0.3  # of the softmax
 _NANOSECONDS_PER_MERGED = 0.125  # element of a part's state
-_ENDLESS = 1 << 60  # longer than any axis, with room to subtract it from an index
 
 
 class Options(NamedTuple):
@@ -78,69 +67,6 @@ def _spread(plan: Plan, x: Operand, batch: tuple[int, ...]) -> Operand:
     return x if x.shape[:-3] == batch else x.broadcast_to((*batch, *x.shape[-3:]), "")
 
 
-class Side(NamedTuple):
-    """The keys, or the values."""
-
-    x: Operand
-    rounded: str  # the type that they pass through
-    quantized: Quantized | None
-
-    @property
-    def dim(self) -> int:
-        return self.x.shape[-1]
-
-    @property
-    def decoded_bytes(self) -> int:
-        """Of one row, in scratch."""
-        return self.dim * self.x.itemsize if self.quantized else 0
-
-    def in_place(self, compute: str) -> InPlace:
-        return InPlace(compute, self.x.dtype, compute, self.rounded)
-
-
-class Problem(NamedTuple):
-    matrices: int  # in the whole batch
-    rows: int  # of each
-    lag: int  # see `Sight`
-    window: int
-    q_type: str  # that queries pass through
-    k: Side
-    v: Side
-    compute: str
-
-    def scores(self, keys: int) -> float:
-        """Roughly how many the call computes."""
-        return self.matrices * self.rows * min(keys - max(min(self.lag, keys - 1), 0) / 2, self.window)
-
-    def flops(self, keys: int) -> int:
-        return round(2 * self.scores(keys) * (self.k.dim + self.v.dim))
-
-
-class Method(NamedTuple):
-    strip: int  # rows
-    block: int  # keys
-    overhang: int  # the widest run of sums that a tile may write
-    a: str  # the type of the queries' copies
-    scoring: Microkernel | None = None  # None where keys and values are read in place
-    mixing: Microkernel | None = None
-
-
-def _method(target: Target, problem: Problem, batch_invariant: bool) -> Method:
-    k, v, compute = problem.k, problem.v, problem.compute
-    longest = max(k.dim, v.dim)
-    if longest > _MAX_PACKED_DIM or (problem.rows <= _ROWS_IN_PLACE and not batch_invariant):
-        block = min(_BLOCK_IN_PLACE, _DECODED_BYTES // max(k.decoded_bytes, v.decoded_bytes, 1))
-        return Method(in_place.HEIGHT, block, in_place.WIDTH * target.lanes(compute), compute)
-    # Only queries and keys take the bfloat16 step: it would round the weights of the values to 8 bits.
-    narrow = target.bfloat16_dot and compute == "float32" and problem.q_type == k.rounded == "bfloat16"
-    a = "bfloat16" if narrow else compute
-    keys, values = (packs.fitted(target, packs.format_for(target, dtype)[0], v.dim) for dtype in (a, compute))
-    assert keys.columns == values.columns
-    scoring, mixing = (float_microkernel(target, b.code, b, compute) for b in (keys, values))
-    block = min(_BLOCK, round_up(_BLOCK_BYTES // (simd.itemsize(compute) * longest), keys.columns))
-    return Method(scoring.height, block, keys.columns * scoring.shapes[0].panels, a, scoring, mixing)
-
-
 class Split(NamedTuple):
     """See `states.Cuts`."""
 
@@ -168,63 +94,6 @@ def _split(plan: Plan, problem: Problem, method: Method, row_bytes: int, ragged:
     return Split(round_up(ceil_div(rows, down), method.strip), parts, extent.span, threads, cutting, per_score)
 
 
-class _Scratch:
-    """Hands out places in a task's scratch."""
-
-    def __init__(self, taken: int) -> None:
-        self.end = taken
-
-    def take(self, nbytes: int) -> int:
-        start = round_up(self.end, simd.CACHE_LINE)
-        self.end = start + nbytes
-        assert self.end <= SCRATCH_BYTES
-        return start
-
-
-def _source(plan: Plan, side: Side, heads: int, decoded_at: int, product: Any) -> task.Source:
-    """One whose product reads the rows as they are."""
-    x, unit = side.x, side.decoded_bytes or 1
-    strides = (*(stride // unit for stride in x.strides[:-2]), 0)
-    matrices = Operand(x.slot, x.dtype, (*x.shape[:-2], heads // x.shape[-3]), strides, x.offset).rows(None)
-    spacing, decode = x.strides[-2], None
-    if side.quantized:
-        matrices, spacing, decode = matrices.replace(first=None), unit, row_reader(plan, side.quantized, "float32")
-    return task.Source(matrices, spacing, cast(Any, decode), decoded_at, product, spacing, spacing)
-
-
-def _sources(
-    plan: Plan, problem: Problem, method: Method, heads: int, depth: int, scratch: _Scratch
-) -> list[task.Source]:
-    """Of the keys and of the values."""
-    k, v, block = problem.k, problem.v, method.block
-
-    def plain(side: Side, product: Any) -> task.Source:
-        return _source(plan, side, heads, scratch.take(block * side.decoded_bytes), product)
-
-    if not (method.scoring and method.mixing):
-        return [
-            plain(side, product.bind(types=side.in_place(problem.compute)))
-            for side, product in ((k, in_place.score), (v, in_place.mix))
-        ]
-
-    def packed(side: Side, m: Microkernel, packer: Any, length: int, nbytes: int) -> task.Source:
-        how = packing.Conversion(side.x.dtype, m.b, "" if side.rounded == side.x.dtype else side.rounded)
-        pack = packer.bind(plain=packing.Plain(length, 0, side.x.step(-2)), segment=_ENDLESS, how=how)
-        source = plain(side, tile.strip.bind(segment=_ENDLESS, run=_ENDLESS, m=m))
-        return source.replace(pack=pack, packed_at=scratch.take(nbytes))
-
-    nr = method.scoring.b.columns
-    key_bytes, value_bytes = depth * simd.itemsize(method.a), nr * simd.itemsize(problem.compute)
-    value_panel = block * value_bytes + simd.CACHE_LINE
-    keys = packed(k, method.scoring, packing.pack_rows, k.dim, round_up(block, nr) * key_bytes)
-    # The task asks for no more values than there are.
-    values = packed(v, method.mixing, packing.pack_columns, _ENDLESS, ceil_div(v.dim, nr) * value_panel)
-    return [
-        keys.replace(key_bytes=key_bytes, panel_bytes=nr * key_bytes),
-        values.replace(key_bytes=value_bytes, panel_bytes=value_panel),
-    ]
-
-
 def _scoring(plan: Plan, how: Options, heads: int, compute: str) -> softmax.Scoring:
     cap = how.softcap
     if cap and compute == "float32":
@@ -238,6 +107,7 @@ def _scoring(plan: Plan, how: Options, heads: int, compute: str) -> softmax.Scor
 
 def _explained(problem: Problem, method: Method, split: Split) -> str:
     reading = "packed a block at a time" if method.scoring else "read in place, as few rows share them"
+    reading = f"rounded to int16 and {reading}" if method.a == "int16" else reading
     decoding = "decoded, then " if problem.k.quantized or problem.v.quantized else ""
     tasks = f"tasks of {min(split.height, problem.rows)} rows" + (f" and {split.span} keys" if split.parts > 1 else "")
     return f"online softmax; keys and values are {decoding}{reading}; {tasks}"
@@ -256,13 +126,14 @@ def attend(plan: Plan, qkv: Sequence[Operand], keys: int | Length, out: Operand,
         matrices=math.prod(batch) * heads,
         rows=queries * out.shape[-3] // heads,
         lag=queries - 1 if how.causal else 0,
-        window=min(how.window or _ENDLESS, _ENDLESS),
+        window=min(how.window or ENDLESS, ENDLESS),
         q_type=rounded(q.dtype, how.precision),
         k=Side(k, rounded(k.dtype, how.precision), how.quantized[0]),
         v=Side(v, rounded(v.dtype, how.precision), how.quantized[1]),
         compute="float64" if out.dtype == "float64" else "float32",
+        precision=how.precision,
     )
-    method = _method(plan.target, problem, plan.settings.batch_invariant)
+    method = choose(plan.target, problem, plan.settings.batch_invariant)
     _add_phases(plan, problem, method, _by_matrix(q, heads), keys, _by_matrix(out, heads), how)
     return problem
 
@@ -307,7 +178,7 @@ def _add_phases(
     compute, dim, v, heads = problem.compute, problem.k.dim, problem.v, out.shape[-4]
     itemsize, lanes = simd.itemsize(compute), states.VECTORS * plan.target.lanes(compute)
     layout = states.States(v.dim, round_up(v.dim, method.overhang) + lanes, compute)
-    query_bytes, state_bytes = round_up(dim, lanes) * simd.itemsize(method.a), layout.pitch * itemsize
+    query_bytes, state_bytes = states.query_bytes(dim, lanes, method.a), layout.pitch * itemsize
     split = _split(plan, problem, method, query_bytes + state_bytes, bool(how.key_lengths))
     blocks = problem.matrices * ceil_div(problem.rows, split.height)
     parted: Any = (
@@ -319,10 +190,10 @@ def _add_phases(
         strip=method.strip,
         keys=method.block,
         unit=method.scoring.b.columns if method.scoring else lanes,
-        depth=round_up(dim, 2) if method.a == "bfloat16" else dim,
+        depth=round_up(dim, method.scoring.b.unit) if method.scoring else dim,
         stride=method.block + method.overhang,
     )
-    scratch = _Scratch(split.height * state_bytes)
+    scratch = Scratch(split.height * state_bytes)
     room = task.Room(
         weight_rows=scratch.take(8 * size.strip),
         query_rows=scratch.take(8 * split.height),
@@ -330,15 +201,19 @@ def _add_phases(
         scores=scratch.take(size.strip * size.stride * itemsize),
         weights=scratch.take(size.strip * size.stride * itemsize),
     )
-    k_source, v_source = _sources(plan, problem, method, heads, size.depth, scratch)
+    k_source, v_source = sources(plan, problem, method, heads, size.depth, scratch)
     conclude = states.conclude.bind(cuts=cuts, states=layout, finish=elementwise.epilogue(plan, compute, compute, out))
     unmasked: Any = None
-    if how.mask or problem.lag or how.window:
+    round_weights: Any = None
+    if method.a == "int16":
+        round_weights = rounding.round_weights.bind()
+    elif how.mask or problem.lag or how.window:
         run = method.block if method.mixing else in_place.RUN
         unmasked = in_place.mix_unmasked.bind(spacing=v.x.step(-2), states=layout, run=run, types=v.in_place(compute))
     steps = task.Steps(
         start=states.start.bind(q=q.rows(), dim=dim, states=layout, rounded=problem.q_type, a=method.a),
         weigh=softmax.weigh.bind(scoring=_scoring(plan, how, heads, compute), states=layout),
+        round_weights=round_weights,
         mix_unmasked=unmasked,
         conclude=None if parted else conclude,
     )
