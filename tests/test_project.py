@@ -37,8 +37,8 @@ LAYERS = [
     "_chains _ops",
     "_custom _files formats integer post simd",
     "_graph",
-    "_cluster distributed genomics onnx",
-    "_tools testing",
+    "_cluster distributed onnx",
+    "_tools genomics testing",
 ]
 
 

@@ -10,6 +10,7 @@ from bench.case import Bar, Call, Case, Contest, Peer
 
 GEMM = Bar("exact-gemm", 0.85, "share")
 CCC = Bar("exact-ccc", 0.85, "share")
+PAIRS = Bar("ccc-pairs", 0.8, floor=0.8)
 
 
 def cases(full: bool) -> Iterator[Case]:
@@ -17,6 +18,7 @@ def cases(full: bool) -> Iterator[Case]:
         yield Case((GEMM,), "int4", shape, gemm)
     yield Case((CCC,), "int4", (768, 40000, 1000), ccc, "two")
     yield Case((CCC,), "int4", (1280, 40000, 1280), ccc, "self")
+    yield Case((PAIRS,), "int4", (10000, 2000, 10000), pairs)
     if full:
         yield Case((CCC,), "int4", (2000, 200000, 2000), ccc, "self")
 
@@ -74,5 +76,21 @@ def ccc(case: Case) -> Contest:
         0,
         np.ix_(rows, columns),
         flops=m * fields * (n + 1 if right is None else 2 * n),  # one product; against itself, one triangle of it
+        peak="int4",
+    )
+
+
+def pairs(case: Case) -> Contest:
+    """Against `ccc_tally` on the same markers, so the ratio is the share of its rate."""
+    markers, people, _ = case.shape
+    dosages = np.random.default_rng(1).integers(0, 3, (markers, people), np.int8)
+    dosages[[5, -5]] = 2 * (np.arange(people) % 2)  # the only pair whose CCC is near 1
+    genotypes = zj.genomics.from_dosages(dosages)
+    return Contest(
+        lambda: lambda: zj.genomics.ccc_pairs(genotypes, threshold=0.9)["ccc"],
+        [Peer("zenjit", lambda: lambda: zj.genomics.ccc_tally(genotypes), "ccc_tally", checked=False)],
+        np.ones(2),
+        1e-15,
+        flops=markers * people * (markers + 1),
         peak="int4",
     )

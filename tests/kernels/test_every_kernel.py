@@ -55,6 +55,7 @@ def run_every_kernel():
     zj.linear(np.ones((40, 512), np.float32), zj.prepack(np.ones((1, 512), np.float32)))
     zj.linear(x, x, precision="int16")
     zj.attention(x, x, x, precision="int16")
+    zj.genomics.ccc_pairs(zj.genomics.from_dosages(x), threshold=0)
     moe.CHUNK_BYTES = 256
     zj.fused_moe(x, np.ones((2, 8, 8), np.float32), np.ones((2, 8, 4), np.float32), ids, activation="swiglu_oai")
 

@@ -19,3 +19,9 @@ def correlations(left, right, missing):
 def packed(codes):
     padded = np.pad(codes, [(0, 0), (0, -codes.shape[1] % 4)], constant_values=3)  # spare bits must not count
     return (padded.reshape(len(codes), padded.shape[1] // 4, 4) << [0, 2, 4, 6]).sum(-1).astype(np.uint8)
+
+
+def hits(metric, threshold, upper):
+    """(i, j, a, b, ccc) of each entry at or above the threshold, in order."""
+    places = np.argwhere(metric >= threshold).tolist()
+    return [(*place, metric[tuple(place)]) for place in places if place[0] < place[1] or not upper]
