@@ -4,9 +4,10 @@ from ..simd import Target
 from .format import PARAMETERS, Format, Scaling
 from .geometry import Geometry
 from .nibbles import SHORT_RUN, Float4, Nibbles
-from .words import Bfloat16Pairs, BytePairs, ByteQuads, WordPairs
+from .words import Bfloat16Pairs, BytePairs, ByteQuads, WholeWordPairs, WordPairs
 
 SCALED_INT16 = "scaled_int16"  # what floats are packed as for `precision="int16"`
+PAIRED_INT16 = "paired_int16"  # and int16 codes
 
 
 def format_for(target: Target, dtype: str, columns: int, unsigned_input: bool = False) -> tuple[Format, int]:
@@ -16,6 +17,8 @@ def format_for(target: Target, dtype: str, columns: int, unsigned_input: bool = 
         return Nibbles("uint4", columns, raised), raised
     if dtype == SCALED_INT16:
         return WordPairs("int16", columns, scales="float32"), 0
+    if dtype == PAIRED_INT16:
+        return WholeWordPairs("int16", columns), 0
     if dtype == "float4_e2m1fn":
         return Float4(dtype, columns, Float4.ZERO, Float4.FACTOR), 0
     if dtype in ("int8", "uint8"):

@@ -23,6 +23,10 @@ class WordPairs(Format):
         return (row << (16 - 16 * k)) >> 16
 
 
+class WholeWordPairs(WordPairs):
+    """A quantized weight's own int16 codes. No scale has bounded their norm, so only short sums of them fit int32."""
+
+
 class BytePairs(WordPairs):
     """For CPUs with no dot step on bytes: a pair is widened to int16 as it is loaded."""
 

@@ -15,6 +15,7 @@ from ..dispatch.machine import settings
 from ..dispatch.planners.conv.methods import Method
 from ..dispatch.planners.gemm.methods import packed_type, settled
 from ..dispatch.planners.gemm.packs import Geometry
+from ..kernels.formats import PAIRED_INT16
 from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS
 from . import hooks
@@ -99,9 +100,10 @@ class PackedWeight:
         if isinstance(self._whole, QuantizedArray):
             return self._for_lookup()
         columns, depth = self._whole.geometry.columns, self._whole.geometry.length
-        dtype = packed_type(
-            self._dtype.name, settled(settings.current().isa, precision, self._dtype.name, columns, depth)
-        )
+        precision = settled(settings.current().isa, precision, self._dtype.name, columns, depth)
+        dtype = packed_type(self._dtype.name, precision)
+        if dtype == precision == "int16" and self._quantization is not None and self._whole.geometry.segment % 16 == 0:
+            dtype = PAIRED_INT16  # other groups would cut its runs too short
         sums = zero_point and self._whole.order is None and dtype in ("int8", "uint8")
         how = settings.current().isa, dtype, unsigned_input, sums
         return self._described(derived(self._forms, pack_key(*how), lambda: Pack(self._oriented(self.unpack()), *how)))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....kernels.conv.taps import TABLE_BYTES
 from ....kernels.simd import Target
 from ..gemm import packs
-from ..gemm.methods import rounded, settled
+from ..gemm.methods import for_rows, rounded, settled
 from . import winograd
 from .windows import Convolution
 
@@ -59,7 +59,8 @@ def choose(target: Target, problem: Problem, algorithm: str, invariant: bool) ->
             "algorithm='winograd' needs a 3x3 float filter, float32 sums, and a stride, dilation and groups of 1, "
             f"but {fault}; use 'auto' or 'direct'"
         )
-    precision = settled(target, problem.precision, problem.weight, conv.outputs, conv.inputs)
+    precision = for_rows(problem.precision, problem.packed or problem.weight_quantized, conv.pixels, invariant)
+    precision = settled(target, precision, problem.weight, conv.outputs, conv.inputs)
     floats = problem._replace(precision="f32" if precision == "int16" else precision)  # for paths with no int16 step
     if not fault and algorithm != "direct":
         judged = conv._replace(batch=1) if invariant else conv

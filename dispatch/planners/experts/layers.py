@@ -59,7 +59,7 @@ def layer(
     finish = elementwise.epilogue(plan, compute, compute, out, chain)
 
     chunks = moe.Chunks(plan, tokens, top_k * (inner + width) + width)
-    first, source = _first_product(plan, x, experts, compute, chunks)
+    first, source = _first_product(plan, x, experts, compute, chunks, top_k)
     slots = chunks.size * top_k
     load = Load(max(slots, 1), max(min(count, slots), 1), chunks.size)
     runs, order, places = moe.sort(plan, ids, count, load, chunks)
@@ -81,12 +81,16 @@ def layer(
     chunks.close()
 
 
-def _first_product(plan: Plan, x: Tensor, experts: Experts, compute: str, chunks: moe.Chunks) -> tuple[Product, Source]:
+def _first_product(
+    plan: Plan, x: Tensor, experts: Experts, compute: str, chunks: moe.Chunks, top_k: int
+) -> tuple[Product, Source]:
     """Floats are prepared a chunk at a time; anything else whole, as in `linear`. It begins the chunks' loop."""
     if floats := x.plain and x.is_float and elementwise.contiguous(plan, x.plain):
         chunks.begin()
         x = replace(x, plain=chunks.in_hand(floats))
-    product, rows = float_product(plan, x, experts.gate_up, "linear", compute, experts.precision, experts.dynamic)
+    product, rows = float_product(
+        plan, x, experts.gate_up, "linear", compute, experts.precision, experts.dynamic, top_k
+    )
     if not floats:
         chunks.begin()
     return product, groups.in_order(rows, AT_START if floats else chunks.chunk.start)
@@ -96,7 +100,8 @@ def _second_product(plan: Plan, hidden: Operand, experts: Experts, input_type: s
     """A bfloat16 input lets the hidden values round to it too, where that gives a faster dot step."""
     dtype = "bfloat16" if input_type == "bfloat16" else hidden.dtype
     a = Input(dtype, "dynamic" if experts.dynamic else "float", experts.precision)
-    product = Product(plan, a, experts.down.weight("linear"), hidden.dtype)
+    weight = experts.down.weight("linear")
+    product = Product(plan, a, weight, hidden.dtype, hidden.shape[0] // max(weight.matrices.size, 1))
     return product, groups.in_order(prepare(product, hidden))
 
 

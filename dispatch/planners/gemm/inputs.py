@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ....kernels import simd
-from ....kernels.formats import Geometry
+from ....kernels.formats import Geometry, WholeWordPairs
 from ....kernels.gemm import inputs as kernels
 from ....kernels.gemm import rounding
 from ....kernels.gemm.microkernels import WordDot
@@ -78,7 +78,10 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
     else:
         out = plan.temporary((*x.shape[:-1], geometry.depth), "float32")
     sharing, limit = group if product.input.kind == "dynamic" else geometry.segment, 0.0
-    if product.input.kind == "float":
+    if product.input.kind == "float" and isinstance(geometry.format, WholeWordPairs):
+        sharing = product.method.run
+        limit = rounding.norm_limit((geometry.format.largest_code + geometry.format.zero) * math.sqrt(sharing))
+    elif product.input.kind == "float":
         sharing *= max(_ROUNDED_TOGETHER // sharing, 1)
         limit = rounding.norm_limit(_largest_norm(geometry))
     stored, words = geometry.format, isinstance(m, WordDot)

@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry
+from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry, WholeWordPairs
 from ....kernels.gemm.in_place import InPlace
 from ....kernels.gemm.microkernels import (
     Bfloat16Dot,
@@ -28,6 +28,7 @@ _ROUNDED = {"bf16": "bfloat16", "f16": "float16"}
 # For "fast": with less, rounding the input or scaling the sums costs more than the int16 step saves.
 _LEAST_DEPTH, _LEAST_COLUMNS = 48, 48
 _ROWS_TO_REPAY_ROUNDING = 96  # of a weight that has no pack
+_RUN_OF_WHOLE_WORDS = 32  # the input's codes then keep 12 bits, for the usual error
 
 
 def rounded(dtype: str, precision: str) -> str:
@@ -42,6 +43,11 @@ def settled(target: Target, precision: str, dtype: str, columns: int, depth: int
     if dtype == "bfloat16" and target.bfloat16_dot:
         return "bf16"
     return "int16" if columns >= _LEAST_COLUMNS and depth >= _LEAST_DEPTH else "f32"
+
+
+def for_rows(precision: str, packed: bool, rows: int, invariant: bool) -> str:
+    """ "fast" is "f32" where too few rows use a weight to repay rounding it in each call."""
+    return "f32" if precision == "fast" and not (packed or invariant or rows >= _ROWS_TO_REPAY_ROUNDING) else precision
 
 
 def packed_type(dtype: str, precision: str) -> str:
@@ -93,12 +99,9 @@ class Method(NamedTuple):
 def for_call(target: Target, a: Input, weight: Weight, rows: int, invariant: bool) -> Input:
     """The input with its precision settled. `rows` is how many use each matrix."""
     *_, columns, _, depth = weight.shape
-    if a.precision != "fast":
-        return a
-    if not weight.packed and rows < _ROWS_TO_REPAY_ROUNDING and not invariant:
-        return a._replace(precision="f32")
+    precision = for_rows(a.precision, bool(weight.packed), rows, invariant)
     stored = weight.packed.format.code if weight.packed else weight.data.dtype
-    return a._replace(precision=settled(target, a.precision, stored, columns, depth))
+    return a._replace(precision=settled(target, precision, stored, columns, depth))
 
 
 def choose(problem: Problem) -> Method:
@@ -190,12 +193,14 @@ def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel]
     """The kind of microkernel, the type of A's codes, and the longest run whose sums cannot overflow."""
     a, stored = problem.a, packed.format
     if a.kind == "float":  # its rounding sees to that
-        return FullWordDot, "int16", packed.segment
+        whole = isinstance(stored, WholeWordPairs)
+        return FullWordDot, "int16", math.gcd(packed.segment, _RUN_OF_WHOLE_WORDS) if whole else packed.segment
     largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * stored.largest_code
+    safe = min(packed.segment, 2 ** int(math.log2((2**31 - 1) // largest)))
     if a.kind == "static" and a.dtype == "int16":
-        return FullWordDot, "int16", min(packed.segment, 2 ** int(math.log2((2**31 - 1) // largest)))
+        return FullWordDot, "int16", safe
     if stored.partner == "int16":
-        return WordDot, "int16", packed.segment
+        return WordDot, "int16", safe
     code = "uint8" if a.dtype == "uint8" and a.kind != "dynamic" else "int8"
     if problem.target.byte_dot:
         return ByteDot, code, packed.segment

@@ -28,6 +28,8 @@ def has_static_codes(x: Quantized, weight: Tensor) -> bool:
         return False
     if x.layout.code == "int16" and x.zero_point:  # the pack's sums are of segments, which its runs would cut
         return False
+    if x.layout.code == packed.format.code == "int16":  # even two such products can pass int32
+        return False
     per_row = x.scale.shape[-1] == 1 and all(
         b == 1 or b >= n for b, n in zip(x.layout.block, x.layout.shape, strict=True)
     )
@@ -35,9 +37,12 @@ def has_static_codes(x: Quantized, weight: Tensor) -> bool:
 
 
 def float_product(
-    plan: Plan, x: Tensor, weight: Tensor, op: str, compute: str, precision: str, dynamic: bool
+    plan: Plan, x: Tensor, weight: Tensor, op: str, compute: str, precision: str, dynamic: bool, uses: int = 1
 ) -> tuple[Product, Operand]:
-    """The product of these sides with sums of type `compute`, and the rows of `x` prepared for it."""
+    """The product of these sides with sums of type `compute`, and the rows of `x` prepared for it.
+
+    Each row meets `uses` of the weight's matrices.
+    """
     if x.codes and compute == "float32" and has_static_codes(x.codes, weight):
         product = Product(plan, Input(x.dtype, "static"), weight.weight(op), compute)
         scale, zero = (
@@ -48,7 +53,7 @@ def float_product(
     rows = quantization.dequantized(plan, x.codes, compute) if x.codes else x.plain
     assert rows
     a, matrices = Input(rows.dtype, "dynamic" if dynamic else "float", precision), weight.weight(op)
-    product = Product(plan, a, matrices, compute, math.prod(rows.shape[:-1]) // max(matrices.matrices.size, 1))
+    product = Product(plan, a, matrices, compute, uses * math.prod(rows.shape[:-1]) // max(matrices.matrices.size, 1))
     return product, prepare(product, rows)
 
 
