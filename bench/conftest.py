@@ -99,7 +99,7 @@ def setting(config):
     with suppress(OSError, IndexError):
         cpu = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     versions = {}
-    for package in ("numba", "numpy", "torch", "zentorch", "onnxruntime", "llama-cpp-python"):
+    for package in ("numba", "numpy", "torch", "zentorch", "onnxruntime", "openvino", "llama-cpp-python"):
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     options = zj.get_options()

@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import importlib.util
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,6 +21,7 @@ PACKAGES = {
     "oneDNN": ("torch",),
     "PyTorch": ("torch",),
     "ORT": ("onnxruntime", "onnx"),
+    "OpenVINO": ("openvino", "onnx"),
     "llama.cpp": ("llama_cpp", "gguf"),
     "JAX": ("jax",),
     "Inductor": ("torch",),
@@ -167,6 +169,28 @@ def onnx_call(
         options.add_external_initializers(list(held), values)
     run = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"]).run
     return lambda: run(wanted, feed)
+
+
+def onnx_runtime(source: str | bytes, feed: dict[str, np.ndarray]) -> Call:
+    """A call of an ONNX file, or of its bytes, that returns a list."""
+    runtime = _onnxruntime()
+    options = runtime.SessionOptions()
+    options.use_per_session_threads = False
+    session = runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    return lambda: session.run(None, feed)
+
+
+def openvino(source: str | bytes, feed: dict[str, np.ndarray]) -> Call:
+    """The same on OpenVINO, compiled for these shapes. Left to itself it would take bfloat16 where the CPU has it."""
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # it then reports to nobody
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(source)
+    model.reshape({name: list(array.shape) for name, array in feed.items()})
+    config = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads()}
+    infer = core.compile_model(model, "CPU", config).create_infer_request().infer
+    return lambda: infer(feed, share_inputs=True, share_outputs=True).to_tuple()
 
 
 def first(results: Any) -> Any:

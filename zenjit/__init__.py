@@ -6,16 +6,19 @@ from ._graph import jit
 from ._graph.functions import products as _products
 from ._graph.products import dot, einsum, inner, tensordot, vecdot
 from ._ops.attention import attention
-from ._ops.convolution import conv2d
+from ._ops.convolution import conv1d, conv2d
 from ._ops.elementwise import apply, cast
 from ._ops.embedding import embedding, embedding_bag
+from ._ops.group_norm import group_norm
 from ._ops.grouped import group_matmul, matmul_chain
 from ._ops.moe import fused_moe, gated_mlp, route
 from ._ops.norms import batch_norm, fused_add_rms_norm, fused_layer_norm_add, layer_norm, rms_norm
 from ._ops.pooling import avg_pool2d, max_pool2d
 from ._ops.products import linear, matmul
 from ._ops.quantization import dequantize, quant_params, quantize
+from ._ops.resizing import resize
 from ._ops.transformer import rope, softmax, topk
+from ._ops.transposed import conv_transpose2d
 from ._options import available_isas, can_use_f16_fma_kernel, get_options, options, set_options
 from ._tensors import hooks as _hooks
 from ._tensors.arrays import asarray, bfloat16, to_torch
@@ -42,7 +45,9 @@ __all__ = [
     "bfloat16",
     "can_use_f16_fma_kernel",
     "cast",
+    "conv1d",
     "conv2d",
+    "conv_transpose2d",
     "cpu_info",
     "dequantize",
     "dot",
@@ -58,6 +63,7 @@ __all__ = [
     "genomics",
     "get_options",
     "group_matmul",
+    "group_norm",
     "inner",
     "integer",
     "jit",
@@ -73,6 +79,7 @@ __all__ = [
     "profile",
     "quant_params",
     "quantize",
+    "resize",
     "rms_norm",
     "rope",
     "route",

@@ -17,6 +17,9 @@ from bench.case import FLOATS, Bar, Call, Case, Contest, Peer
 RESNET = Bar("conv-resnet", 1.2)
 GROUPED = Bar("conv-grouped", 1.2)  # depthwise too
 
+FIRST = Bar("conv-first", 1.0)  # of colour images
+UNET = Bar("conv-unet", 1.0)
+
 # Layers are (side, C, C_out, filter, stride, groups).
 RESNET_50 = [(224, 3, 64, 7, 2, 1), (56, 64, 64, 1, 1, 1)]
 for side, c in [(56, 64), (28, 128), (14, 256), (7, 512)]:
@@ -42,11 +45,23 @@ RESNEXT_50 = [
         (7, 1024, 1),
     ]
 ]
+FIRST_LAYERS = [(320, 3, 32, 3, 2, 1), (224, 3, 32, 3, 2, 1), (640, 3, 16, 3, 2, 1), (224, 3, 64, 3, 1, 1)]
+FIRST_LAYERS += [(224, 3, 64, 7, 2, 1), (299, 3, 24, 3, 2, 1), (256, 3, 48, 5, 2, 1)]
+U_NET = [
+    (128, 32, 32, 3, 1, 1),
+    (128, 64, 32, 3, 1, 1),
+    (64, 128, 64, 3, 1, 1),
+    (32, 320, 320, 3, 1, 1),
+    (128, 32, 2, 1, 1, 1),
+]
 ODD = [(37, 100, 100, 5, 1, 100)]
 
 
 def cases(full: bool) -> Iterator[Case]:
     grouped = MOBILENET_V2 + RESNEXT_50 if full else MOBILENET_V2[::3] + MOBILENET_V2[1:2] + RESNEXT_50[::3]
+    for bar, layers in [(FIRST, FIRST_LAYERS), (UNET, U_NET)]:
+        for (side, c, c_out, size, stride, _), batch in itertools.product(layers, (1, 8) if full else (1,)):
+            yield Case((bar,), "float32", (batch, side, c, c_out), conv, f"k{size}s{stride}g1")
     for turn, dtype in enumerate(FLOATS):
         for bar, layers in [(RESNET, RESNET_50), (GROUPED, grouped + ODD)]:
             for index, (side, c, c_out, size, stride, groups) in enumerate(layers):

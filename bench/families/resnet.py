@@ -147,12 +147,8 @@ def in_onnxruntime(images: np.ndarray, ranges: dict[str, tuple[float, float]] | 
         [helper.make_empty_tensor_value_info(logits)],
         [numpy_helper.from_array(array, name) for name, array in held.items()],
     )
-    opsets, runtime = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)], peers._onnxruntime()
-    options = runtime.SessionOptions()
-    options.use_per_session_threads = False
-    proto = helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
-    session = runtime.InferenceSession(proto, options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, feed)
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+    return peers.onnx_runtime(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feed)
 
 
 def model(case: Case) -> Contest:

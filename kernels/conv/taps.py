@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from .. import simd
-from ..epilogue import Finish, Output
+from ..epilogue import Finish, Output, Place
 from ..gemm.signatures import PRODUCT_SCRATCH, Product
 from ..grids import Grid
-from ..lang import Bytes, Closure, Record, Span, Table, Task, kernel, nth_span
+from ..lang import Bytes, Closure, List, Record, Span, Table, Task, kernel, nth_span
 from ..runtime import SCRATCH_BYTES
 from ..simd import CACHE_LINE, ceil_div, round_up
 from .images import Images
@@ -28,6 +28,17 @@ def widen(table: Table, rows: int, /, length: int, pitch: int, *, source: str) -
         for j in range(0, length, lanes):
             simd.store(out + i * pitch + j, simd.load(row + j, lanes, length - j))
         table[i] = simd.address(out + i * pitch)
+
+
+@kernel(Finish)
+def by_columns(sums: Bytes, stride: int, at: Place, /, finishes: List[Finish], width: int, itemsize: int) -> None:
+    """Hand each `width` columns to an epilogue of their own."""
+    which, column = divmod(at.column, width)
+    done = 0
+    while done < at.columns:
+        own, finish = Place(at.row, at.rows, column, min(width - column, at.columns - done)), finishes[which]
+        finish(sums + done * itemsize, stride, own)
+        which, column, done = which + 1, 0, done + own.columns
 
 
 class Groups(Record):

@@ -72,3 +72,59 @@ def pooled(reduce, x, kernel_size, stride=None, padding=0, ceil_mode=False, coun
         window = x[..., top:bottom, left:right, :]
         y[..., i, j, :] = window.sum((-3, -2)) / (tall * wide) if count_include_pad else reduce(window, (-3, -2))
     return y
+
+
+def convolve_1d(x, weight, stride=1, padding=0, dilation=1, groups=1):
+    padding = padding if isinstance(padding, str) else (0, padding)
+    return convolve(f64(x)[..., None, :, :], f64(weight)[None], (1, stride), padding, (1, dilation), groups)[
+        ..., 0, :, :
+    ]
+
+
+def transposed(x, weight, stride=1, padding=0, output_padding=0, dilation=1, groups=1):
+    """Each pixel adds its copy of the filter to a canvas, which is then cropped."""
+    x, weight, (sh, sw), (dh, dw) = f64(x), f64(weight), two(stride), two(dilation)
+    (*batch, h, w, channels), (kh, kw, _, outputs) = x.shape, weight.shape
+    whole = [(h - 1) * sh + (kh - 1) * dh + 1, (w - 1) * sw + (kw - 1) * dw + 1]
+    if padding == "same":
+        wanted = h * sh, w * sw
+        pads = [(max(n - m, 0) // 2, n - m - max(n - m, 0) // 2) for n, m in zip(whole, wanted, strict=True)]
+    else:
+        pads = pads_of(padding, (), (), ())
+    (top, bottom), (left, right) = (
+        (a, n - b + e) for (a, b), n, e in zip(pads, whole, two(output_padding), strict=True)
+    )
+    y = np.zeros((*batch, max(whole[0], bottom), max(whole[1], right), groups, outputs))
+    pixels = x.reshape(*batch, h, w, groups, 1, channels // groups)
+    for i, j in itertools.product(range(kh), range(kw)):
+        added = (pixels @ weight[i, j].reshape(groups, channels // groups, outputs))[..., 0, :]
+        y[..., i * dh :: sh, j * dw :: sw, :, :][..., :h, :w, :, :] += added
+    return y.reshape(*y.shape[:-2], groups * outputs)[..., top:bottom, left:right, :]
+
+
+def resize_matrix(size, outputs, mode, align_corners=False):
+    """[outputs, size], by PyTorch's rules."""
+    matrix = np.zeros((outputs, size))
+    for i in range(outputs):
+        place = i * (size - 1) / max(outputs - 1, 1) if align_corners else (i + 0.5) * size / outputs - 0.5
+        if mode == "nearest":
+            matrix[i, min(int(np.float32(i) * np.float32(size / outputs)), size - 1)] = 1
+            continue
+        for j in range(int(place) - 3, int(place) + 4):
+            d = abs(place - j)
+            cubic = 1.25 * d**3 - 2.25 * d**2 + 1 if d < 1 else -0.75 * (d - 1) * (d - 2) ** 2 * (d < 2)
+            matrix[i, min(max(j, 0), size - 1)] += cubic if mode == "cubic" else max(1 - d, 0)
+    return matrix
+
+
+def through(x, down, across):
+    """An image by a matrix along each axis."""
+    return np.einsum("ih,...hjc->...ijc", down, across @ f64(x))
+
+
+def group_normed(x, groups, eps=1e-5):
+    if not x.size:
+        return f64(x)
+    grouped = f64(x).reshape(len(x), -1, groups, x.shape[-1] // groups)
+    centered = grouped - grouped.mean((1, 3), keepdims=True)
+    return (centered / np.sqrt((centered**2).mean((1, 3), keepdims=True) + eps)).reshape(x.shape)

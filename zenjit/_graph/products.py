@@ -86,7 +86,7 @@ def _as_matrices(weight: Any, labels: Labels, summed: set[str], free: set[str]) 
         return None
     if isinstance(weight, PackedWeight):
         n, k = labels[-2:] if weight._op == "linear" else labels[:-3:-1]
-        fits = k in summed and n in free and weight._op != "conv2d"
+        fits = k in summed and n in free and weight._op in ("linear", "matmul")
         return (weight, (*labels[:-2], n, k), weight._op == "linear") if fits else None
     k = next(label for label in (labels[arguments(weight)[0].axis], *labels[::-1]) if label in summed)
     n = max((label for label in labels[::-1] if label in free), key=lambda label: weight.shape[labels.index(label)])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _checks
-from .._tensors.filters import OIHW_HINT, check_filter
+from .._tensors.filters import OIHW_HINT, check_filter, check_filter_1d, check_transposed_filter
 from ..dispatch.planners.conv.windows import Axis, Convolution
 from ..kernels.simd import ceil_div
 
@@ -34,6 +34,15 @@ def image_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return (1, *shape)[-4:]
 
 
+def _pads(padding: Any, same: Sequence[int]) -> list[list[int]]:
+    """Before and after each axis. `same` is how much of both "same" stands for."""
+    if not isinstance(padding, str):
+        return [pair(item, "padding", 0, _PADDINGS) for item in _two(padding, "padding", _PADDINGS)]
+    if padding not in ("same", "valid"):
+        raise ValueError(f"padding must be {_PADDINGS}, got {padding!r}")
+    return [[total // 2, total - total // 2] if padding == "same" and total > 0 else [0, 0] for total in same]
+
+
 def axes(
     shape: Sequence[int],
     taps: Sequence[int],
@@ -47,15 +56,7 @@ def axes(
     """The two axes of a window on [N, H, W, C]. `what` names the window in errors."""
     sizes, strides, dilations = shape[1:3], pair(stride, "stride"), pair(dilation, "dilation")
     reaches = [(n - 1) * d + 1 for n, d in zip(taps, dilations, strict=True)]
-    if not isinstance(padding, str):
-        pads = [pair(item, "padding", 0, _PADDINGS) for item in _two(padding, "padding", _PADDINGS)]
-    elif padding == "same":
-        totals = [max((ceil_div(n, s) - 1) * s + r - n, 0) for n, s, r in zip(sizes, strides, reaches, strict=True)]
-        pads = [[total // 2, total - total // 2] for total in totals]
-    elif padding == "valid":
-        pads = [[0, 0], [0, 0]]
-    else:
-        raise ValueError(f"padding must be {_PADDINGS}, got {padding!r}")
+    pads = _pads(padding, [(ceil_div(n, s) - 1) * s + r - n for n, s, r in zip(sizes, strides, reaches, strict=True)])
     padded, found = [size + sum(pad) for size, pad in zip(sizes, pads, strict=True)], []
     for i, size in enumerate(sizes):
         out = (padded[i] - reaches[i] + (strides[i] - 1) * ceil_mode) // strides[i] + 1
@@ -100,3 +101,71 @@ def convolution(
         raise ValueError(f"groups is {groups}, which does not divide the {weight[3]} output channels of weight{hint}")
     down, across = axes(shape, weight[:2], stride, padding, dilation, "weight's filter", hint)
     return Convolution(shape[0], down, across, groups, weight[2], weight[3] // groups)
+
+
+def _one(value: Any, name: str) -> int:
+    """An integer, which PyTorch keeps in a tuple."""
+    return _checks.integer(value[0] if _checks.is_sequence(value) and len(value) == 1 else value, name, 1)
+
+
+def convolution_1d(
+    x: tuple[int, ...], weight: tuple[int, ...], stride: Any, padding: Any, dilation: Any, groups: int
+) -> Convolution:
+    """That of images one pixel high."""
+    if len(x) not in (2, 3):
+        raise ValueError(f"x has shape {x}; it must be [N, L, C] or [L, C]")
+    (batch, length, channels), forms = (1, *x)[-3:], 'an integer, (left, right), "valid" or "same"'
+    hint = "; from PyTorch's layouts, pass x.swapaxes(-1, -2) and weight.T"
+    if channels % groups:
+        raise ValueError(f"groups is {groups}, which does not divide the {channels} channels of x {x}{hint}")
+    if len(weight) == 3 and weight[1] * groups != channels and not weight[1] == channels == groups:
+        raise ValueError(
+            f"x has shape {x}, so with groups={groups} weight must be [K, {channels // groups}, C_out], "
+            f"but it has shape {weight}{hint}"
+        )
+    check_filter_1d(weight, groups)
+    if not isinstance(padding, str):
+        lone = _checks.is_sequence(padding) and len(padding) == 1
+        padding = 0, pair(padding[0] if lone else padding, "padding", 0, forms)
+    elif padding not in ("same", "valid"):
+        raise ValueError(f"padding must be {forms}, got {padding!r}")
+    stride, dilation = (1, _one(stride, "stride")), (1, _one(dilation, "dilation"))
+    return convolution((batch, 1, length, channels), (1, *weight), stride, padding, dilation, groups)
+
+
+def transposed(
+    x: tuple[int, ...],
+    weight: tuple[int, ...],
+    stride: Any,
+    padding: Any,
+    output_padding: Any,
+    dilation: Any,
+    groups: int,
+) -> Convolution:
+    """Of a transposed convolution, whose padding is cut from the result."""
+    batch, *sizes, channels = image_shape(x)
+    if len(weight) == 4 and weight[2] != channels:
+        raise ValueError(
+            f"x has shape {x}, so weight must be [KH, KW, {channels}, C_out / groups], but it has shape {weight}; "
+            "from PyTorch's layouts, pass x.transpose(0, 2, 3, 1) and weight.transpose(2, 3, 0, 1)"
+        )
+    check_transposed_filter(weight, groups)
+    strides, dilations, extras = (
+        pair(stride, "stride"),
+        pair(dilation, "dilation"),
+        pair(output_padding, "output_padding", 0),
+    )
+    reaches, found = [(n - 1) * d + 1 for n, d in zip(weight[:2], dilations, strict=True)], []
+    pads, same = (
+        _pads(padding, [r - s for r, s in zip(reaches, strides, strict=True)]),
+        isinstance(padding, str) and padding == "same",
+    )
+    for i, size in enumerate(sizes):
+        if extras[i] >= max(strides[i], dilations[i]):
+            raise ValueError(f"output_padding is {output_padding!r}; it must be less than the stride or the dilation")
+        whole = (size - 1) * strides[i] + reaches[i] + extras[i]
+        out = size * strides[i] + extras[i] if same else whole - sum(pads[i])
+        if out < 1 and size:
+            raise ValueError(f"padding is {padding!r}, which leaves none of the {whole} outputs along an axis")
+        found.append(Axis(size, out if size else 0, weight[i], strides[i], dilations[i], *pads[i]))
+    return Convolution(batch, found[0], found[1], groups, channels // groups, weight[3])

@@ -24,6 +24,7 @@ from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.planners.tensors import Tensor
 from .arrays import Abstract, abstract_among, view_of
 from .cache import weight_cache
+from .filters import FILTERS
 from .packed import MAX_AXES, PACKABLE, PackedLayout, PackedWeight
 from .quantized import QuantizedArray
 
@@ -111,8 +112,8 @@ def as_packed(
         const_weights = _checks.flag(const_weights, "const_weights")
     if isinstance(weight, PackedWeight):
         if weight._op != op or weight._groups != groups:
-            wanted = f"op={op!r}" + (f", groups={groups}" if op == "conv2d" else "")
-            have = f"op={weight._op!r}" + (f", groups={weight._groups}" if weight._op == "conv2d" else "")
+            wanted = f"op={op!r}" + (f", groups={groups}" if op in FILTERS else "")
+            have = f"op={weight._op!r}" + (f", groups={weight._groups}" if weight._op in FILTERS else "")
             raise ValueError(f"{name} was packed with {have}, but this call needs {wanted}")
         return weight
     if isinstance(weight, QuantizedArray):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Hashable
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 
 from .._call import Operator, call
 from ..dispatch.machine import settings
-from ..dispatch.planners.conv import winograd
+from ..dispatch.planners.conv import transposed, winograd
 from ..dispatch.planners.conv.methods import MATRIX_AXES, TAPS, WINOGRAD, Method, expects_taps, matrix_shape
 from ..dispatch.planners.gemm.methods import packed_type, rounded
 from ..dispatch.program.operands import Operand
@@ -35,6 +36,20 @@ def check_filter(shape: tuple[int, ...], groups: int, hint: str = "") -> None:
         raise ValueError(
             f"groups is {groups}, which does not divide the {shape[3]} output channels of weight {shape}{hint}"
         )
+
+
+def check_filter_1d(shape: tuple[int, ...], groups: int) -> None:
+    if len(shape) != 3 or not shape[0]:
+        raise ValueError(f"weight has shape {shape}; it must be [K, C / groups, C_out], with K above 0")
+    if shape[2] % groups and shape[1] != groups:
+        raise ValueError(f"groups is {groups}, which does not divide the {shape[2]} output channels of weight {shape}")
+
+
+def check_transposed_filter(shape: tuple[int, ...], groups: int) -> None:
+    if len(shape) != 4 or not shape[0] or not shape[1]:
+        raise ValueError(f"weight has shape {shape}; it must be [KH, KW, C, C_out / groups], with KH and KW above 0")
+    if shape[2] % groups:
+        raise ValueError(f"groups is {groups}, which does not divide the {shape[2]} input channels of weight {shape}")
 
 
 OIHW_HINT = "; if weight is OIHW, pass weight.transpose(2, 3, 1, 0)"
@@ -74,6 +89,9 @@ class Filter:
         return (self.pack or self._kept).nbytes
 
     def unpack(self) -> Any:
+        return self._weight()
+
+    def _weight(self) -> Any:
         if not self.pack:
             return copy.copy(self._kept)
         codes = np.ascontiguousarray(self.pack.codes().transpose(MATRIX_AXES)).reshape(self.shape)
@@ -81,7 +99,7 @@ class Filter:
 
     def _floats(self, method: Method, target: Target) -> Pack:
         """The filter's values in the type of the sums, arranged for the path."""
-        weight, problem = self.unpack(), method.problem
+        weight, problem = self._weight(), method.problem
         if isinstance(weight, QuantizedArray):
             weight = hooks.dequantize(weight, problem.real)
         elif rounded(self.dtype, problem.precision) != self.dtype:
@@ -102,7 +120,67 @@ class Filter:
         how = target, packed_type(self.dtype, problem.precision), problem.x_quantized and problem.x == "uint8", sums
         if self.pack and pack_key(*how) == pack_key(self.target, self.dtype):
             return self.pack
-        return derived(held, pack_key(*how), lambda: self._over_taps(self.unpack(), *how))
+        return derived(held, pack_key(*how), lambda: self._over_taps(self._weight(), *how))
+
+
+class Filter1d(Filter):
+    """That of images one pixel high."""
+
+    def __init__(self, weight: Any, groups: int) -> None:
+        check_filter_1d(weight.shape, groups)
+        super().__init__(np.stack([weight]), groups)
+
+    def unpack(self) -> Any:
+        return self._weight()[0]
+
+
+def _spread(q: QuantizedArray, parameter: np.ndarray, block: tuple[int, ...]) -> np.ndarray:
+    """A parameter for each of these smaller blocks."""
+    for axis, (size, step) in enumerate(zip(q.shape, block, strict=True)):
+        indexed = q.group_index is not None and axis == q._layout.axis
+        parameter = parameter.take(q.group_index if indexed else np.arange(0, size, step) // q.block_size[axis], axis)
+    return parameter
+
+
+class TransposedFilter:
+    """A copy of the weight. The stride and the padding of a call decide which plain filters it falls into."""
+
+    def __init__(self, weight: np.ndarray | QuantizedArray, groups: int) -> None:
+        check_transposed_filter(weight.shape, groups)
+        self._kept, self.groups, self.nbytes = copy.copy(weight), groups, weight.nbytes
+
+    def unpack(self) -> Any:
+        return copy.copy(self._kept)
+
+    def _part(self, combs: tuple[transposed.Comb, ...]) -> np.ndarray | QuantizedArray:
+        def arranged(array: np.ndarray) -> np.ndarray:
+            array = np.ascontiguousarray(array)
+            offset, sizes, strides = transposed.filter_view(array.shape, array.strides, self.groups, *combs)
+            shape = *sizes[:3], math.prod(sizes[3:])
+            if not array.size:
+                return np.empty(shape, array.dtype)
+            return np.ndarray(sizes, array.dtype, array.view(np.uint8), offset, strides).reshape(shape)
+
+        q = self._kept
+        if not isinstance(q, QuantizedArray):
+            return arranged(q)
+        inputs, depth = max(q.shape[2] // self.groups, 1), q.block_size[2]
+        if self.groups > 1:  # a block may not cross from one group to the next
+            depth = inputs if depth >= q.shape[2] else math.gcd(depth, inputs)
+        block = 1, 1, 1 if q.group_index is not None else depth, 1
+        scale, zero, offset = (
+            p if p is None else arranged(_spread(q, p, block)) for p in (q.scale, q.zero_point, q.offset)
+        )
+        return QuantizedArray(arranged(q.codes), scale, zero, block, offset=offset)
+
+    def pack_for(self, method: Method, held: dict[Hashable, Any]) -> Pack:
+        """Only the pack is kept, and not the part that it is made from."""
+        problem = method.problem
+        key = method.path, method.tile, problem._replace(conv=None), settings.current().isa  # type: ignore[arg-type]
+        return derived(held, key, lambda: Filter(self._part(problem.combs), self.groups).pack_for(method, {}))
+
+
+FILTERS: dict[str, Any] = {"conv1d": Filter1d, "conv2d": Filter, "conv_transpose2d": TransposedFilter}
 
 
 def _plan_transform(plan: Plan, m: int, weight: Operand) -> None:

@@ -20,11 +20,11 @@ from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS
 from . import hooks
 from .arrays import abstract_among, as_array
-from .filters import Filter
+from .filters import FILTERS
 from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
 
-OPS = ("linear", "matmul", "conv2d")
+OPS = ("linear", "matmul", *FILTERS)
 PACKABLE = frozenset((*FLOATS, *LIMITS, *SMALL_INTEGERS))
 # A pack pads each group of a group index to the largest, in whole lanes. Past this factor, the weight is left as it is.
 _MOST_PADDING, _NIBBLES_TO_A_LANE = 4, 8
@@ -45,7 +45,7 @@ _shared = lru_cache(maxsize=4096)(PackedLayout)
 
 
 class PackedWeight:
-    """A weight packed for `linear`, `matmul` or `conv2d`; see `prepack`. It works under any ISA and precision."""
+    """A weight packed for `linear`, `matmul` or a convolution; see `prepack`. It works under any ISA and precision."""
 
     __slots__ = (
         "__weakref__",
@@ -72,8 +72,8 @@ class PackedWeight:
         if isinstance(weight, QuantizedArray):
             types = [None if p is None else p.dtype for p in (weight.scale, weight.zero_point, weight.offset)]
             self._quantization = self._oriented(weight).block_size, types, weight.group_index
-        if op == "conv2d":
-            self._whole = Filter(weight, groups)
+        if op in FILTERS:
+            self._whole = FILTERS[op](weight, groups)
             self._forms["whole"] = self._whole
         elif isinstance(weight, QuantizedArray) and not _suits_panels(self._oriented(weight)):
             self._whole = self._forms["whole"] = copy.copy(weight)
@@ -113,7 +113,7 @@ class PackedWeight:
 
     def _bytes_read(self, precision: str | None) -> int:
         """By one call. `nbytes` also counts the packs that other calls derived."""
-        if precision and self._dtype == np.float32 and self._op != "conv2d":
+        if precision and self._dtype == np.float32 and self._op not in FILTERS:
             return self._for_product(precision)[0].geometry.nbytes
         return self._whole.nbytes
 
@@ -145,7 +145,7 @@ class PackedWeight:
 
     def unpack(self) -> Any:
         """A new array, or `QuantizedArray`, equal to the weight that was packed."""
-        if self._op == "conv2d":
+        if self._op in FILTERS:
             return self._whole.unpack()
         if isinstance(self._whole, QuantizedArray):
             return copy.copy(self._whole)
@@ -211,11 +211,13 @@ def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight
 
     `op` names the layout: "linear" is [..., N, K] (also for `gated_mlp`, `fused_moe` and `embedding`), "matmul" is
     [..., K, N] (also for `group_matmul` and `matmul_chain`), and "conv2d" is [KH, KW, C / groups, C_out].
-    The result does not refer to `weight`.
+    "conv1d" and "conv_transpose2d" are those operators' filters. The result does not refer to `weight`.
     """
     _checks.one_of(op, "op", OPS)
-    if _checks.integer(groups, "groups", 1) != 1 and op != "conv2d":
-        raise ValueError(f"groups is {groups}, but only op='conv2d' has groups; got op={op!r}")
+    if _checks.integer(groups, "groups", 1) != 1 and op not in FILTERS:
+        raise ValueError(
+            f"groups is {groups}, but only op='conv2d' has groups, with the other convolutions; got op={op!r}"
+        )
     if isinstance(weight, PackedWeight):
         if (weight._op, weight._groups) != (op, groups):
             raise ValueError(
@@ -236,7 +238,7 @@ def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight
             raise TypeError(
                 f"weight has dtype {weight.dtype}; it must be a float type, or an integer type of up to 16 bits"
             )
-    if weight.ndim < 2 and op != "conv2d":
+    if weight.ndim < 2 and op not in FILTERS:
         wanted = "[..., N, K]" if op == "linear" else "[..., K, N]"
         raise ValueError(f"weight has shape {weight.shape}; for op={op!r} it must be {wanted}")
     return PackedWeight(weight, op, int(groups))

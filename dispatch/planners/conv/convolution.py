@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import cycle
+
 from ....kernels.post_ops import Step
 from ....kernels.quant.codes import LIMITS, SMALL_INTEGERS
 from ....kernels.simd import FLOAT8, FLOATS
-from ...program.operands import Operand
+from ...program.operands import Operand, replace
 from ...program.plans import Plan
 from .. import elementwise, quantization
 from ..elementwise import Chain
@@ -14,9 +16,9 @@ from ..gemm.methods import rounded
 from ..gemm.packs import Weight
 from ..gemm.sides import has_static_codes
 from ..tensors import Tensor
-from . import direct, windows, winograd
+from . import direct, transposed, windows, winograd
 from .direct import Result, Source
-from .methods import DEPTHWISE, LINES, MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, Method, matrix_shape
+from .methods import DEPTHWISE, LINES, MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, Method, Transposition, matrix_shape
 
 _DIRECT = {POINTWISE: direct.pointwise, TAPS: direct.over_taps, LINES: direct.over_lines, DEPTHWISE: direct.depthwise}
 
@@ -28,7 +30,8 @@ def _rounded(plan: Plan, x: Operand, precision: str) -> Operand:
 
 def _source(plan: Plan, method: Method, x: Tensor, weight: Tensor) -> Source:
     """The input as codes, where the path has integer steps for them, or else as floats."""
-    problem, shape, q = method.problem, (1, *x.shape)[-4:], x.codes
+    problem, conv, q = method.problem, method.problem.conv, x.codes
+    shape = conv.batch, conv.down.size, conv.across.size, x.shape[-1]
     if x.plain:
         plain = x.plain if x.dtype in (*FLOATS, *FLOAT8) else elementwise.converted(plan, x.plain, problem.real)
         if method.on_tile and not problem.dynamic:  # the product rounds for itself
@@ -39,7 +42,9 @@ def _source(plan: Plan, method: Method, x: Tensor, weight: Tensor) -> Source:
         q = windows.quantized_by_image(plan, plain)
     assert q
     if method.on_tile and problem.real == "float32" and has_static_codes(q, weight):
-        scale, zero = (p and p.broadcast_to((*shape[:3], 1), "x") for p in (q.scale, q.zero_point))
+        scale, zero = (
+            p and p.broadcast_to((*q.codes.shape[:-1], 1), "x").view((*shape[:3], 1)) for p in (q.scale, q.zero_point)
+        )
         return Source(q.codes.view(shape), scale, zero)
     precision = "int16" if problem.precision == "int16" else "f32"  # a quantized operand is not rounded to other floats
     return Source(quantization.dequantized(plan, q, problem.real).view(shape), precision=precision)
@@ -51,6 +56,10 @@ def _weight(plan: Plan, method: Method, weight: Tensor) -> Weight:
         return weight.pack
     assert weight.plain
     problem, conv, plain = method.problem, method.problem.conv, weight.plain
+    if problem.combs:
+        offset, sizes, strides = transposed.filter_view(plain.shape, plain.strides, conv.groups, *problem.combs)
+        own = replace(plain, shape=sizes, strides=strides, offset=plain.offset + offset)
+        plain = elementwise.reshaped(plan, own, conv.filter_shape)
     if plain.dtype not in (*FLOATS, *LIMITS, *SMALL_INTEGERS):
         plain = elementwise.converted(plan, plain, problem.real)
     if not method.on_tile:
@@ -67,11 +76,34 @@ def _weight(plan: Plan, method: Method, weight: Tensor) -> Weight:
     return Weight(matrices) if method.on_tile else packs.packed_for_call(plan, matrices, problem.real)
 
 
-def convolve(plan: Plan, method: Method, x: Tensor, weight: Tensor, result: Result) -> None:
-    conv, source, matrices = method.problem.conv, _source(plan, method, x, weight), _weight(plan, method, weight)
+def _on_path(plan: Plan, method: Method, source: Source, weight: Tensor, result: Result) -> None:
+    conv, matrices = method.problem.conv, _weight(plan, method, weight)
     if method.path == WINOGRAD:
         winograd.convolve(plan, conv, method.tile, source, matrices, result)
     else:
         _DIRECT[method.path](plan, conv, source, matrices, result)
     if not plan.name.startswith(method.path):
         plan.name = f"{method.path}_{plan.name}"
+
+
+def convolve(plan: Plan, method: Method, x: Tensor, weight: Tensor, result: Result) -> None:
+    _on_path(plan, method, _source(plan, method, x, weight), weight, result)
+
+
+def transpose(plan: Plan, method: Transposition, x: Tensor, weights: list[Tensor], result: Result) -> None:
+    """`weights` has each part's pack, or the one plain weight."""
+    whole, out, chain = method.problem.conv, result.out, result.chain
+    if transposed.leaves_gaps(whole):
+        zeros = windows.zeros(plan, 4 * whole.channels).sliced(2, 0, whole.channels).view((whole.channels,))
+        filled = elementwise.apply(plan, zeros.broadcast_to(out.shape, ""), out, result.compute, chain)
+        plan.describe(filled, "no tap lands on the result")
+    else:
+        plan.allow_in_place(*chain.operands)
+    sources: dict[tuple[bool, str], Source] = {}
+    for (part, own), weight in zip(method.parts, cycle(weights)):
+        if (form := (own.on_tile, own.problem.precision)) not in sources:
+            sources[form] = _source(plan, own, x, weight)
+        views = zip(*(transposed.outputs_of(whole, part, array) for array in (out, *chain.operands)), strict=True)
+        first, *others = (result._replace(out=o, chain=Chain(chain.steps, tuple(rest))) for o, *rest in views)
+        _on_path(plan, own, sources[form], weight, first._replace(others=tuple(others)))
+    plan.why = f"{len(method.parts)} plain convolutions fill the result in turn; {plan.why}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ....kernels import simd
 from ....kernels.conv import depthwise as depthwise_kernels
@@ -60,9 +60,13 @@ class Result(NamedTuple):
     chain: Chain
     real: str  # of the sums
     compute: str
+    others: tuple[Any, ...] = ()  # the `Result`s that take each further C columns of the sums
 
     def finish(self, plan: Plan) -> Bound:
-        return elementwise.epilogue(plan, self.real, self.compute, self.out, self.chain)
+        each = [elementwise.epilogue(plan, r.real, r.compute, r.out, r.chain) for r in (self, *self.others)]
+        if not self.others:
+            return each[0]
+        return kernels.by_columns.bind(finishes=each, width=self.out.shape[-1], itemsize=simd.itemsize(self.real))
 
 
 def _widened_pitch(length: int) -> int:

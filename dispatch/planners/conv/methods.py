@@ -10,7 +10,8 @@ from ....kernels.conv.taps import TABLE_BYTES
 from ....kernels.simd import Target
 from ..gemm import packs
 from ..gemm.methods import for_rows, rounded, settled
-from . import winograd
+from . import transposed, winograd
+from .transposed import Comb, Part
 from .windows import Convolution
 
 POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
@@ -31,6 +32,7 @@ class Problem(NamedTuple):
     dynamic: bool  # x is floats, to be quantized on the fly
     weight_quantized: bool
     packed: bool
+    combs: tuple[Comb, ...] = ()  # for a part of a transposed convolution: its taps along each axis
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,26 @@ def choose(target: Target, problem: Problem, algorithm: str, invariant: bool) ->
     return _shared(problem._replace(precision=precision) if path in (TAPS, POINTWISE) else floats, algorithm, path)
 
 
+@dataclass(frozen=True, eq=False)
+class Transposition:
+    """The method of each part of a transposed convolution. Equal ones share an object."""
+
+    problem: Problem
+    parts: tuple[tuple[Part, Method], ...]
+
+
+_shared_transposition = lru_cache(maxsize=1024)(Transposition)
+
+
+def choose_transposed(target: Target, problem: Problem, algorithm: str, invariant: bool) -> Transposition:
+    if algorithm == "winograd":  # refused in the terms of the whole
+        choose(target, problem, algorithm, invariant)
+    parts = transposed.parts(problem.conv)
+    problems = (problem._replace(conv=part.conv, combs=(part.down.comb, part.across.comb)) for part in parts)
+    chosen = (choose(target, each, algorithm, invariant) for each in problems)
+    return _shared_transposition(problem, tuple(zip(parts, chosen, strict=True)))
+
+
 def _against_winograd(problem: Problem) -> str:
     """Why Winograd's algorithm does not apply; empty if it does."""
     conv, down, across = problem.conv, problem.conv.down, problem.conv.across
@@ -108,7 +130,8 @@ def _direct_path(target: Target, conv: Convolution) -> str:
         return POINTWISE
     if conv.groups == 1 and conv.taps > _MAX_TAPS and conv.inputs:
         path = LINES
-    return TAPS if path == LINES and across.dilation > 1 else path
+    cropped = min(across.before, across.after) < 0  # as a part of a transposed convolution may be
+    return TAPS if path == LINES and (across.dilation > 1 or cropped) else path
 
 
 def expects_taps(target: Target, filter_shape: tuple[int, ...], groups: int) -> bool:

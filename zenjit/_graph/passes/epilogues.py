@@ -25,8 +25,8 @@ from .matching import operation
 from .products import PRODUCTS, has_short_rows, unbroadcast, values_of, weight_of
 from .rewriting import readers_moved, swap
 
-_WITH_BIAS = (*PRODUCTS, "conv2d")
-_WITH_STEPS = (*_WITH_BIAS, "gated_mlp", "fused_moe", "batch_norm")
+_WITH_BIAS = (*PRODUCTS, "conv1d", "conv2d", "conv_transpose2d")
+_WITH_STEPS = (*_WITH_BIAS, "gated_mlp", "fused_moe", "batch_norm", "group_norm")
 _MAX_NODES, _MAX_OPERANDS = 32, 12  # an epilogue is unrolled, and keeps each operand's address in a register
 _LEAST_COLUMNS = 8  # an epilogue takes a row at a time, so shorter ones would leave its vectors part empty
 

@@ -57,7 +57,7 @@ def _unpadded(node: Node) -> Node | None:
 
 def absorb(graph: Graph) -> None:
     for node in graph:
-        if node.operator.name == "conv2d" and not node["layout"] and (unpadded := _unpadded(node)):
+        if node.operator.name in ("conv1d", "conv2d") and not node["layout"] and (unpadded := _unpadded(node)):
             graph.remove(node)
             graph.add(unpadded)
             remove_unused(graph, node)
