@@ -11,6 +11,7 @@ import numpy as np
 from ...kernels import runtime
 from ...kernels.lang import width_of
 from ..runtime import code_cache, pool
+from ..runtime.compilers import crew
 from . import memory
 from .fragments import FIRST_SLOT
 from .memory import Lifetime
@@ -39,14 +40,14 @@ def _compile(plans: Collection[Plan]) -> None:
     slow = {plan.main.variant.kernel for plan in plans if plan.main}
     kernels = [(variant, plan.target) for plan in plans for variant in plan.kernels()]
     kernels.sort(key=lambda kernel: kernel[0].kernel not in slow)
-    code_cache.compile_together(kernels, max(plan.settings.threads for plan in plans))
+    code_cache.compile_together(kernels, max((plan.settings.threads for plan in plans), default=1))
 
 
 class Program:
     def __init__(self, steps: Sequence[Step]) -> None:
         self.steps = steps
         self.threads = max((step.plan.threads for step in steps), default=1)
-        if len(steps) > 1:  # one operator's kernels are done before another process could start
+        if len(steps) > 1 or crew.processes:  # one operator's kernels are done before another process could start
             _compile(dict.fromkeys(step.plan for step in steps))
         rooms = [self._rooms(step.plan) for step in steps]
         lifetimes: dict[Any, Lifetime] = {}

@@ -13,9 +13,9 @@ import os
 import re
 import tempfile
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,16 +23,20 @@ import llvmlite.binding as llvm
 import platformdirs
 
 from ...kernels import lang, runtime
+from ...kernels.gemm import blocking, tasks
 from ...kernels.lang import Variant, compiler_lock
 from ...kernels.simd import TIERS, Target
-from . import compilers, interrupts, threads, tracing
-from .compilers import Job, symbol_of
+from ..machine import settings
+from . import interrupts, threads, tracing
+from .compilers import Job, crew, symbol_of
 
 T = TypeVar("T")
 
 _ENTRY = re.compile(r"\w+_[0-9a-f]{32}\.o(\.\w+\.tmp)?")
 _KERNELS_PER_PROCESS = 6  # another process takes as long to start as about four take to compile
-_PATIENCE_SECONDS = 10  # with another process's kernel, once this one has nothing else to do
+# These have one variant each, so another process can start on them before any call asks.
+_RUNTIME = runtime.launch, runtime.worker, runtime.meeting
+_OF_EVERY_PRODUCT = blocking.blocked, tasks.product_task
 _addresses: dict[tuple[Variant, Target], int] = {}
 compile_listeners: list[Callable[[str], None]] = []  # told a kernel's name before it compiles
 
@@ -92,14 +96,14 @@ def _engine() -> Any:
     return immortal(llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine, use_lmm=True))
 
 
-def _load(variant: Variant, tier: Target, compiled: bytes | None = None) -> int:
+def _load(variant: Variant, tier: Target) -> int:
     symbol = symbol_of(variant, tier)
     if not _engine().get_function_address(symbol):
         code = _read(symbol)
         if code is None:
             for listener in compile_listeners:
                 listener(variant.name)
-            code = compiled or lang.object_code(variant, tier, symbol)
+            code = crew.code_of(symbol) or lang.object_code(variant, tier, symbol)
             _write(symbol, code)
         _engine().add_object_file(llvm.ObjectFileRef.from_data(code))
     _engine().finalize_object()
@@ -119,9 +123,19 @@ def _undisturbed(work: Callable[[], T]) -> T:
 @cache
 def _float_mode_swapper() -> Callable[[None, int], int]:
     start = time.perf_counter()
-    code = _undisturbed(partial(_load, runtime.float_mode.bind().variant, TIERS["generic"]))
+    code = _undisturbed(_load_first)
     tracing.pending.compile_seconds += time.perf_counter() - start
     return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(code)
+
+
+def _load_first() -> int:
+    """Every process loads this kernel first. If it is missing, so are all, and another process is sure to pay."""
+    variant, generic, now = runtime.float_mode.bind().variant, TIERS["generic"], settings.current()
+    if now.threads > 1 and _read(symbol_of(variant, generic)) is None:
+        crew.hire(1)
+        common = [(kernel, generic) for kernel in _RUNTIME] + [(kernel, now.isa) for kernel in _OF_EVERY_PRODUCT]
+        crew.offer([Job(own := Variant(kernel, []), tier, symbol_of(own, tier)) for kernel, tier in common])
+    return _load(variant, generic)
 
 
 def in_default_float_mode(work: Callable[..., T], *arguments: Any) -> T:
@@ -139,11 +153,11 @@ def compiling(work: Callable[[], T]) -> T:
     return _undisturbed(partial(in_default_float_mode, work))
 
 
-def address(variant: Variant, tier: Target, compiled: bytes | None = None) -> int:
-    """Where the kernel's code lies in this process. Another process may have `compiled` it."""
+def address(variant: Variant, tier: Target) -> int:
+    """Where the kernel's code lies in this process."""
     if (variant, tier) not in _addresses:
         with _counted():
-            _addresses[variant, tier] = compiling(partial(_load, variant, tier, compiled))
+            _addresses[variant, tier] = compiling(partial(_load, variant, tier))
     return _addresses[variant, tier]
 
 
@@ -154,22 +168,24 @@ def _counted() -> Iterator[None]:
     tracing.pending.compile_seconds = spent + time.perf_counter() - start
 
 
+def _jobs(kernels: Iterable[tuple[Variant, Target]]) -> list[Job]:
+    """For those that are on no disk."""
+    jobs = [Job(*kernel, in_default_float_mode(symbol_of, *kernel)) for kernel in kernels]
+    return [job for job in jobs if _read(job.symbol) is None]
+
+
 def compile_together(kernels: Iterable[tuple[Variant, Target]], cores: int) -> None:
-    """If many of these are on no disk, compile them side by side. The slowest should come first."""
+    """Compile these side by side, if many are on no disk or another process is at hand. The slowest come first."""
     unloaded = [kernel for kernel in dict.fromkeys(kernels) if kernel not in _addresses]
-    if cores < 2 or len(unloaded) < 2 * _KERNELS_PER_PROCESS:
+    if not crew.processes and (cores < 2 or len(unloaded) < 2 * _KERNELS_PER_PROCESS):
         return
-    with _counted():
-        jobs = [Job(*kernel, in_default_float_mode(symbol_of, *kernel)) for kernel in unloaded]
-        jobs = [job for job in jobs if _read(job.symbol) is None]
-        waiting = deque(jobs)
-        with compilers.helping(waiting, min(cores, len(jobs) // _KERNELS_PER_PROCESS) - 1):
-            for job in compilers.taken_from(waiting):
-                job.done.set()
-                address(job.variant, job.tier)
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-            for job in jobs:
-                address(job.variant, job.tier, job.result(deadline))
+    with _counted(), contextlib.ExitStack() as ending:
+        jobs = crew.offer(_jobs(unloaded))
+        if (team := min(cores, len(jobs) // _KERNELS_PER_PROCESS)) > 1:
+            ending.callback(crew.dismiss)
+            crew.hire(team - 1)
+        for job in chain(filter(Job.keep, jobs), jobs):  # what no other process has taken, and then the rest
+            address(job.variant, job.tier)
 
 
 if hasattr(os, "register_at_fork"):  # a child forked in the middle of a compile would wait for its lock forever

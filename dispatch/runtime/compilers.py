@@ -1,11 +1,12 @@
 """Other processes that compile kernels beside this one, since Numba holds the GIL and llvmlite has one lock.
 
-Each is a new interpreter that imports only zenjit, and lives for one batch. Whatever goes wrong with one, its kernels
-are left for this process to compile.
+Each is a new interpreter that imports only zenjit, and lives until a program is compiled or it has long had
+nothing to do. Whatever goes wrong with one, its kernels are left for this process to compile.
 """
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import io
 import os
@@ -14,9 +15,8 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -31,6 +31,8 @@ _SCRIPT = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); fro
 _IMPORTABLE = {"zenjit", "numpy", "ml_dtypes", "builtins", "copyreg", "operator", "_operator"}  # never a user's module
 _PROCESS_BYTES = 1 << 30  # of the machine's memory for each; one takes about a sixth of that
 _MOST = 7  # with more, a batch only waits for its longest kernel
+_PATIENCE_SECONDS = 10  # with another process's kernel
+_IDLE_SECONDS = 3  # it bridges the loading of a small model's weights
 
 
 def symbol_of(variant: Variant, tier: Target) -> str:
@@ -44,17 +46,17 @@ class Job:
         self.variant, self.tier, self.symbol = variant, tier, symbol
         self.code: bytes | None = None
         self.done = threading.Event()
+        self._taken = threading.Lock()
 
-    def result(self, deadline: float) -> bytes | None:
-        self.done.wait(max(deadline - time.monotonic(), 0))
-        return self.code
+    def take(self) -> bool:
+        """True for the first to ask."""
+        return self._taken.acquire(blocking=False)
 
-
-def taken_from(waiting: deque[Job]) -> Iterator[Job]:
-    """Each job goes to one thread."""
-    with contextlib.suppress(IndexError):
-        while True:
-            yield waiting.popleft()
+    def keep(self) -> bool:
+        """Take it for this process, if no other has."""
+        if taken := self.take():
+            self.done.set()
+        return taken
 
 
 def _named(module: str, name: str) -> Any:
@@ -97,24 +99,6 @@ def serve() -> None:
                 reply = lang.object_code(variant, tier, symbol)
 
 
-def _feed(process: Any, waiting: deque[Job]) -> None:
-    def ask(message: Any) -> Any:
-        pickle.dump(message, process.stdin)
-        process.stdin.flush()
-        return pickle.load(process.stdout)
-
-    if sys.platform != "win32":  # where a program has made it fatal, writing to a dead process would be
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
-    with contextlib.suppress(Exception), process:  # the process may die
-        ask([entry for entry in sys.path if isinstance(entry, str)])
-        for job in taken_from(waiting):
-            try:
-                if request := _request(job):
-                    job.code = ask(request)
-            finally:
-                job.done.set()
-
-
 def _affordable(count: int) -> int:
     # Where Python is embedded or frozen, `sys.executable` is the application.
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
@@ -122,13 +106,19 @@ def _affordable(count: int) -> int:
     return min(count, _MOST, isa.usable_cores() - 1, isa.memory_bytes() // _PROCESS_BYTES)
 
 
-@contextlib.contextmanager
-def helping(waiting: deque[Job], count: int) -> Iterator[None]:
-    """Meanwhile up to this many processes take jobs from the left."""
-    processes, feeders = [], []
-    try:
+class Crew:
+    """The processes and their jobs."""
+
+    def __init__(self) -> None:
+        self.processes: list[Any] = []
+        self._jobs: dict[str, Job] = {}
+        self._waiting: deque[Job] = deque()
+        self._news = threading.Condition()
+
+    def hire(self, count: int) -> None:
+        """Start processes until there are this many."""
         with contextlib.suppress(OSError, RuntimeError), isa.unbound():  # the system may refuse a process or a thread
-            for _ in range(_affordable(count)):
+            for _ in range(_affordable(count) - len(self.processes)):
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-c", _SCRIPT],
                     stdin=subprocess.PIPE,
@@ -137,15 +127,80 @@ def helping(waiting: deque[Job], count: int) -> Iterator[None]:
                     env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
                     creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
                 )
-                processes.append(process)
-                feeder = threading.Thread(target=_feed, args=(process, waiting), daemon=True)
-                feeder.start()
-                feeders.append(feeder)
-        yield
-    finally:
+                self.processes.append(process)
+                threading.Thread(target=self._feed, args=(process,), daemon=True).start()
+
+    def offer(self, jobs: Sequence[Job]) -> list[Job]:
+        """They come before all earlier ones. Returns them, or those that already stand for the same kernels."""
+        with self._news:
+            jobs = [self._jobs.setdefault(job.symbol, job) for job in jobs]
+            self._waiting.extendleft(reversed(jobs))
+            self._news.notify_all()
+        return jobs
+
+    def code_of(self, symbol: str) -> bytes | None:
+        """The object file, if another process has begun it and succeeds."""
+        job = self._jobs.pop(symbol, None)
+        if job and not job.keep() and not job.done.wait(_PATIENCE_SECONDS):
+            self.dismiss()
+        return job.code if job else None
+
+    def dismiss(self) -> None:
+        with self._news:
+            processes, self.processes = self.processes, []
+            self._waiting.clear()
+            self._jobs.clear()
+            self._news.notify_all()
         for process in processes:
             process.kill()
         for process in processes:
             process.wait()
-        for feeder in feeders:
-            feeder.join(1)  # a forked child may hold its pipe open
+
+    def _next(self, process: Any) -> Job | None:
+        with self._news:
+            while process in self.processes:
+                if self._waiting:
+                    if (job := self._waiting.popleft()).take():
+                        return job
+                elif not self._news.wait(_IDLE_SECONDS):
+                    break
+        return None
+
+    def _feed(self, process: Any) -> None:
+        def ask(message: Any) -> Any:
+            pickle.dump(message, process.stdin)
+            process.stdin.flush()
+            return pickle.load(process.stdout)
+
+        if sys.platform != "win32":  # where a program has made it fatal, writing to a dead process would be
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        with contextlib.suppress(Exception), process, contextlib.ExitStack() as ending:  # the process may die
+            ending.callback(self._forget, process)
+            ask([entry for entry in sys.path if isinstance(entry, str)])
+            while job := self._next(process):
+                try:
+                    if request := _request(job):
+                        job.code = ask(request)
+                finally:
+                    job.done.set()
+
+    def _forget(self, process: Any) -> None:
+        process.kill()
+        process.wait()
+        with self._news:
+            self.processes = [other for other in self.processes if other is not process]
+
+
+crew = Crew()
+atexit.register(crew.dismiss)
+
+
+def _disown() -> None:
+    """A forked child has no feeders. It keeps the parent's processes, since dropping them would warn."""
+    _disowned.append(vars(crew).copy())
+    Crew.__init__(crew)
+
+
+_disowned: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown)

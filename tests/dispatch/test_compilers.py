@@ -4,12 +4,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
-from collections import deque
 
+import numpy as np
 import pytest
 
-from zenjit.dispatch.machine import isa
+import zenjit as zj
+from zenjit._ops.products import _LINEAR
+from zenjit.dispatch.machine import isa, settings
 from zenjit.dispatch.runtime import code_cache, compilers
 from zenjit.kernels import lang, runtime
 from zenjit.kernels.gemm import blocking
@@ -31,12 +32,13 @@ def job_of(variant):
 @pytest.fixture
 def started(monkeypatch, tmp_path):
     """The processes, on a machine of two cores with no kernel loaded or stored."""
+    code_cache.in_default_float_mode(int)
+    compilers.crew.dismiss()
     processes, start = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: processes.append(start(*a, **k)) or processes[-1])
     monkeypatch.setattr(isa, "usable_cores", lambda: 2)
     monkeypatch.setattr(code_cache, "_KERNELS_PER_PROCESS", 1)
     monkeypatch.setattr(code_cache, "_addresses", {})
-    code_cache.in_default_float_mode(int)
     monkeypatch.setenv("ZENJIT_CACHE_DIR", str(tmp_path))
     yield processes
     assert all(process.returncode is not None for process in processes)
@@ -45,10 +47,31 @@ def started(monkeypatch, tmp_path):
 def test_another_process_gives_the_same_code_or_none(started):
     users, stale = job_of(plus.bind(amount=1).variant), compilers.Job(OURS[0], TIER, "either_of_other_sources")
     jobs = [users, stale, *map(job_of, OURS)]
-    with compilers.helping(deque(jobs), 5):
-        codes = [job.result(time.monotonic() + 100) for job in jobs]
+    compilers.crew.hire(5)
+    codes = [job.done.wait(100) and job.code for job in compilers.crew.offer(jobs)]
+    compilers.crew.dismiss()
     assert codes == [None, None, *(lang.object_code(job.variant, TIER, job.symbol) for job in jobs[2:])]
     assert len(started) == 1
+
+
+def test_an_idle_process_ends(started, monkeypatch):
+    monkeypatch.setattr(compilers, "_SCRIPT", STUCK)
+    monkeypatch.setattr(compilers, "_IDLE_SECONDS", 0.01)
+    compilers.crew.hire(1)
+    started[0].wait(50)
+
+
+def test_an_empty_cache_starts_a_process_on_the_kernels_that_a_product_runs(started, monkeypatch):
+    offered = []
+    monkeypatch.setattr(compilers.crew, "offer", offered.extend)
+    with zj.options(threads=2):
+        code_cache._load_first()
+        compilers.crew.dismiss()
+        x = np.ones((40, 23), np.float32)
+        plan = _LINEAR.fill(settings.current(), (None, None, (), None, False, None), (None, x, x), None)
+    own = [runtime.launch.bind(), runtime.meeting.bind(), runtime.worker.bind(pool=0, me=0, scratch=0)]
+    used = [*(job_of(b.variant).symbol for b in own), *(compilers.symbol_of(v, plan.target) for v in plan.kernels())]
+    assert len(started) == 1 and offered and {job.symbol for job in offered} <= set(used)
 
 
 STUCK = "import pickle, sys, time; pickle.dump(None, sys.stdout.buffer); sys.stdout.flush(); time.sleep(100)"
@@ -65,7 +88,7 @@ MISHAPS = {
 def test_this_process_compiles_what_another_does_not(started, monkeypatch, tmp_path, mishap):
     monkeypatch.setattr(*MISHAPS[mishap])
     monkeypatch.setattr(compilers, "_IMPORTABLE", {*compilers._IMPORTABLE, "tests"})
-    monkeypatch.setattr(code_cache, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(compilers, "_PATIENCE_SECONDS", 0.1)
     first = 100 * (1 + list(MISHAPS).index(mishap))
     kernels = [(plus.bind(amount=first + n).variant, TIER) for n in range(8)]
     code_cache.compile_together(kernels, 2)

@@ -49,7 +49,7 @@ class Product:
 
     def closure_for(self, rows: int) -> Bound:
         """The best closure for a matrix that has this many rows in all."""
-        return self.apart if self.apart and rows <= self.apart_rows else self.closure
+        return self._direct() if self.method.direct and rows <= self.method.few else self.closure
 
     def _fetch(self) -> Bound | None:
         weight, geometry = self.weight, self.geometry
