@@ -107,8 +107,8 @@ def test_a_bed_file_is_read_as_its_format_says(tmp_path):
     [
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
-        lambda text: text.rstrip(),
-        lambda text: "# made by hand\n\n" + text + "\t\t\t\t\t\n \n",
+        lambda text: text.rstrip().replace("family3", "#N/A"),
+        lambda text: "# a comment\n\n" + text + "\t\t\t\t\t\n \n",
         lambda text: text.replace("\t", "   ").replace("\n", " \n"),
         lambda text: text.replace(" ", "\t").replace("person", "van der ").replace("\n", "\t\t\n"),
         lambda text: "".join(" ".join(f'"{cell}"' for cell in line.split()) + "\n" for line in text.splitlines()),
@@ -129,6 +129,7 @@ def test_text_files_as_people_save_them(tmp_path, dosages, saved):
         ({"bim": BIM + BIM}, "10 markers"),
         ({"fam": "FID IID PAT MAT SEX PHENO\n" + FAM}, r"\.fam, line 1 looks like a heading"),
         ({"bim": "CHR SNP CM BP A1 A2\n" + BIM}, r"\.bim, line 1 has 'BP' for a position"),
+        ({"bim": BIM.replace("rs0", "")}, "line 1 has 5 columns"),
         ({"fam": FAM.replace(" ", ",")}, "line 1 has 1 column;"),
         ({"fam": FAM + "and one more line of seven words\n"}, "line 8 has 7 columns"),
         ({"fam": FAM.encode("utf-16")}, "UTF-8"),

@@ -13,6 +13,7 @@ from ..kernels.simd import ceil_div
 _MAGIC, _BY_MARKER = b"\x6c\x1b", b"\x01"
 _FAM = "family, person, father, mother, sex and phenotype"
 _BIM = "chromosome, name, centimorgans, position, allele 1 and allele 2"
+_COLUMNS = 6  # at least; some programs add phenotypes
 _NO_VALUE = {"NA", ".", "M", "F"}  # what tables have for a sex, in place of a number
 
 
@@ -22,16 +23,15 @@ def _rows(path: Path, columns: str) -> Iterator[tuple[int, list[str]]]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
-                text = line.strip()
-                if not text or text.startswith("#"):
+                if line.split(maxsplit=1)[:1] in ([], ["#"]):  # a spreadsheet's #N/A is no comment
                     continue
-                cells = [cell.strip().strip('"') for cell in text.split("\t" if text.count("\t") >= 5 else None)]
-                cells = list(filter(None, cells))
-                if len(cells) < 5 or len(cells) != (width := width or len(cells)):
+                parts = line.split("\t" if line.strip().count("\t") >= _COLUMNS - 1 else None)
+                cells = [cell.strip('"') for part in parts if (cell := part.strip())]
+                width = width or len(cells)
+                if len(cells) != width or width < _COLUMNS:
                     found = f"{len(cells)} column{'s' * (len(cells) != 1)}"
-                    raise ValueError(
-                        f"{path}, line {number} has {found}; each line must have {columns}, parted by spaces or tabs"
-                    )
+                    wanted = f"{columns}, parted by spaces or tabs" if len(cells) < _COLUMNS else "as many as the first"
+                    raise ValueError(f"{path}, line {number} has {found}; each line must have {wanted}")
                 yield number, cells
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not text in UTF-8; save it in that encoding") from None
@@ -57,8 +57,8 @@ def _people(path: Path) -> int:
 def _markers(path: Path) -> np.ndarray:
     names = []
     for number, cells in _rows(path, _BIM):
-        if not _is_number(cells[-3]):  # centimorgans may be left out
-            raise ValueError(f"{path}, line {number} has {cells[-3]!r} for a position; each line must have {_BIM}")
+        if not _is_number(cells[3]):
+            raise ValueError(f"{path}, line {number} has {cells[3]!r} for a position; each line must have {_BIM}")
         names.append(cells[1])
     return np.array(names, np.dtypes.StringDType())
 
