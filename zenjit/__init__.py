@@ -1,6 +1,7 @@
 """JIT-compiled deep-learning operators for NumPy."""
 
 from . import _pickles, formats, genomics, integer, post, simd, testing
+from ._custom.kernel import kernel
 from ._files.storage import load, save
 from ._graph import jit
 from ._graph.functions import products as _products
@@ -67,6 +68,7 @@ __all__ = [
     "inner",
     "integer",
     "jit",
+    "kernel",
     "layer_norm",
     "linear",
     "load",

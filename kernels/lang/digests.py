@@ -76,7 +76,9 @@ class _Walk:
             for item in (*value, *([type(value)] if hasattr(value, "_fields") else [])):
                 self.add(item)
         elif isinstance(value, CodeType):
-            self.add([value.co_code, value.co_names, value.co_consts])
+            lines = [line and line - value.co_firstlineno for _, _, line in value.co_lines()]  # a fault reports one
+            parameters = value.co_varnames, value.co_freevars, value.co_argcount, value.co_kwonlyargcount
+            self.add([value.co_code, value.co_names, value.co_consts, parameters, repr(lines)])
         else:
             self._add_object(value)
 
@@ -88,7 +90,12 @@ class _Walk:
         elif isinstance(value, type):
             self._add_definition(value)
         elif isinstance(value, FunctionType):
-            self._add_definition(getattr(value, "__wrapped__", value))
+            ours = _is_ours(value.__globals__.get("__name__"))  # someone else's wrapper may change the meaning
+            self._add_definition(getattr(value, "__wrapped__", value) if ours else value)
+        elif isinstance(value, functools.partial):
+            self.add([value.func, value.args, value.keywords])
+        elif isinstance(getattr(value, "py_func", None), FunctionType):  # under @njit
+            self.add(value.py_func)
         elif isinstance(value, property | staticmethod | classmethod):
             self.add(getattr(value, "fget", None) or value.__func__)  # type: ignore[union-attr]
         elif dataclasses.is_dataclass(value):
@@ -109,11 +116,14 @@ class _Walk:
     def _add_definition(self, value: Any) -> None:
         self.parts.append(value.__qualname__)
         self._add_module(value.__module__)
-        if id(value) in self._seen or value.__module__.partition(".")[0] in sys.stdlib_module_names:
+        if id(value) in self._seen:
+            self.parts.append(list(self._seen).index(id(value)))  # names alone do not tell two lambdas apart
+            return
+        if str(value.__module__).partition(".")[0] in sys.stdlib_module_names:
             return
         self._seen[id(value)] = value
         if isinstance(value, FunctionType):
-            self.add([[cell.cell_contents for cell in value.__closure__ or ()], value.__defaults__])
+            self.add([[*map(contents, value.__closure__ or ())], value.__defaults__, value.__kwdefaults__])
         if _is_ours(value.__module__):
             return
         if isinstance(value, type):
@@ -124,6 +134,14 @@ class _Walk:
         theirs = [module for module in used if isinstance(module, ModuleType) and not _is_ours(module.__name__)]
         attributes = [vars(module)[name] for module in theirs for name in names if name in vars(module)]
         self.add([value.__code__, value.__annotations__, used, attributes])
+
+
+def contents(cell: Any) -> Any:
+    """Of a closure's cell; None while it is empty."""
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return None
 
 
 def names_in(code: CodeType) -> set[str]:

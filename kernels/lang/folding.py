@@ -56,7 +56,7 @@ def _call(names: tuple[str, ...], function: Any, *arguments: Any) -> Any:
     return function(*positional, **dict(zip(names, named, strict=True)))
 
 
-def _unpacked(items: Any, count: int) -> Any:
+def unpacked(items: Any, count: int) -> Any:
     if len(items) != count:
         raise TypeError(f"{len(items)} values do not unpack to {count} names")
     return tuple(items)
@@ -66,7 +66,7 @@ def _as_is(value: Any) -> Any:
     return value
 
 
-def _as_tuple(*items: Any) -> Any:
+def as_tuple(*items: Any) -> Any:
     return items
 
 
@@ -88,9 +88,9 @@ def _as_call(node: Any) -> tuple[Any, ...] | None:
         case "getitem" | "static_getitem":
             return operator.getitem, node.value, node.index
         case "build_tuple":
-            return _as_tuple, *node.items
+            return as_tuple, *node.items
         case "exhaust_iter":
-            return _unpacked, node.value, node.count
+            return unpacked, node.value, node.count
         case "getiter":
             return loops.begin, node.value
         case "iternext":
@@ -118,7 +118,9 @@ class _Known(NamedTuple):
     acts: bool = True
 
 
-class _Folder:
+class Folder:
+    as_call, is_arithmetic = staticmethod(_as_call), staticmethod(_is_arithmetic)
+
     def __init__(self, function: Any, kinds: Any) -> None:
         self.blocks, self.kinds = function.blocks, kinds
         self.known: dict[str, _Known] = {}
@@ -137,9 +139,9 @@ class _Folder:
         """What is known of the node's value."""
         if isinstance(node, ir.Arg):
             call, kinds = StagedCall(_as_is), [self.kinds[node.index]]
-        elif parts := _as_call(node):
+        elif parts := self.as_call(node):
             call, variables = self.staged(*parts)
-            if any(v.name not in self.known for v in variables) or (variables and _is_arithmetic(node)):
+            if any(v.name not in self.known for v in variables) or (variables and self.is_arithmetic(node)):
                 return None
             if call.function is _as_is and not variables:
                 return _Known(None, call.run(), acts=False)
@@ -179,13 +181,13 @@ class _Folder:
         assigns = isinstance(statement, ir.Assign)
         node, where = statement.value if assigns else statement, statement.loc
         result = statement.target if assigns else scope.make_temp(where)
-        known, parts = self.known.get(result.name), _as_call(node)
+        known, parts = self.known.get(result.name), self.as_call(node)
         if not parts:
             return [statement]
         if known and known.constant is not RUN_TIME and not known.acts:
             parts = _as_is, known.constant
         call, variables = self.staged(*parts)
-        if variables and (isinstance(node, ir.Var) or _is_arithmetic(node)):
+        if variables and (isinstance(node, ir.Var) or self.is_arithmetic(node)):
             return [statement]
         if call.function is _as_is and type(call.run()) in (int, float, bool, type(None)):
             return [ir.Assign(ir.Const(call.run(), where), result, where)]
@@ -217,7 +219,7 @@ class FoldConstants(compiler_machinery.FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        folder = _Folder(state.func_ir, state.args)
+        folder = state.folder(state.func_ir, state.args)
         while folder.prune():  # a variable that had two assignments may now have one
             pass
         folder.rewrite()

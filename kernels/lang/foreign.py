@@ -11,7 +11,7 @@ from numba.core import errors, types
 from numba.core.imputils import lower_constant
 from numba.core.typeconv.rules import default_type_manager
 from numba.core.types.misc import Omitted
-from numba.extending import box, lower_cast, models, overload, overload_method, register_model
+from numba.extending import box, models, overload, overload_method, register_model
 
 from ..simd import targets
 from ..simd.dtypes import llvm_type
@@ -38,12 +38,6 @@ class _Unaligned(models.PrimitiveModel):
 
     def __init__(self, manager: Any, kind: UserVectorType) -> None:
         super().__init__(manager, kind, ir.LiteralStructType([llvm_type(kind.element, kind.lanes)], packed=True))
-
-
-@lower_cast(types.Number, UserVectorType)
-def _splat(context: Any, into: Any, number: Any, vector: UserVectorType, value: Any) -> Any:
-    with emitting(into):
-        return to_numba(as_value(from_numba(number, value), vector.element, vector.lanes))[1]
 
 
 @lower_constant(UserVectorType)
@@ -99,14 +93,14 @@ def elements(array: Array) -> tuple[Pointer, Value]:
 
 
 def as_written(function: Callable[[Value], Value], x: Value) -> Value:
-    """A function without branches, kept from `fastmath=True`, under which LLVM would cancel its rounding steps.
+    """A function kept from `fastmath=True`, under which LLVM would cancel its rounding steps.
 
     Numba loosens each operation that has no flag yet, and each call on scalars.
     """
-    block = builder().block
-    first = len(block.instructions)
+    block, blocks = builder().block, builder().function.blocks
+    first, known = len(block.instructions), len(blocks)
     result = function(x if x.lanes else as_value(x, x.dtype, 2))
-    for emitted in block.instructions[first:]:
+    for emitted in (*block.instructions[first:], *(each for new in blocks[known:] for each in new.instructions)):
         if isinstance(emitted, ir.Instruction) and emitted.opname in ("fadd", "fsub", "fmul", "fdiv", "fcmp"):
             emitted.flags.append("afn")  # it allows nothing for these
     return result if x.lanes else result[0]

@@ -20,7 +20,7 @@ from numba.core.typing import context as typing_context
 from numba.core.typing import templates
 
 from ..simd.targets import Target, builder, emitting, target
-from .folding import FoldConstants
+from .folding import FoldConstants, Folder
 from .kinds import at_run_time, from_numba, to_numba
 from .loops import mark_unrolled
 from .staging import StagedCall, is_rehearsing
@@ -37,7 +37,12 @@ class _Context(cpu.CPUContext):
         if signature.args == (types.int64, types.int64):  # so that both kinds of function divide in one way
             function = _DIVISIONS.get(getattr(function, "typing_key", function), function)
         if isinstance(function, StagedCall):
-            return lambda into, arguments, where=None: function.lower(into, signature, arguments)
+
+            def lower(into: Any, arguments: Any, where: Any = None) -> Any:
+                into.where = where  # for the checks that report a line
+                return function.lower(into, signature, arguments)
+
+            return lower
         return super().get_function(function, signature, _firstcall)
 
     def post_lowering(self, module: ir.Module, library: Any) -> None:
@@ -60,6 +65,10 @@ def context() -> _Context:
 
 
 class _Pipeline(compiler.CompilerBase):
+    def __init__(self, folder: Callable[..., Folder], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.folder = folder
+
     def define_pipelines(self) -> list[PassManager]:
         passes = PassManager("zenjit")
         for step in (
@@ -98,8 +107,7 @@ class Library:
         self.modules.update(library.modules)
 
 
-@functools.cache
-def _lowered(function: Callable[..., Any], kinds: tuple[Any, ...], tier: Target) -> Any:
+def lowered(function: Callable[..., Any], kinds: tuple[Any, ...], tier: Target, folder: Any = Folder) -> Any:
     """Numba's result for the function with these argument types; its `library` is a `Library`."""
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
@@ -107,7 +115,11 @@ def _lowered(function: Callable[..., Any], kinds: tuple[Any, ...], tier: Target)
     flags.error_model = "numpy"  # no checks for division by zero, so no exceptions
     with global_compiler_lock, emitting(None, tier):
         contexts = context().typing_context, context()
-        return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, Library(), _Pipeline)
+        pipeline = functools.partial(_Pipeline, folder)
+        return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, Library(), pipeline)
+
+
+_lowered = functools.cache(lowered)
 
 
 def routine(function: _Function) -> _Function:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, datamodel, errors, types
-from numba.extending import models, register_model
+from numba.extending import lower_cast, models, register_model
 
 from ..simd.dtypes import ELEMENTS, is_float, itemsize, llvm_type
-from ..simd.targets import builder, in_users_code
+from ..simd.targets import builder, emitting, in_users_code
 from ..simd.values import ADDRESS, Pointer, Value, as_value, constant
 from .records import NUMBERS, Record, annotations_of
 
@@ -20,6 +20,11 @@ class VectorType(types.Type):
     def __init__(self, element: str, lanes: int) -> None:
         self.element, self.lanes = element, lanes
         super().__init__(f"vector({element} x {lanes})")
+
+    def unify(self, context: Any, other: Any) -> VectorType | None:
+        """A variable may start as a number and become a vector that can hold it."""
+        numbers = (types.Integer, types.Float) if is_float(self.element) else types.Integer
+        return self if isinstance(other, types.Boolean if self.element == "bool" else numbers) else None
 
 
 class UserVectorType(VectorType, types.Hashable):
@@ -71,6 +76,13 @@ def key_of(value: Any) -> Any:
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: VectorType) -> None:
         super().__init__(manager, kind, llvm_type(kind.element, kind.lanes))
+
+
+@lower_cast(types.Number, VectorType)
+@lower_cast(types.Boolean, VectorType)
+def _splat(context: Any, into: Any, number: Any, vector: VectorType, value: Any) -> Any:
+    with emitting(into):
+        return to_numba(as_value(from_numba(number, value), vector.element, vector.lanes))[1]
 
 
 @register_model(PointerType)

@@ -65,7 +65,9 @@ default: Any = None  # the tier of users' own @njit functions
 
 def builder() -> Any:
     if _now.builder is None:
-        raise TypeError("simd functions work only in compiled code: inside @numba.njit or @post.custom")
+        raise TypeError(
+            "simd functions work only in compiled code: inside @numba.njit or @post.custom, or a @zj.kernel"
+        )
     return _now.builder
 
 

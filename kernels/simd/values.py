@@ -74,10 +74,10 @@ class Value:
         lanes = self.lanes * itemsize(self.dtype) // itemsize(dtype)
         return Value(builder().bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)
 
-    def __getitem__(self, which: int | slice | Sequence[int]) -> Value:
+    def __getitem__(self, which: int | Value | slice | Sequence[int]) -> Value:
         """One lane, or the vector of several."""
-        if isinstance(which, int):
-            return Value(builder().extract_element(self.ir, I32(which)), self.dtype)
+        if isinstance(which, int | Value):
+            return Value(builder().extract_element(self.ir, as_value(which, "int32").ir), self.dtype)
         return shuffle(self, self, range(self.lanes)[which] if isinstance(which, slice) else which)
 
     __add__, __radd__ = _operator("fadd", "add"), _operator("fadd", "add", swap=True)

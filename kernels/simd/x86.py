@@ -121,6 +121,10 @@ class X86(Portable):
             return self._shuffled_bytes(constant(entries, dtype), index).view(dtype)
         if dtype == "float32" and self.avx512 and whole_registers:
             return self._intrinsic("avx512.permvar.sf.512", dtype, (dtype, "int32"), constant(entries, dtype), index)
+        if dtype == "float32" and self.avx2 and whole_registers:
+            halves = (constant(list(table[i : i + 8]) * (index.lanes // 8), dtype) for i in (0, 8))
+            low, high = (self._intrinsic("avx2.permps", dtype, (dtype, "int32"), half, index) for half in halves)
+            return where(index.view("int32") << 28 < 0, high, low)
         return super().lookup(table, dtype, index)
 
     def truncated(self, value: Value) -> Value:

@@ -136,7 +136,7 @@ _jitted = numba.njit(lambda v: v)
         (lambda v: np.add.reduce(v), "np.add does not take a vector in this way"),
         (lambda v: np.clip(v, 0, 1), "NumPy does not take a vector"),
         (lambda v: math.tanh(v), "not one number"),
-        (lambda v: simd.cos(v), "AttributeError: .* no attribute 'cos'"),
+        (lambda v: simd.cot(v), "AttributeError: .* no attribute 'cot'"),
         (lambda v: v * missing, "NameError: name 'missing'"),  # noqa: F821
         (lambda v: v + ONES, "post.add"),
         (lambda v: ONES * v, "post.mul"),

@@ -168,6 +168,8 @@ def test_plain_python_is_told_where_the_functions_work():
 
 def test_only_the_documented_names_are_public():
     names = "abs minimum maximum where fma sqrt exp log tanh erf lanes load store sum"
+    names += " expm1 log1p sin cos floor rint max min argmax argmin any all full arange astype view concatenate"
+    names += " lookup take dot prefetch unroll tile scratch registers"
     assert {n for n in vars(simd) if n[0] != "_"} - {"annotations"} == set(simd.__all__) == set(names.split())
 
 

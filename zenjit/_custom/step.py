@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import inspect
-import linecache
 import traceback
 from collections.abc import Callable
 from typing import Any
 
-from .. import _ipython, _pickles
+from .. import _pickles
 from .._chains import PostOp
 from .._ops.elementwise import apply
 from ..dispatch.runtime import code_cache
@@ -17,6 +16,7 @@ from ..kernels.formulas.steps import Recorded
 from ..kernels.lang import foreign, staging
 from ..kernels.post_ops import Step
 from . import vectors
+from .faults import at_line
 from .old_pickles import Formula, replayed  # those pickles look for `Formula` in this module
 
 _LIBRARIES = ("zenjit", "numpy", "numba", "llvmlite")  # a mistake is never on one of their lines
@@ -61,8 +61,6 @@ def _mistake(error: Exception, function: Callable[..., Any], name: str) -> TypeE
     """The error in a few lines: the user's innermost line, or else the function's first."""
     code = getattr(function, "__code__", None)
     places = [(code.co_filename, code.co_firstlineno)] if code else []
-    while places and linecache.getline(*places[0]).lstrip().startswith("@"):
-        places[0] = places[0][0], places[0][1] + 1
     for frame, line in traceback.walk_tb(error.__traceback__):
         if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
             places.append((frame.f_code.co_filename, line))
@@ -70,10 +68,8 @@ def _mistake(error: Exception, function: Callable[..., Any], name: str) -> TypeE
         problem = "an @njit function cannot be called here; leave it a plain Python function"
     else:
         problem = str(error) if type(error) is TypeError else f"{type(error).__name__}: {error}"
-    lines = [f"post.custom cannot compile {name}: {problem}"]
-    for file, line in places[-1:]:
-        lines += [f"  {_ipython.source_name(file)}, line {line}", f"    {linecache.getline(file, line).strip()}"]
-    return TypeError("\n".join(lines).rstrip())
+    problem = f"post.custom cannot compile {name}: {problem}"
+    return TypeError(at_line(problem, *places[-1]) if places else problem)
 
 
 def custom(function: Callable[[Any], Any]) -> Custom:

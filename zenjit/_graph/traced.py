@@ -134,6 +134,9 @@ class Traced(Abstract, np.lib.mixins.NDArrayOperatorsMixin):
     def _refuse(self, problem: str, remedy: str) -> NoReturn:
         raise Untraceable(problem, remedy)
 
+    def _is_destination(self) -> bool:
+        return self._view.writeable and not self._view.buffer.constant and not self._is_scalar
+
     def _overlaps(self, other: Any) -> bool:
         return self._view.overlaps(other._view)
 

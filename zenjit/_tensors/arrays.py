@@ -31,6 +31,10 @@ class Abstract:
     def _refuse(self, problem: str, remedy: str) -> NoReturn:
         raise NotImplementedError
 
+    def _is_destination(self) -> bool:
+        """Whether it may be written."""
+        raise NotImplementedError
+
     def _overlaps(self, other: Any) -> bool:
         raise NotImplementedError
 
