@@ -20,7 +20,7 @@ from tests.support.internals import ALL_TIERS, fenced, tier
 
 TIERS = ["generic", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "avx512_fp16"]
 NOT_OPERATORS = {
-    *("asarray", "to_torch", "save", "load", "prepack", "explain", "profile", "cpu_info", "jit"),
+    *("asarray", "to_torch", "save", "load", "prepack", "explain", "profile", "cpu_info", "jit", "kernel"),
     *("options", "get_options", "set_options", "available_isas", "can_use_f16_fma_kernel"),
     *("from_dosages", "read_bed", "ccc_pairs"),  # their results are not plain arrays; see test_genotypes.py
 }
