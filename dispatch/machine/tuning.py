@@ -52,6 +52,7 @@ class Tuning(NamedTuple):
     nc: int = 256  # wider gains nothing, as a strip of A is by then read once in 16 uses
     l2_share: float = 0.25  # for a block of B; the next one takes as much, and a sibling thread may have the rest
     stream_ahead: int = 1024  # bytes that a lone strip prefetches in each panel; about what a core has in flight
+    streamed_ahead: int = 1024  # the same for `streamed`
     short_group: int = 48 << 10  # panels this small in all end before a stream gets going, so it asks for the next
     piece_width: int = 64  # its stores fit the store buffer, and its prefetches the queue of misses
     sharers: int = 16  # strips that take as long as a block of B does from memory
@@ -64,8 +65,9 @@ class Tuning(NamedTuple):
     nanoseconds_per_matrix: float = 50
 
 
-# By the start of LLVM's name for the CPU. These are the families that have been measured, and so far they agree.
-FAMILIES = {"znver": Tuning(), "icelake": Tuning()}
+# By the start of LLVM's name for the CPU. These are the families that have been measured.
+# Zen follows long streams by itself, and any request ahead of them slows it: 512 bytes ahead costs an eighth.
+FAMILIES = {"znver": Tuning(streamed_ahead=0), "icelake": Tuning()}
 
 
 @cache

@@ -71,16 +71,15 @@ class Work(NamedTuple):
             per_row=max(per_row, 1),
         )
 
-    def closure(self, rows: int) -> Bound:
-        """For runs of up to this many rows."""
+    def closure(self, load: Load) -> Bound:
         product = self.product
         tallest = min(product.plan.tuning.mc * (2 if product.fetch else 1), MAX_ROWS)
         return kernels.compute_piece.bind(
             source=self.source,
             matrices=product.weight.matrices.rows(None),
             out=self.out,
-            product=product.closure_for(rows),
-            apart=product.apart,
+            product=product.closure_for(load.rows, load.heaviest),
+            apart=product.apart if load.rows > product.apart_rows else None,
             apart_rows=product.apart_rows,
             mr=product.height,
             mc=tallest // product.height * product.height,
@@ -175,7 +174,7 @@ def task_list(plan: Plan, matrices: Sequence[Matrix], runs: Runs, load: Load, sc
 def multiply(plan: Plan, works: Sequence[Work], runs: Runs, load: Load, schedule: str) -> str:
     """Add the phases that compute the runs, with one work for all experts or one for each. Returns the reasoning."""
     tasks = task_list(plan, [work.matrix for work in works], runs, load, schedule)
-    closures = [work.closure(load.rows) for work in works]
+    closures = [work.closure(load) for work in works]
     task = kernels.listed_task.bind(pieces=tasks.pieces, experts=closures, shared=len(works) == 1)
     stream = _stream(works[0], load, tasks.expected) if len(works) == 1 else None
     plan.phase(task, tasks.length, tasks.threads, tasks.expected, stream)

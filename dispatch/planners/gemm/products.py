@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from ....kernels import simd
-from ....kernels.gemm import blocking, in_place, packing, tile
+from ....kernels.gemm import blocking, in_place, packing, streaming, tile
 from ....kernels.gemm.in_place import InPlace
-from ....kernels.gemm.microkernels import Microkernel
+from ....kernels.gemm.microkernels import Microkernel, Shape
 from ....kernels.gemm.prefetching import Prefetcher
 from ....kernels.gemm.signatures import MAX_ROWS, PRODUCT_SCRATCH, SPARE
 from ....kernels.lang import Bound
@@ -47,9 +47,14 @@ class Product:
         elif method.direct:
             self.apart, self.apart_rows = self._direct(), method.few
 
-    def closure_for(self, rows: int) -> Bound:
-        """The best closure for a matrix that has this many rows in all."""
-        return self._direct() if self.method.direct and rows <= self.method.few else self.closure
+    def closure_for(self, rows: int, usual: int = 0) -> Bound:
+        """The best closure for a matrix that has up to this many rows in all, and seldom more than `usual`."""
+        direct, few = self.method.direct, rows <= self.method.few
+        m = direct if isinstance(direct, Microkernel) and (few or self.method.same_bits) else self.main
+        shape = m.shape_for(usual or rows)
+        if self.weight.packed and not self._fetched_bytes(m) and shape.panels > 1:
+            return self._streamed(m, shape)
+        return self._direct() if direct and few else self.closure
 
     def _fetch(self) -> Bound | None:
         weight, geometry = self.weight, self.geometry
@@ -121,6 +126,17 @@ class Product:
             depth=blocking.Depth(geometry.taps, geometry.depth, self._block_taps, kc, self.row_bytes(kc)),
             size=blocking.Blocking(m.height, nc, nc if short else widest * nr, piece_panels, itemsize),
             prefetcher=Prefetcher(m.height, nr, m.turn_depth, m.unroll * m.a_bytes, sharers, lone_distance),
+        )
+
+    def _streamed(self, m: Microkernel, shape: Shape) -> Bound:
+        geometry, nr, kc = self.geometry, m.b.columns, self.kc
+        pace = ceil_div(geometry.tap_bytes * m.turn_depth, max(geometry.depth, 1))
+        sizes = m.shapes[0].panels * nr, simd.itemsize(self.sums), self.plan.tuning.streamed_ahead, pace
+        return streaming.streamed.bind(
+            multiply=self._strip(m),
+            weight=blocking.Source(None, nr, geometry.panel_bytes, geometry.tap_bytes, geometry.bytes_for(kc), 0, 0),
+            depth=blocking.Depth(geometry.taps, geometry.depth, self._block_taps, kc, self.row_bytes(kc)),
+            streams=streaming.Streams(shape.panels, shape.rows, *sizes),
         )
 
     def column_unit(self, rows: int) -> int:
