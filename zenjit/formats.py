@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from . import _checks
-from ._tensors import granularity
+from ._tensors import granularity, narrow
 from ._tensors.arrays import as_array
 from ._tensors.nibbles import pack_nibbles, unpack_nibbles
 from ._tensors.quantized import QuantizedArray
+from .kernels.formats import KINDS
 from .kernels.simd import ceil_div
 
 __all__ = ["from_awq", "from_compressed_tensors", "from_gguf", "from_gptq", "from_matmul_nbits", "from_mxfp4"]
@@ -23,8 +24,7 @@ __dir__ = __all__.copy  # leaves out what is only imported
 
 _TOP_BITS = {4: 0x88, 8: 0x80}  # flipping a code's top bit turns `value + half the range` into two's complement
 _AWQ_NIBBLE = [0, 4, 1, 5, 2, 6, 3, 7]  # where in a word each of its eight outputs lies
-_GGUF_HEADS = {"Q4_0": 2, "Q4_1": 4, "Q8_0": 2, "MXFP4": 1}  # bytes of parameters before a block's codes
-_BLOCK = 32  # of GGUF and of MXFP4
+_BLOCK = 32  # of MXFP4
 
 
 def _typed(value: Any, name: str, dtypes: tuple[str, ...], ndim: int = 0) -> np.ndarray:
@@ -165,34 +165,23 @@ def _powers_of_two(exponents: np.ndarray, name: str) -> np.ndarray:
 
 
 def from_gguf(data: Any, kind: str, shape: Any) -> QuantizedArray:
-    """A GGUF tensor from its raw bytes. `kind` is "Q4_0", "Q4_1", "Q8_0" or "MXFP4"; `shape` is in NumPy's order."""
-    kind, shape = _checks.one_of(getattr(kind, "name", kind), "kind", list(_GGUF_HEADS)), _shape(shape, 1)
+    """A GGUF tensor from its raw bytes. `kind` is its type's name, such as "Q4_K"; `shape` is in NumPy's order."""
+    kind, shape = _checks.one_of(getattr(kind, "name", kind), "kind", list(KINDS)), _shape(shape, 1)
     if isinstance(data, bytes | bytearray | mmap.mmap):
         data = np.frombuffer(data, np.uint8)
     data = _typed(data, "data", ("uint8", "int8")).view(np.uint8)
-    if shape[-1] % _BLOCK:
-        raise ValueError(f"shape is {shape}; the last size must be a multiple of {_BLOCK} (GGUF lists it first)")
-    head, grid = _GGUF_HEADS[kind], (*shape[:-1], shape[-1] // _BLOCK)
-    width = head + (_BLOCK if kind == "Q8_0" else _BLOCK // 2)
+    size, width = KINDS[kind].size, KINDS[kind].nbytes
+    if shape[-1] % size:
+        raise ValueError(f"shape is {shape}; this kind's last size must be a multiple of {size} (GGUF lists it first)")
+    grid = (*shape[:-1], shape[-1] // size)
     if data.size != math.prod(grid) * width:
         raise ValueError(f"data has {data.size} bytes, but {kind} of shape {shape} takes {math.prod(grid) * width}")
     if data.ndim == len(shape) > 1 and data.shape[-1] != width:
         _expect(data, "data", (*grid[:-1], grid[-1] * width), f"{kind} of shape {shape}, in NumPy's order,")
-    blocks = data.reshape(*grid, width)
-    heads, codes = blocks[..., :head].copy(), blocks[..., head:]
-    if kind == "MXFP4":
-        scale, offset = _powers_of_two(heads[..., 0], "data"), None
-    else:
-        halves = granularity.floats(heads.view("<f2"), "each scale in data")
-        scale, offset = halves[..., 0], halves[..., 1] if kind == "Q4_1" else None
-    if kind == "Q8_0":
-        return QuantizedArray._checked("int8", shape, codes.copy().view(np.int8).reshape(shape), scale, None, _BLOCK)
-    # Byte j of a block holds codes j and j + 16.
-    pairs = pack_nibbles(np.concatenate([codes, codes >> 4], axis=-1).reshape(shape))
-    if kind == "Q4_0":
-        pairs ^= _TOP_BITS[4]
-    code = {"Q4_0": "int4", "Q4_1": "uint4", "MXFP4": "float4_e2m1fn"}[kind]
-    return QuantizedArray._checked(code, shape, pairs, scale, None, _BLOCK, offset)
+    blocks = np.array(data, order="C")
+    narrow.check_scales(kind, blocks, "data")
+    q = QuantizedArray._wrap(*narrow.gguf_parts(kind, shape, blocks))
+    return narrow.widened(q) if KINDS[kind].is_plain else q
 
 
 def _maybe_flat(array: np.ndarray, name: str, shape: tuple[int, int], reason: str) -> np.ndarray:

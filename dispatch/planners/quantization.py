@@ -6,16 +6,17 @@ import math
 from typing import Any, NamedTuple, cast
 
 from ...kernels import simd
+from ...kernels.formats import KINDS
 from ...kernels.grids import Batches
 from ...kernels.lang import Bound
 from ...kernels.quant import blocks, ranges
-from ...kernels.quant.codes import per_element
+from ...kernels.quant.codes import per_element, stored_length
 from ...kernels.quant.quantization import WIDE, Conversion, Parameters, convert_row
 from ...kernels.rows.sweeps import NARROW
 from ...kernels.simd import ceil_div, round_up
 from ..program.operands import Operand
 from ..program.plans import Plan
-from . import elementwise
+from . import elementwise, gguf_rows
 
 ARRAYS = 5  # of a quantized array
 
@@ -30,7 +31,7 @@ _NANOSECONDS_PER_ELEMENT = 0.12
 class Layout(NamedTuple):
     """What a quantized array is, apart from its arrays."""
 
-    code: str
+    code: str  # a type of NumPy's, or one of `NARROW_CODES`
     shape: tuple[int, ...]
     block: tuple[int, ...]  # positive, and perhaps larger than the shape
     # The axis along which four-bit codes share bytes and a group index runs: the last, until it is transposed.
@@ -43,7 +44,7 @@ class Layout(NamedTuple):
     @property
     def stored_shape(self) -> tuple[int, ...]:
         """The shape of the array that holds the codes."""
-        return tuple(ceil_div(n, per_element(self.code)) if a == self.axis else n for a, n in enumerate(self.shape))
+        return tuple(stored_length(self.code, n) if a == self.axis else n for a, n in enumerate(self.shape))
 
 
 class Quantized(NamedTuple):
@@ -51,7 +52,7 @@ class Quantized(NamedTuple):
 
     layout: Layout
     codes: Any  # an Operand, of uint8 pairs if they are four bits wide
-    scale: Any  # an Operand of float32, float16 or bfloat16
+    scale: Any  # an Operand of float32, float16 or bfloat16; None for GGUF's blocks, which hold their own
     zero_point: Operand | None = None  # int8, uint8, int16 or int32; float32 only if some have a fraction
     offset: Operand | None = None
     group_index: Operand | None = None
@@ -239,6 +240,8 @@ def dequantize(plan: Plan, q: Quantized, out: Operand) -> Main | None:
         main = dequantize(plan, q.transpose(*axes), values)
         elementwise.apply(plan, values.transpose(*axes), out, "float64" if out.dtype == "float64" else "float32")
         return main
+    if q.layout.code in KINDS:
+        return _main(gguf_rows.dequantize(plan, q.layout.code, q.codes, out), half=False)
     q, out = _merged(_in_rows(plan, q), out.view(out.shape or (1,)))
     how = _conversion(plan, q, out.dtype, encoding=False)
     convert = _converter(q, how)
@@ -265,4 +268,6 @@ def coded_rows(plan: Plan, q: Quantized, dtype: str) -> blocks.CodedRows:
 
 def row_decoder(plan: Plan, q: Quantized, dtype: str) -> Bound:
     """The `DecodeRow` of `coded_rows`."""
+    if q.layout.code in KINDS and not is_turned(q):
+        return gguf_rows.decoder(plan, q.layout.code, q.codes, dtype)
     return blocks.one_row.bind(source=coded_rows(plan, q, dtype))

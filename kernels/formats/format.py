@@ -2,6 +2,7 @@
 
 A pack is a series of panels of `columns` outputs. A row of a panel has one lane for each column, and a lane holds
 `unit` consecutive elements along K. A quantized panel comes in segments, each led by a header of parameters.
+With two levels of them, a segment has several `parts`, each with integers that multiply the header's scale and offset.
 """
 
 from __future__ import annotations
@@ -40,6 +41,8 @@ class Format:
     zeros: str = ""
     offsets: str = ""
     sums: str = ""  # of the segment's codes, for inputs that have a zero point
+    multipliers: str = ""  # a part's; with offsets, the low half is for the scale and the high half for the offset
+    parts: int = 1
 
     unit: ClassVar[int] = 1
     steps: ClassVar[int] = 1  # dot steps that a row feeds
@@ -48,7 +51,9 @@ class Format:
     decoding_cost: ClassVar[int] = 0  # of a vector of floats, in FMAs
 
     def __str__(self) -> str:
-        extras = [f"{name} {getattr(self, name)}" for name in ("zero", *PARAMETERS) if getattr(self, name)]
+        extras = [
+            f"{name} {getattr(self, name)}" for name in ("zero", *PARAMETERS, "multipliers") if getattr(self, name)
+        ]
         return ", ".join([f"{self.code} {self.unit}x{self.columns}", *extras])
 
     @property
@@ -62,6 +67,11 @@ class Format:
         return 2 ** (self.bits - 1) if self.code.startswith("int") else 2**self.bits - 1
 
     @property
+    def middle(self) -> int:
+        """A code that short sums may count from, to last twice as long; 0 if they do not."""
+        return 0
+
+    @property
     def lane(self) -> str:
         """The integer type as wide as a lane."""
         return f"int{self.unit * self.bits}"
@@ -72,11 +82,15 @@ class Format:
 
     @property
     def header_bytes(self) -> int:
-        return self.parameter_offset(None)
+        each_part = self.columns * simd.itemsize(self.multipliers) if self.multipliers else 0
+        return self.parameter_offset("multipliers") + self.parts * each_part
 
-    def parameter_offset(self, name: str | None) -> int:
-        before = PARAMETERS[: PARAMETERS.index(name)] if name else PARAMETERS
+    def parameter_offset(self, name: str) -> int:
+        before = PARAMETERS[: (*PARAMETERS, "multipliers").index(name)]
         return self.columns * sum(simd.itemsize(getattr(self, p)) for p in before if getattr(self, p))
+
+    def parameter(self, header: Pointer, name: str) -> Pointer:
+        return (header + self.parameter_offset(name)).view(getattr(self, name))
 
     def bytes_for(self, depth: Any, segment: Any) -> Any:
         """Of a panel's first `depth` elements, which are whole rows, with the headers that lead them."""
@@ -91,25 +105,29 @@ class Format:
         """The format that feeds the integer step on this type with little or no decoding."""
         return self
 
-    def scaling(self, header: Pointer, dtype: str) -> Scaling:
-        def read(name: str) -> Value | None:
-            stored = getattr(self, name)
-            start = header + self.parameter_offset(name)
-            return simd.load_as(dtype, start.view(stored), self.columns) if stored else None
+    def scaling(self, header: Pointer, dtype: str, part: Any = 0) -> Scaling:
+        def read(name: str) -> Any:
+            return simd.load_as(dtype, self.parameter(header, name), self.columns) if getattr(self, name) else None
 
-        scale, *others = map(read, PARAMETERS)
+        scale, zero, offset, total = map(read, PARAMETERS)
+        if self.multipliers:
+            own = simd.load_as("int32", self.parameter(header, "multipliers") + part * self.columns, self.columns)
+            if self.offsets:
+                half = 4 * simd.itemsize(self.multipliers)
+                offset, own = offset * (own >> half).to(dtype), own & (2**half - 1)
+            scale = scale * own.to(dtype)
         if self.factor != 1:
             scale = simd.splat(self.factor, dtype, self.columns) if scale is None else scale * self.factor
-        return Scaling(scale, *others)
+        return Scaling(scale, zero, offset, total)
 
     def encode(self, elements: Value, raised: int) -> Value:
         """Lanes from their elements, lane after lane. Integers are `raised` to fit the stored type."""
         stored = elements if simd.is_float(self.code) else elements.to("int32" if self.bits > 8 else "int8") + raised
         return stored.to(self.code).view(self.lane)
 
-    def elements(self, lanes: np.ndarray) -> np.ndarray:
-        """NumPy's inverse of `encode`, along the last axis: the stored elements' bits, each in whole bytes."""
-        return lanes.view(f"u{simd.itemsize(self.code)}")
+    def elements(self, rows: np.ndarray) -> np.ndarray:
+        """NumPy's inverse of `encode`, from a last axis of a row's bytes: the elements' bits, each in whole bytes."""
+        return rows.view(f"u{simd.itemsize(self.code)}")
 
     def load(self, row: Pointer) -> Value:
         """A row, as `codes` and `values` take it."""
@@ -134,10 +152,9 @@ class Format:
         element = self.element(row, k)
         # Without the pin, LLVM decodes the whole row first, and spills it.
         value = (simd.pinned(element) if self.unit > 1 else element).to(dtype)
-        if scaling.scale is not None and scaling.zero is None and self.zero in (8, 128):
-            value = simd.fma(
-                value, scaling.scale, scaling.scale * -self.zero
-            )  # a step fewer, and exact by a power of 2
+        if scaling.scale is not None and scaling.zero is None and self.zero.bit_count() == 1:
+            # A step fewer, and exact by a power of 2.
+            value = simd.fma(value, scaling.scale, scaling.scale * -self.zero)
             return scaled(value, Scaling(offset=scaling.offset))
         return scaled(value - self.zero if self.zero else value, scaling)
 

@@ -29,6 +29,15 @@ class Geometry:
     def segments(self) -> int:
         return ceil_div(self.depth, self.segment)
 
+    @property
+    def stretch(self) -> int:
+        """The stored elements that one reading of a header serves."""
+        return self.segment // self.format.parts
+
+    def segment_of(self, form: Format) -> int:
+        """In this format or one that it is widened to, which has a header for each part."""
+        return self.stretch * form.parts
+
     def bytes_for(self, depth: int) -> int:
         """Of one panel, from the start of a tap."""
         return self.format.bytes_for(depth, self.segment)

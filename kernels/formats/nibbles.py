@@ -41,7 +41,8 @@ class Nibbles(Format):
         words = stored.view("int32") & _LOW_HALVES
         return words[0::2] | (words[1::2] << 4)
 
-    def elements(self, lanes: np.ndarray) -> np.ndarray:
+    def elements(self, rows: np.ndarray) -> np.ndarray:
+        lanes = rows.view(np.int32)
         halves = np.stack([lanes & _LOW_HALVES, (lanes >> 4) & _LOW_HALVES], -1)
         return halves.reshape(*lanes.shape[:-1], -1).view(np.uint8)
 

@@ -15,22 +15,23 @@ class PackView:
     geometry: Geometry
     data: np.ndarray
 
-    def _view(self, dtype: str, offset: int, segments: int, rows: int = 1) -> np.ndarray:
-        """[matrices, panels, columns of a panel, taps, segments, rows of a segment]"""
+    def _view(self, dtype: str, offset: int, segments: int, rows: int, width: int) -> np.ndarray:
+        """[matrices, panels, taps, segments, rows of a segment, width of a row]"""
         g = self.geometry
-        shape = math.prod(g.stack), g.panels, g.format.columns, g.taps, segments, rows
+        shape = math.prod(g.stack), g.panels, g.taps, segments, rows, width
         item, segment = np.dtype(dtype).itemsize, g.bytes_for(g.segment)
-        strides = g.matrix_bytes, g.panel_bytes, item, g.tap_bytes, segment, g.format.row_bytes
+        strides = g.matrix_bytes, g.panel_bytes, g.tap_bytes, segment, width * item, item
         return np.ndarray(shape, dtype, self.data, offset, strides)
 
     def _by_column(self, view: np.ndarray) -> np.ndarray:
-        """[..., N, taps, rest] from a `_view`."""
+        """[..., N, taps, rest] from [matrices, panels, columns of a panel, taps, ...]."""
         g = self.geometry
         return view.reshape(*g.stack, g.panels * g.format.columns, g.taps, -1)[..., : g.columns, :, :]
 
     def _parameter(self, name: str) -> np.ndarray:
-        g = self.geometry
-        return self._view(getattr(g.format, name), g.format.parameter_offset(name), g.segments)
+        form, rows = self.geometry.format, self.geometry.format.parts if name == "multipliers" else 1
+        view = self._view(getattr(form, name), form.parameter_offset(name), self.geometry.segments, rows, form.columns)
+        return np.moveaxis(view, -1, 2)
 
     def read(self, name: str) -> np.ndarray | None:
         """One of the headers' parameters as [..., N, taps, segments], if the format has it."""
@@ -47,5 +48,10 @@ class PackView:
         g, form = self.geometry, self.geometry.format
         whole, rest = divmod(g.depth, g.segment)
         parts = [(0, whole, g.segment), (whole * g.bytes_for(g.segment), 1, rest)]
-        views = (self._view(form.lane, at + form.header_bytes, n, k // form.unit) for at, n, k in parts if n * k)
-        return form.elements(np.ascontiguousarray(np.concatenate([self._by_column(view) for view in views], -1)))
+        found = []
+        for at, segments, depth in parts:
+            if segments * depth:
+                rows = self._view("uint8", at + form.header_bytes, segments, depth // form.unit, form.row_bytes)
+                lanes = form.elements(rows).reshape(*rows.shape[:-1], form.columns, form.unit)
+                found.append(self._by_column(np.moveaxis(lanes, -2, 2)))
+        return np.concatenate(found, -1)

@@ -1,11 +1,14 @@
 """Preparing the rows of A for quantized weights: putting K in the pack's order, and coding it for integer steps.
 
 A coded row is a series of runs: some 32-bit fields, then the run's codes. The fields are `scale`; `zero`, the code
-of 0; `sum`, of the codes less their zero; and `start`, the int32 that cancels the weights' zero.
+of 0; `sum`, of the codes less their zero; and `start`, the int32 that cancels the weights' zero. Where short sums
+count from the weights' middle code, `middle` has the two int16 that they start from, and `start` does the rest.
 """
 
 from __future__ import annotations
 
+import functools
+import operator
 from typing import NamedTuple
 
 from .. import simd
@@ -22,10 +25,17 @@ class Coding(NamedTuple):
     weight_zero: int = 0
     full: bool = False  # floats are rounded to all 16 bits, and not to 8
     interleaved: bool = False  # see `Format`
+    weight_middle: int = 0
+    most_lanes: int = 64  # a run that is shorter than a vector would take masks
 
     def __str__(self) -> str:
         zero = f" for zero {self.weight_zero}" if self.weight_zero else ""
         return ("full " if self.full else "") + "+".join((self.code, *self.fields)) + zero
+
+    @property
+    def lanes(self) -> int:
+        """They fill a register with codes, up to one short run."""
+        return min(max(2 * simd.lanes(), 32 // simd.itemsize(self.code)), self.most_lanes)
 
     def ordered(self, codes: Value) -> Value:
         return codes[[i + (0, 1, -1, 0)[i % 4] for i in range(codes.lanes)]] if self.interleaved else codes
@@ -33,8 +43,12 @@ class Coding(NamedTuple):
     def put_fields(self, out: Pointer, codes: Value, count: int, scale: Value, zero: Value) -> None:
         # Padding holds code 0 on both sides, so it adds nothing to any sum.
         total = simd.total(codes)
-        start = (total * -self.weight_zero).view("float32")
+        start = (total * (self.weight_middle - self.weight_zero)).view("float32")
         fields = {"scale": scale, "zero": zero, "sum": simd.fma(zero, -count, total), "start": start}
+        if self.weight_middle:  # each half of a lane sums two of a step's four elements
+            quad = functools.reduce(operator.add, simd.split(codes, 4))
+            pairs = ((quad[0::2] + quad[1::2]) * -self.weight_middle).to("int16")
+            fields["middle"] = pairs.view("float32")[0]
         for n, name in enumerate(self.fields):
             out.view("float32")[n] = fields[name]
 
@@ -70,7 +84,7 @@ def code_rows(
     coding: Coding,
 ) -> None:
     """Code `height` rows. Floats are quantized; integers are taken as they are."""
-    lanes = max(2 * simd.lanes(), 32 // simd.itemsize(coding.code))  # fills a register with codes, up to one short run
+    lanes = coding.lanes
     dynamic, own = simd.is_float(x.dtype), nth_span(index, height, rows)
     for row in range(own.start, own.stop):
         source, place = x[row], out + row * out_stride

@@ -71,9 +71,9 @@ class Microkernel:
     def zeros(self) -> Value:
         return simd.zeros(self.real, self.b.columns)
 
-    def scaling(self, header: Pointer) -> Scaling:
+    def scaling(self, header: Pointer, part: Any = 0) -> Scaling:
         """What `right` needs of a segment's header."""
-        return self.b.scaling(header, self.real)
+        return self.b.scaling(header, self.real, part)
 
     def left(self, row: Pointer, step: Any) -> Value:
         return simd.splat(row.view(self.a)[step], self.real, self.b.columns)
@@ -98,8 +98,8 @@ class ScaledSums(Microkernel):
 
     by_runs = True
 
-    def scaling(self, header: Pointer) -> Scaling:
-        return super().scaling(header).replace(scale=None)
+    def scaling(self, header: Pointer, part: Any = 0) -> Scaling:
+        return super().scaling(header, part).replace(scale=None)
 
     def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
         simd.store(place, simd.fma(sums, header.scale, simd.load(place, sums.lanes)))
@@ -115,7 +115,7 @@ class _DotStep(Microkernel):
     def steps(self) -> int:
         return self.b.steps
 
-    def scaling(self, header: Pointer) -> Scaling:
+    def scaling(self, header: Pointer, part: Any = 0) -> Scaling:
         return Scaling()
 
     def left(self, row: Pointer, step: Any) -> Value:
@@ -209,7 +209,10 @@ class ShortByteDot(ByteDot):
         return simd.dot_small_bytes(sums, *self._unsigned_first(a, b))
 
     def start(self, fields: Pointer) -> Value:
-        return self.zeros()
+        """With "middle", the sums may wrap on the way, but end as those of codes that lie around 0."""
+        if "middle" not in self.fields:
+            return self.zeros()
+        return simd.splat(self._field(fields, "middle").view("int32"), "int32", self.b.columns).view("int16")
 
     def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
         widened = simd.dot_words(super().start(fields), sums, simd.splat(1, "int16", sums.lanes))

@@ -136,6 +136,16 @@ def _widen_row(source: Format, wide: Format, row: Value, scaling: Scaling, out: 
         simd.store((out + n * wide.row_bytes).view(wide.lane), lanes)
 
 
+def _widen_header(source: Format, wide: Format, header: Pointer, scaling: Scaling, out: Pointer) -> None:
+    if not source.multipliers:
+        for at in range(0, wide.header_bytes, wide.columns):
+            simd.store(out + at, simd.load(header + at, wide.columns))
+        return
+    for name, values in (("scales", scaling.scale), ("offsets", scaling.offset)):
+        if getattr(wide, name):
+            simd.store(wide.parameter(out, name), values)  # type: ignore[arg-type]
+
+
 @kernel(Fetch)
 def unpack(
     matrix: Bytes,
@@ -154,13 +164,14 @@ def unpack(
     for p in range(ceil_div(part.columns, source.columns)):
         row, out = start + (part.column // source.columns + p) * packed.panel_bytes, panels + p * stride
         for segment in spans(0, part.depth, packed.segment):
-            for at in unroll(0, wide.header_bytes, wide.columns):
-                simd.store(out + at, simd.load(row + at, wide.columns))
-            scaling = source.scaling(row, "float32")
-            row, out = row + source.header_bytes, out + wide.header_bytes
-            for _ in range(segment.size // source.unit):
-                _widen_row(source, wide, source.load(row), scaling, out)
-                row, out = row + source.row_bytes, out + source.unit // wide.unit * wide.row_bytes
+            header, row = row, row + source.header_bytes
+            for n in range(source.parts):
+                scaling = source.scaling(header, "float32", n)
+                _widen_header(source, wide, header, scaling, out)
+                out += wide.header_bytes
+                for _ in range(segment.size // source.parts // source.unit):
+                    _widen_row(source, wide, source.load(row), scaling, out)
+                    row, out = row + source.row_bytes, out + source.unit // wide.unit * wide.row_bytes
 
 
 @kernel(Task)
@@ -206,8 +217,9 @@ def packed_column(
     row, lane = matrix + column // source.columns * packed.panel_bytes, column % source.columns
     lanes = simd.local(compute, source.columns)
     for segment in spans(0, depth, packed.segment):
-        scaling, row = source.scaling(row, compute), row + source.header_bytes
+        header, row = row, row + source.header_bytes
         for start in range(segment.start, segment.stop, source.unit):
+            scaling = source.scaling(header, compute, (start - segment.start) * source.parts // packed.segment)
             stored = source.load(row)
             for k in unroll(source.unit):
                 simd.store(lanes, source.values(stored, k, compute, scaling))

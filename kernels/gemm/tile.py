@@ -31,8 +31,8 @@ class Tile(Record):
     def zeros(self) -> Registers:
         return registers(self.m.zeros(), self.m.height, self.widest)
 
-    def scalings(self, headers: Lines) -> Registers:
-        return registers_of([self.m.scaling(headers[p]) for p in range(self.widest)])
+    def scalings(self, headers: Lines, part: Any = 0) -> Registers:
+        return registers_of([self.m.scaling(headers[p], part) for p in range(self.widest)])
 
     def place(self, c: Block, r: int, p: int) -> Pointer:
         return c.start.view(self.m.sums) + r * c.stride + p * self.m.b.columns
@@ -68,7 +68,9 @@ def decoding_tile(tile: Tile, a: Strip, b: Stream, c: Block) -> None:
     for tap in range(a.taps):
         rows = a.cursor(tap, tile.m.height)
         for segment in spans(0, a.depth, b.segment):
-            accumulate(tile, sums, rows, b, tile.scalings(b.take(tile.m.b.header_bytes)), segment.size)
+            headers = b.take(tile.m.b.header_bytes)
+            for part in range(tile.m.b.parts):
+                accumulate(tile, sums, rows, b, tile.scalings(headers, part), segment.size // tile.m.b.parts)
     put(tile, sums, c)
 
 
@@ -90,7 +92,7 @@ def scaled_tile(tile: Tile, a: Strip, b: Stream, c: Block) -> None:
                         sums[r, p] = m.start(fields[r])
                 accumulate(tile, sums, rows, b, scalings, run.size)
                 for p in unroll(tile.panels):
-                    header = m.b.scaling(headers[p], "float32")
+                    header = m.b.scaling(headers[p], "float32", run.index)  # where there are parts, each is a run
                     for r in unroll(tile.rows):
                         m.add_run(tile.place(c, r, p), sums[r, p], fields[r], header)
 

@@ -15,7 +15,7 @@ from ..addresses import Addresses, Rows
 from ..lang import Bytes, Record, kernel
 from ..rows.sweeps import Read, Sweep
 from ..simd import Pointer, Value, saturated_bytes, truncated
-from .codes import INTEGER_CODES, LIMITS, load_codes, per_element, storage_type, store_codes
+from .codes import INTEGER_CODES, ODD_WIDTHS, limits, load_codes, per_element, storage_type, store_codes
 from .signatures import Convert, Stretch
 
 WIDE = 32  # elements in a step: the commonest group, and one AVX2 register of byte codes
@@ -40,7 +40,7 @@ def encode(x: Value, scale: Any, zero_point: Any, code_type: str) -> Value:
         y = simd.where(y == y, y, 0)
     if not simd.is_float(code_type):
         y = simd.rint(y) if zero_point is None else simd.rint(y) + zero_point
-    return simd.clamp(y, *LIMITS[code_type])
+    return simd.clamp(y, *limits(code_type))
 
 
 def decode(code: Value, scale: Any, zero_point: Any = None, offset: Any = None) -> Value:
@@ -68,7 +68,7 @@ def _encode_quickly(x: Value, estimator: list[Value], code_type: str, exactly: C
     least = functools.reduce(simd.at_most, simd.split(estimate.view("uint16"), 16))
     in_doubt = simd.any_lane(least.view("int32") & (_ONE - 2 * _DOUBT) == 0)
     codes = simd.branch(in_doubt, lambda: exactly().to("int32"), lambda: estimate >> 16, likely=False)
-    return simd.clamp(saturated_bytes(codes, "uint8" if code_type.startswith("u") else "int8"), *LIMITS[code_type])
+    return simd.clamp(saturated_bytes(codes, "uint8" if code_type.startswith("u") else "int8"), *limits(code_type))
 
 
 def _fits_half(scale: Value, zero_point: Value | None) -> Value:
@@ -85,7 +85,7 @@ def _encode_half(x: Value, scale: Value, zero_point: Value | None, code_type: st
     carrier = _carrier(zero_point, x.lanes)
     word = simd.bits(simd.fma(x, simd.splat(1 / scale, "float16", x.lanes), carrier))
     word = simd.where(simd.bits(x) & 0x7FFF > 0x7C00, simd.bits(carrier), word)
-    return simd.clamp(word, *(_HALF_CARRIER_BITS + limit for limit in LIMITS[code_type]))  # the low byte is the code
+    return simd.clamp(word, *(_HALF_CARRIER_BITS + limit for limit in limits(code_type)))  # the low byte is the code
 
 
 def _decode_half(code: Value, scale: Value, zero_point: Value | None) -> Value:
@@ -145,7 +145,7 @@ class _Row(Record):
 
     def _encoder(self, parameters: Any) -> Callable[[Read], None]:
         code = self.how.code
-        in_bytes = code in INTEGER_CODES and simd.itemsize(code) == 1
+        in_bytes = code in ODD_WIDTHS or (code in INTEGER_CODES and simd.itemsize(code) == 1)
         estimating = self.how.lookup == "run" and in_bytes and simd.target().native.truncates
         estimator = _estimator(parameters.scale, parameters.zero_point) if estimating else None
 

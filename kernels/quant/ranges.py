@@ -16,7 +16,7 @@ from ..addresses import Rows
 from ..lang import Bytes, Span, kernel, spans
 from ..rows.sweeps import NARROW, Read, Sweep
 from ..simd import Pointer, Value
-from .codes import LIMITS
+from .codes import limits
 from .quantization import WIDE
 from .signatures import Measure, Solve
 
@@ -111,11 +111,11 @@ def _stored_scale(span: Value, steps: int, dtype: str) -> Value:
 
 def _parameters(low: Value, high: Value, rule: Rule) -> list[Value]:
     """The scale, and the zero point if the rule has one."""
-    lowest, highest = LIMITS[rule.code]
+    lowest, highest = limits(rule.code)
     below, above = simd.at_most(low, 0), simd.at_least(high, 0)  # both 0 for a block with no finite value
     if rule.symmetric:
         reach = simd.at_least(above, -below)
-        if rule.code != "int4":
+        if rule.code not in ("int4", "int5", "int6"):  # with so few codes, the lowest is worth using
             return [_stored_scale(reach, highest, rule.scale)]
         scale = _stored_scale(reach, -lowest, rule.scale)
         return [simd.where(above > -below, -scale, scale)]

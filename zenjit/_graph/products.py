@@ -13,7 +13,7 @@ from .. import _chains, _checks
 from .._ops.elementwise import apply
 from .._ops.products import check_plain_keywords, finished, is_for_numpy, linear, matmul, promoted
 from .._ops.quantization import dequantize
-from .._tensors.arguments import arguments
+from .._tensors.arguments import stored_arguments
 from .._tensors.arrays import as_array, as_destination, dtype_name, is_tensor
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
@@ -88,7 +88,7 @@ def _as_matrices(weight: Any, labels: Labels, summed: set[str], free: set[str]) 
         n, k = labels[-2:] if weight._op == "linear" else labels[:-3:-1]
         fits = k in summed and n in free and weight._op in ("linear", "matmul")
         return (weight, (*labels[:-2], n, k), weight._op == "linear") if fits else None
-    k = next(label for label in (labels[arguments(weight)[0].axis], *labels[::-1]) if label in summed)
+    k = next(label for label in (labels[stored_arguments(weight)[0].axis], *labels[::-1]) if label in summed)
     n = max((label for label in labels[::-1] if label in free), key=lambda label: weight.shape[labels.index(label)])
     batch, is_linear = tuple(label for label in labels if label not in (n, k)), labels.index(n) < labels.index(k)
     order = (*batch, n, k) if is_linear else (*batch, k, n)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._tensors.arguments import arguments
+from .._tensors.arguments import stored_arguments
 from .._tensors.arrays import Abstract
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
@@ -46,7 +46,7 @@ def flatten(value: Any, leaves: list[Any], tensors: list[Any]) -> Any:
         return kind, tuple([(flatten(key, [], []), flatten(item, leaves, tensors)) for key, item in value.items()])
     if kind is QuantizedArray:
         tensors.append(value)
-        layout, arrays = arguments(value)
+        layout, arrays = stored_arguments(value)
         return kind, (layout, flatten(arrays, leaves, tensors))
     if isinstance(value, PackedWeight):
         tensors.append(value)

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from .._tensors.arguments import arguments
+from .._tensors.arguments import stored_arguments
 from .._tensors.arrays import freeze
 from .._tensors.quantized import QuantizedArray
 from ..dispatch.runtime import interrupts
@@ -70,7 +70,7 @@ class _Search:
             view.flags.writeable = False
             return view
         if isinstance(value, QuantizedArray):
-            freeze(*arguments(value)[1])
+            freeze(*stored_arguments(value)[1])
         if isinstance(value, list | tuple | dict) and len(value) > _MAX_ITEMS:
             return value
         if isinstance(value, tuple):

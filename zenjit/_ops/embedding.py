@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _checks
 from .._call import Operator, call
-from .._tensors.arguments import Arguments, Description, arguments, read, remembered_form
+from .._tensors.arguments import Arguments, Description, read, remembered_form, stored_arguments
 from .._tensors.arrays import as_integers
 from .._tensors.packed import PackedWeight
 from ..dispatch.machine import settings
@@ -91,7 +91,7 @@ _EMBEDDING_BAG = Operator("embedding_bag", "indices offsets weights table", _pla
 
 def _arguments(table: Any) -> Arguments:
     if not isinstance(table, PackedWeight):
-        return arguments(table)
+        return stored_arguments(table)
     if table._op != "linear":
         raise ValueError(f"table was packed for op={table._op!r}; a lookup needs prepack(table, op='linear')")
     return remembered_form(table, settings.current(), "_for_lookup")

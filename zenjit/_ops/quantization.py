@@ -12,7 +12,7 @@ from .. import _checks
 from .._call import Operator, call
 from .._keys import remembered
 from .._tensors import granularity
-from .._tensors.arguments import arguments
+from .._tensors.arguments import stored_arguments
 from .._tensors.arrays import as_array
 from .._tensors.quantized import QuantizedArray
 from .._tensors.values import refuse
@@ -20,9 +20,9 @@ from ..dispatch.planners import quantization
 from ..dispatch.planners.quantization import Layout, Quantized
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
-from ..kernels.quant.codes import LIMITS, storage_type
+from ..kernels.quant.codes import NARROW_CODES, limits, storage_type
 from ..kernels.quant.ranges import Rule
-from ..kernels.simd import is_float
+from ..kernels.simd import ELEMENTS, is_float
 
 _wrap = QuantizedArray._wrap
 
@@ -39,15 +39,31 @@ class _Recipe:
 _shared = functools.lru_cache(maxsize=4096)(_Recipe)
 
 
+def _code(dtype: Any, bits: Any) -> str:
+    code = granularity.code_type(dtype)
+    if bits is None or _checks.integer(bits, "bits") == ELEMENTS[code].bits:
+        return code
+    if code not in ("int8", "uint8") or bits not in (5, 6):
+        raise ValueError(f"bits is {bits} for {code}; it may be 5 or 6, for int8 or uint8 (for 4, use int4 or uint4)")
+    return f"{code[:-1]}{int(bits)}"
+
+
 @remembered("block_size")
 def _recipe(
-    shape: tuple[int, ...], dtype: Any, axis: Any, block_size: Any, symmetric: Any, include_zero: Any, scale_dtype: Any
+    shape: tuple[int, ...],
+    dtype: Any,
+    bits: Any,
+    axis: Any,
+    block_size: Any,
+    symmetric: Any,
+    include_zero: Any,
+    scale_dtype: Any,
 ) -> _Recipe:
-    code = granularity.code_type(dtype)
-    signed = LIMITS[code][0] < 0
+    code = _code(dtype, bits)
+    signed, name = limits(code)[0] < 0, NARROW_CODES.get(code, code)
     symmetric = signed if symmetric is None else _checks.flag(symmetric, "symmetric")
     if symmetric and not signed:
-        raise ValueError(f"symmetric is True, but {code} codes have no sign; use {code[1:]}, or leave symmetric out")
+        raise ValueError(f"symmetric is True, but {name} codes have no sign; use {name[1:]}, or leave symmetric out")
     if not symmetric and is_float(code):
         raise ValueError(f"symmetric is False, but {code} codes take no zero point; leave symmetric out")
     scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
@@ -90,13 +106,14 @@ def _of_nothing(recipe: _Recipe, scale: np.ndarray, zero_point: np.ndarray | Non
     """The blocks of an empty array count as blocks of zeros."""
     scale[...] = 1
     if zero_point is not None:
-        zero_point[...] = LIMITS[recipe.rule.code][0]
+        zero_point[...] = limits(recipe.rule.code)[0]
 
 
 @remembered("block_size", "scale", "zero_point")
 def _given(
     shape: tuple[int, ...],
     dtype: Any,
+    bits: Any,
     axis: Any,
     block_size: Any,
     symmetric: Any,
@@ -106,7 +123,7 @@ def _given(
     zero_point: Any,
 ) -> tuple[Layout, np.ndarray, np.ndarray | None]:
     """The checked arguments of a static quantization."""
-    code = granularity.code_type(dtype)
+    code = _code(dtype, bits)
     if _checks.flag(include_zero, "include_zero"):
         raise ValueError("include_zero applies to a computed scale, but scale is given; leave one of them out")
     scale_type = granularity.type_among(scale_dtype, "scale_dtype", granularity.SCALE_TYPES)
@@ -119,7 +136,7 @@ def _given(
     zero_point = granularity.zero_points(zero_point, code, stored.shape)
     if symmetric is not None:
         symmetric = _checks.flag(symmetric, "symmetric")
-        _recipe(shape, code, None, None, symmetric, False, scale_type)  # refuses what the type lacks
+        _recipe(shape, dtype, bits, None, None, symmetric, False, scale_type)  # refuses what the type lacks
         if symmetric and zero_point is not None:
             refuse(zero_point != 0, zero_point, "symmetric is True, but zero_point is not 0; leave one of them out")
         if not symmetric and zero_point is None:
@@ -138,22 +155,24 @@ def quantize(
     scale: Any = None,
     zero_point: Any = None,
     scale_dtype: Any = "float32",
+    bits: int | None = None,
 ) -> QuantizedArray:
     """Quantize `x` to `clip(rint(x / scale) + zero_point)`, with parameters from `quant_params` unless they are given.
 
     `dtype` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. `block_size` is the shape
     that shares a scale, with -1 for a whole axis and 1 for missing leading axes; `axis` instead gives each index of
     that axis a scale. With neither, there is one scale, or those of the given `scale` as it broadcasts.
+    With `bits` of 5 or 6, int8 and uint8 codes have only that many, and are stored that wide.
     """
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
     if scale is not None:
-        arguments = x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype, scale, zero_point
+        arguments = x.shape, dtype, bits, axis, block_size, symmetric, include_zero, scale_dtype, scale, zero_point
         layout, scale, zero_point = _given(*arguments)
         return _wrap(layout, (call(_STATIC, (layout,), None, x, scale, zero_point), scale, zero_point, None, None))
     if zero_point is not None:
         raise ValueError("zero_point is given without scale; give both, or neither to have them computed")
-    recipe = _recipe(x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    recipe = _recipe(x.shape, dtype, bits, axis, block_size, symmetric, include_zero, scale_dtype)
     arrays = call(_DYNAMIC, (recipe, True), None, x)
     arrays += (None, None, None) if len(arrays) == 2 else (None, None)
     if not x.size:
@@ -170,6 +189,7 @@ def quant_params(
     symmetric: bool | None = None,
     include_zero: bool = False,
     scale_dtype: Any = "float32",
+    bits: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The `(scale, zero_point)` that `quantize` would compute from each block's finite values.
 
@@ -178,7 +198,7 @@ def quant_params(
     """
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
-    recipe = _recipe(x.shape, dtype, axis, block_size, symmetric, include_zero, scale_dtype)
+    recipe = _recipe(x.shape, dtype, bits, axis, block_size, symmetric, include_zero, scale_dtype)
     found = call(_PARAMS, (recipe, False), None, x)
     scale, zero_point = (found, None) if recipe.rule.symmetric else found
     if not x.size:
@@ -190,5 +210,5 @@ def dequantize(q: QuantizedArray, dtype: Any = None, *, out: Any = None) -> np.n
     """The values `(codes - zero_point) * scale + offset` of `q`, as float32 or another float type."""
     if not isinstance(q, QuantizedArray):
         raise TypeError(f"q must be a QuantizedArray, got {type(q).__name__}")
-    layout, arrays = arguments(q)
+    layout, arrays = stored_arguments(q)
     return call(_DEQUANTIZE, (layout, dtype), out, *arrays)

@@ -22,9 +22,11 @@ from ..dispatch.planners.conv.methods import Method
 from ..dispatch.planners.gemm.packs import Weight
 from ..dispatch.planners.quantization import ARRAYS, Layout, Quantized
 from ..dispatch.planners.tensors import Tensor
+from ..kernels.quant.codes import NARROW_CODES
 from .arrays import Abstract, abstract_among, view_of
 from .cache import weight_cache
 from .filters import FILTERS
+from .narrow import widened
 from .packed import MAX_AXES, PACKABLE, PackedLayout, PackedWeight
 from .quantized import QuantizedArray
 
@@ -47,7 +49,15 @@ class RemoteWeight:
 
 
 def arguments(x: Any) -> tuple[Any, tuple[Any, ...]]:
-    """Of a tensor that is read as it is stored."""
+    """Of a tensor that is not packed. Narrow codes become plain ones."""
+    if not isinstance(x, QuantizedArray):
+        return None, (x,)
+    x = widened(x) if x._layout.code in NARROW_CODES else x
+    return x._layout, x._arrays
+
+
+def stored_arguments(x: Any) -> tuple[Any, tuple[Any, ...]]:
+    """The same for a reader of narrow codes too, which may have no array of scales."""
     return (x._layout, x._arrays) if isinstance(x, QuantizedArray) else (None, (x,))
 
 
@@ -65,7 +75,7 @@ def weight_arguments(
         weight = packed
     kind = None  # or whether the input is unsigned, and whether it has a zero point
     if type(x) is QuantizedArray:
-        kind = x._layout.code == "uint8", x._arrays[2] is not None
+        kind = NARROW_CODES.get(code := x._layout.code, code) == "uint8", x._arrays[2] is not None
     elif weight._holds_integers:
         kind = view_of(x, "x").dtype == np.uint8, False
     now = _current()

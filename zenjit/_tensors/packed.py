@@ -15,12 +15,13 @@ from ..dispatch.machine import settings
 from ..dispatch.planners.conv.methods import Method
 from ..dispatch.planners.gemm.methods import packed_type, settled
 from ..dispatch.planners.gemm.packs import Geometry
-from ..kernels.formats import PAIRED_INT16
-from ..kernels.quant.codes import LIMITS, SMALL_INTEGERS
+from ..kernels.formats import KINDS, PAIRED_INT16
+from ..kernels.quant.codes import LIMITS, ODD_WIDTHS, SMALL_INTEGERS
 from ..kernels.simd import FLOATS, INTEGERS
 from . import hooks
 from .arrays import abstract_among, as_array
 from .filters import FILTERS
+from .narrow import gguf_parts, narrowed, widened
 from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
 
@@ -50,6 +51,7 @@ class PackedWeight:
     __slots__ = (
         "__weakref__",
         "_cache_key",
+        "_code",
         "_dtype",
         "_forms",
         "_groups",
@@ -69,8 +71,10 @@ class PackedWeight:
         self._quantization = None
         self._holds_integers = isinstance(weight, np.ndarray) and weight.dtype.name in SMALL_INTEGERS
         self._whole: Any  # the form that `unpack` reads
+        self._code = weight.dtype.name  # what chooses its format
         if isinstance(weight, QuantizedArray):
-            types = [None if p is None else p.dtype for p in (weight.scale, weight.zero_point, weight.offset)]
+            weight = weight if op not in FILTERS and _packs_narrow(self._oriented(weight)) else widened(weight)
+            self._code, types = _description(weight)
             self._quantization = self._oriented(weight).block_size, types, weight.group_index
         if op in FILTERS:
             self._whole = FILTERS[op](weight, groups)
@@ -78,13 +82,13 @@ class PackedWeight:
         elif isinstance(weight, QuantizedArray) and not _suits_panels(self._oriented(weight)):
             self._whole = self._forms["whole"] = copy.copy(weight)
         else:
-            how = settings.current().isa, self._dtype.name
+            how = settings.current().isa, self._code
             self._whole = self._forms[pack_key(*how)] = Pack(self._oriented(weight), *how)
 
     def _describe_as(self, other: PackedWeight) -> None:
         """For a stand-in, which holds no forms."""
         self._op, self._groups, self._shape, self._dtype = other._op, other._groups, other._shape, other._dtype
-        self._quantization, self._holds_integers = other._quantization, other._holds_integers
+        self._quantization, self._holds_integers, self._code = other._quantization, other._holds_integers, other._code
         self._forms, self._ready, self._cache_key = {}, {}, None
 
     def _oriented(self, weight: Any) -> Any:
@@ -101,7 +105,7 @@ class PackedWeight:
             return self._for_lookup()
         columns, depth = self._whole.geometry.columns, self._whole.geometry.length
         precision = settled(settings.current().isa, precision, self._dtype.name, columns, depth)
-        dtype = packed_type(self._dtype.name, precision)
+        dtype = packed_type(self._code, precision)
         if dtype == precision == "int16" and self._quantization is not None and self._whole.geometry.segment % 16 == 0:
             dtype = PAIRED_INT16  # other groups would cut its runs too short
         sums = zero_point and self._whole.order is None and dtype in ("int8", "uint8")
@@ -150,6 +154,8 @@ class PackedWeight:
         if isinstance(self._whole, QuantizedArray):
             return copy.copy(self._whole)
         shape = self._oriented(np.broadcast_to(0, self._shape)).shape
+        if self._code in KINDS:
+            return self._oriented(QuantizedArray._wrap(*gguf_parts(self._code, shape, self._whole.blocks())))
         codes = self._whole.codes().reshape(shape)
         if self._quantization is None:
             return np.ascontiguousarray(self._oriented(codes))
@@ -162,7 +168,8 @@ class PackedWeight:
             else [np.ones(grid)] * 3
         )
         scale, zero_point, offset = (None if t is None else p.astype(t) for p, t in zip(found, types, strict=True))
-        return self._oriented(QuantizedArray(codes, scale, zero_point, block, offset=offset, group_index=group_index))
+        q = QuantizedArray(codes, scale, zero_point, block, offset=offset, group_index=group_index)
+        return self._oriented(narrowed(q, self._code) if self._code in ODD_WIDTHS else q)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         raise TypeError(f"a PackedWeight serves only as the weight of {self._op}; call unpack() for its values")
@@ -190,11 +197,25 @@ class PackedWeight:
         return hooks.html(self)
 
     def __repr__(self) -> str:
-        kind = f"{'quantized ' if self._quantization else ''}{self._dtype}"
+        kind = f"{'quantized ' if self._quantization else ''}{self._code}"
         return f"PackedWeight(op={self._op!r}, shape={self._shape}, dtype={kind}, nbytes={self.nbytes})"
 
 
 _pickles.restorers["PackedWeight"] = PackedWeight
+
+
+def _packs_narrow(q: QuantizedArray) -> bool:
+    """Whether an [..., N, K] weight is packed from its codes as they are stored."""
+    return q._layout.code not in KINDS or (q._layout.axis == q.ndim - 1 and q.size > 0 and q.ndim <= MAX_AXES)
+
+
+def _description(q: QuantizedArray) -> tuple[str, list[Any]]:
+    """The code type that it is packed as, and the types of its scale, zero point and offset."""
+    code = q._layout.code
+    if code not in KINDS:
+        return code, [None if p is None else p.dtype for p in q._arrays[1:4]]
+    kind = KINDS[code]
+    return kind.dtype if kind.is_plain else code, [kind.scale_type, None, kind.offset_type or None]
 
 
 def _suits_panels(q: QuantizedArray) -> bool:

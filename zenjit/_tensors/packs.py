@@ -14,8 +14,9 @@ from ..dispatch.planners.gemm.packs import Geometry
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ..dispatch.runtime import code_cache, pack_memory, tracing
-from ..kernels.formats import PARAMETERS
+from ..kernels.formats import KINDS, PARAMETERS, Format
 from ..kernels.formats.views import PackView
+from ..kernels.quant.codes import NARROW_CODES
 from ..kernels.simd import Target, ceil_div
 from .arrays import freeze
 from .quantized import QuantizedArray
@@ -35,7 +36,11 @@ def _plan_pack(plan: Plan, into: Geometry, raised: int, codes: Operand, out: Ope
     packs.pack(plan, codes, into, out, raised)
 
 
-_PACK = Operator("prepack", "weight pack", _plan_pack)
+def _plan_repack(plan: Plan, kind: str, into: Geometry, raised: int, blocks: Operand, out: Operand) -> None:
+    packs.repack(plan, kind, blocks, into, out, raised)
+
+
+_PACK, _REPACK = Operator("prepack", "weight pack", _plan_pack), Operator("prepack", "weight pack", _plan_repack)
 
 
 def _order(packed: Geometry, group: int, group_index: np.ndarray | None) -> np.ndarray | None:
@@ -98,19 +103,22 @@ class Pack:
         arrange: Arrangement = as_matrices,
         depth_axis: int = -1,
     ) -> None:
+        self.dtype = dtype
+        form, self.raised = packs.format_for(target, dtype, unsigned_input)
+        if isinstance(weight, QuantizedArray) and weight._layout.code in KINDS:
+            self._take_blocks(weight, target, form)
+            return
         if isinstance(weight, QuantizedArray):
             codes, group, index = arrange(weight.codes), weight.block_size[depth_axis], weight.group_index
             scale, zero_point, offset = _parameters(weight, arrange, depth_axis)
         else:
             codes, group, index = arrange(weight), 0, None
             scale = zero_point = offset = None
-        self.dtype = dtype
-        form, self.raised = packs.format_for(target, dtype, unsigned_input)
         parameters = {"scales": scale, "offsets": offset}
         if zero_point is not None and zero_point.size:
             zeros = zero_point.astype(np.float32) + self.raised
             # The usual constant ones become part of the kernel, and take no room.
-            if zeros.min() == zeros.max() and zeros.item(0) in (0, 8, 128):
+            if zeros.min() == zeros.max() and zeros.item(0) in (0, 8, 128, form.zero):
                 form = replace(form, zero=int(zeros.item(0)))
             else:
                 form, parameters["zeros"] = replace(form, zero=0), zeros.astype(_narrowest(zeros))
@@ -125,6 +133,18 @@ class Pack:
         with tracing.packing():
             self._fill(codes, parameters)
         freeze(self.data, self.order)
+
+    def _take_blocks(self, weight: QuantizedArray, target: Target, form: Format) -> None:
+        """Straight from GGUF's blocks, with nothing else in memory."""
+        name, (*rows, depth) = weight._layout.code, weight.shape
+        kind = KINDS[name]
+        form = replace(form, scales=kind.scale_type, offsets=kind.offset_type)
+        self.geometry = packs.geometry(target, form, (*(rows or [1]), 1, depth), kind.group, depth // kind.group)
+        self.order: np.ndarray | None = None
+        self.data = pack_memory.empty(self.geometry.nbytes)
+        with tracing.packing():
+            call(_REPACK, (name, self.geometry, self.raised), None, weight._arrays[0], self.data)
+        freeze(self.data)
 
     def _fill(self, codes: np.ndarray, parameters: dict[str, np.ndarray | None]) -> None:
         packed, view = self.geometry, PackView(self.geometry, self.data)
@@ -151,11 +171,24 @@ class Pack:
 
     def codes(self) -> np.ndarray:
         packed = self.geometry
+        dtype = NARROW_CODES.get(self.dtype, self.dtype)
         if not packed.nbytes:
-            return np.empty((*packed.stack, packed.columns, packed.taps, packed.length), self.dtype)
+            return np.empty((*packed.stack, packed.columns, packed.taps, packed.length), dtype)
         codes = PackView(packed, self.data).elements()
-        codes ^= abs(self.raised)  # raising by half the range flips the top bit
-        return self.in_order(codes).view(self.dtype)
+        if self.dtype in NARROW_CODES:
+            codes -= self.raised
+        else:
+            codes ^= abs(self.raised)  # raising by half the range flips the top bit
+        return self.in_order(codes).view(dtype)
+
+    def blocks(self) -> np.ndarray:
+        """GGUF's blocks again, for a kind that has a format of its own."""
+        kind, view = KINDS[self.dtype], PackView(self.geometry, self.data)
+        scale, offset, multipliers = map(view.read, ("scales", "offsets", "multipliers"))
+        assert scale is not None
+        by_block = (*scale.shape, -1)
+        multipliers = None if multipliers is None else multipliers.reshape(by_block)
+        return kind.assembled(view.elements().reshape(by_block), scale, offset, multipliers)
 
     def parameters(self) -> list[np.ndarray | None]:
         """Scales, zero points and offsets as [..., N, taps, groups]."""

@@ -10,9 +10,11 @@ import numpy as np
 
 from .. import _pickles
 from ..dispatch.planners.quantization import Layout
-from ..kernels.quant.codes import FOUR_BIT, LIMITS
+from ..kernels.formats import KINDS
+from ..kernels.quant.codes import FOUR_BIT, LIMITS, NARROW_CODES, ODD_WIDTHS
 from . import granularity, hooks
 from .arrays import Abstract, as_array, freeze
+from .narrow import widened
 from .nibbles import pack_nibbles
 from .rearranging import joined, take
 from .stored import Stored
@@ -37,6 +39,8 @@ class QuantizedArray(Stored):
     `codes` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. Each block of `block_size`
     shares one scale, zero point and offset; without `block_size`, the block follows from how `scale` broadcasts.
     `group_index` gives the group of each index of the last axis, for groups that are not consecutive.
+
+    Codes of five or six bits and GGUF's blocks are stored as narrow as that, and decoded on each use of an attribute.
     """
 
     __slots__ = ()
@@ -112,6 +116,8 @@ class QuantizedArray(Stored):
     def _byte_codes(self) -> np.ndarray:
         """The codes, one per element, not to be written: int4 as int8, uint4 as uint8, float4 as its bits in uint8."""
         code, stored = self._layout.code, self._arrays[0]
+        if code in NARROW_CODES:
+            return widened(self)._byte_codes()
         if code not in FOUR_BIT:
             return stored
         codes = self._nibbles()
@@ -124,12 +130,16 @@ class QuantizedArray(Stored):
     @property
     def codes(self) -> np.ndarray:
         """One code per element, in the code type. Four-bit codes are unpacked on each use."""
-        code = self._layout.code
-        return _frozen(self._nibbles().view(code) if code in FOUR_BIT else self._arrays[0])
+        plain = widened(self)
+        code = plain._layout.code
+        return _frozen(plain._nibbles().view(code) if code in FOUR_BIT else plain._arrays[0])
+
+    def _parameter(self, place: int) -> Any:
+        return _frozen((widened(self) if self._layout.code in KINDS else self)._arrays[place])
 
     @property
     def scale(self) -> np.ndarray:
-        return _frozen(self._arrays[1])
+        return self._parameter(1)
 
     @property
     def zero_point(self) -> np.ndarray | None:
@@ -137,7 +147,7 @@ class QuantizedArray(Stored):
 
     @property
     def offset(self) -> np.ndarray | None:
-        return _frozen(self._arrays[3])
+        return self._parameter(3)
 
     @property
     def group_index(self) -> np.ndarray | None:
@@ -151,7 +161,7 @@ class QuantizedArray(Stored):
     @property
     def dtype(self) -> np.dtype:
         """The code type."""
-        return np.dtype(self._layout.code)
+        return np.dtype(NARROW_CODES.get(self._layout.code, self._layout.code))
 
     @property
     def nbytes(self) -> int:
@@ -234,8 +244,10 @@ class QuantizedArray(Stored):
 
     def __repr__(self) -> str:
         code, shape, block, _ = self._layout
-        fields = [f"shape={shape}", f"dtype={code}"]
-        if self._arrays[1].size != 1:
+        fields = [f"shape={shape}", f"dtype={self.dtype}"]
+        if code in NARROW_CODES:
+            fields.append(f"kind={code}" if code in KINDS else f"bits={ODD_WIDTHS[code]}")
+        if code in KINDS or self._arrays[1].size != 1:
             fields.append(f"block_size={block}")
         for name, array in zip((*_PARAMETERS, "group_index"), self._arrays[1:], strict=True):
             if array is not None:

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..dispatch.planners.quantization import Layout
-from ..kernels.quant.codes import FOUR_BIT
+from ..kernels.formats import KINDS
+from ..kernels.quant.codes import FOUR_BIT, NARROW_CODES
 from .arrays import Abstract
+from .narrow import widened
 from .nibbles import pack_nibbles, take_nibbles
 from .stored import Stored
 
@@ -76,6 +78,7 @@ def _positions(key: Any, length: int) -> np.ndarray:
 
 
 def _taken(q: Q, key: Any) -> Q:
+    q = widened(q) if q._layout.axis == 0 else q  # a part of a row may start anywhere in a byte or a block
     (code, shape, block, axis), (stored, scale, *_, index) = q._layout, q._arrays
     repacking = code in FOUR_BIT and axis == 0
     codes = take_nibbles(stored, _positions(key, shape[0])) if repacking else stored[key, ...]
@@ -85,7 +88,7 @@ def _taken(q: Q, key: Any) -> Q:
     else:
         run = range(shape[0])[key] if isinstance(key, slice) else None
         consecutive = index is None or axis > 0
-        if consecutive and len(scale) == 1:
+        if consecutive and scale is not None and len(scale) == 1:
             size, groups = max(len(codes), 1), slice(None)
         elif consecutive and block[0] == 1:
             size, groups = 1, key
@@ -112,7 +115,7 @@ def _traits(q: Stored) -> dict[str, Any]:
         "dtype": q._layout.code,
         "shape after the first axis": q.shape[1:],
         "block_size after the first axis": tuple(map(min, q.block_size[1:], q.shape[1:])),
-        "scale shape after the first axis": q._arrays[1].shape[1:],
+        "scale shape after the first axis": None if q._arrays[1] is None else q._arrays[1].shape[1:],
     }
 
 
@@ -126,7 +129,18 @@ def _joined_parameter(parts: list[Any], scales: list[np.ndarray]) -> np.ndarray 
     )
 
 
+def _joinable(parts: list[Q]) -> list[Q]:
+    """Narrow codes stay so if whole rows are joined. GGUF's kinds that are only plain codes join with such."""
+    codes, axes = zip(*((q._layout.code, q._layout.axis) for q in parts), strict=True)
+    if len(set(codes)) > 1:
+        return [
+            widened(q) if code in KINDS and KINDS[code].is_plain else q for q, code in zip(parts, codes, strict=True)
+        ]
+    return list(map(widened, parts)) if codes[0] in NARROW_CODES and (0 in axes or len(set(axes)) > 1) else parts
+
+
 def _concatenated(parts: list[Q]) -> Q:
+    parts = _joinable(parts)
     # A group index along the first axis becomes a scale for each index.
     parts = [_taken(q, slice(None)) if q._layout.axis == 0 and q._arrays[-1] is not None else q for q in parts]
     first = parts[0]

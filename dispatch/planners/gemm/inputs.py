@@ -67,7 +67,7 @@ def _largest_norm(geometry: Geometry) -> float:
     """Of a segment of a column's codes."""
     if geometry.format.code == "int16":
         return rounding.EQUAL_NORM
-    return geometry.format.largest_code * math.sqrt(geometry.segment)
+    return geometry.format.largest_code * math.sqrt(geometry.stretch)
 
 
 def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | None) -> Operand:
@@ -77,7 +77,7 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
         out = plan.temporary((*x.shape[:-1], round_up(product.row_bytes(geometry.depth), 64) | 64), "uint8")
     else:
         out = plan.temporary((*x.shape[:-1], geometry.depth), "float32")
-    sharing, limit = group if product.input.kind == "dynamic" else geometry.segment, 0.0
+    sharing, limit = group if product.input.kind == "dynamic" else geometry.stretch, 0.0
     if product.input.kind == "float" and isinstance(geometry.format, WholeWordPairs):
         sharing = product.method.run
         limit = rounding.norm_limit((geometry.format.largest_code + geometry.format.zero) * math.sqrt(sharing))
@@ -95,7 +95,13 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
         out_stride=out.shape[-1] * out.itemsize,
         shape=kernels.Runs(x.shape[-1], geometry.depth, sharing, product.method.run or group, limit),
         coding=kernels.Coding(
-            m.a if m.integer else "float32", m.fields, stored.zero, bool(limit), words and stored.interleaved
+            m.a if m.integer else "float32",
+            m.fields,
+            stored.zero,
+            bool(limit),
+            words and stored.interleaved,
+            stored.middle if "middle" in m.fields else 0,
+            16 if product.method.run == 16 else 64,
         ),
     )
     return out

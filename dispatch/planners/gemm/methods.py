@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry, WholeWordPairs
+from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry
 from ....kernels.gemm.in_place import InPlace
 from ....kernels.gemm.microkernels import (
     Bfloat16Dot,
@@ -182,45 +182,58 @@ def _for_floats(problem: Problem, packed: Geometry) -> Method:
     mr, few = tiling.decoding_mr, tiling.rows_for_decoding
     if stored.code == "bfloat16":
         mr, few = tiling.widening_mr, tiling.rows_for_bfloat16
-    scales_sums = target.float_lookup and bool(stored.scales) and not (stored.offsets or pairs or problem.invariant)
+    scales_sums = (
+        target.float_lookup
+        and bool(stored.scales)
+        and not (stored.offsets or stored.multipliers or pairs or problem.invariant)
+    )
     if scales_sums and stored.bits == 4:
         few = tiling.rows_for_scaled_sums
     direct = float_microkernel(target, a, stored, sums, mr, scales_sums)
     return method._replace(direct=direct, few=few, same_bits=not pairs and not scales_sums)
 
 
-def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel], str, int]:
-    """The kind of microkernel, the type of A's codes, and the longest run whose sums cannot overflow."""
-    a, stored = problem.a, packed.format
+def _short_run(largest: int, stretch: int) -> int:
+    """For products up to this size, summed in int16. A lane adds two in each step, and a step takes four elements."""
+    steps = (2**15 - 1) // (2 * largest)
+    return steps and min(stretch, 2 ** int(math.log2(4 * steps)))
+
+
+def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel], str, int, int]:
+    """The kind of microkernel, the type of A's codes, the longest run whose sums cannot overflow, and the weight's
+    code that those count from."""
+    a, stored, stretch = problem.a, packed.format, packed.stretch
     if a.kind == "float":  # its rounding sees to that
-        whole = isinstance(stored, WholeWordPairs)
-        return FullWordDot, "int16", math.gcd(packed.segment, _RUN_OF_WHOLE_WORDS) if whole else packed.segment
+        return FullWordDot, "int16", stretch, 0
     largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * stored.largest_code
-    safe = min(packed.segment, 2 ** int(math.log2((2**31 - 1) // largest)))
     if a.kind == "static" and a.dtype == "int16":
-        return FullWordDot, "int16", safe
-    if stored.partner == "int16":
-        return WordDot, "int16", safe
+        return FullWordDot, "int16", min(stretch, 2 ** int(math.log2((2**31 - 1) // largest))), 0
     code = "uint8" if a.dtype == "uint8" and a.kind != "dynamic" else "int8"
+    words = WordDot, "int16", stretch, 0
+    if stored.partner == "int16" or (code == "uint8" and stored.largest_code > 128):  # neither side is signed
+        return words
     if problem.target.byte_dot:
-        return ByteDot, code, packed.segment
-    # A lane adds two products in each step, and a step takes four elements.
-    return ShortByteDot, code, min(packed.segment, 2 ** int(math.log2(4 * ((2**15 - 1) // (2 * largest)))))
+        return ByteDot, code, stretch, 0
+    run, middle = _short_run(largest, stretch), 0
+    if 0 < run < stretch and stored.middle and a.kind == "dynamic":  # whose codes stop at -127
+        run, middle = _short_run(127 * stored.middle, stretch), stored.middle
+    return words if run < (stretch if stored.parts > 1 else stored.unit) else (ShortByteDot, code, run, middle)
 
 
 def _for_integers(problem: Problem, packed: Geometry) -> Method:
     target, a, stored = problem.target, problem.a, packed.format
     why = f"{'the input is rounded to int16' if a.kind == 'float' else 'both sides are integers'}; the weight is packed"
-    tiling, (kind, code, run) = packs.tiling_for(target, stored), _integer_step(problem, packed)
+    tiling, (kind, code, run, middle) = packs.tiling_for(target, stored), _integer_step(problem, packed)
     wanted = {
         "scale": a.kind != "exact",
         "zero": stored.sums,
         "sum": stored.zeros or stored.offsets,
-        "start": stored.zero,
+        "start": stored.zero != middle,
+        "middle": middle,
     }
     fields, wide = tuple(name for name, used in wanted.items() if used), stored.widened(code)
     # Short runs end so often that their loop is worth unrolling whole.
-    whole = run in (16, SHORT_RUN) and packed.segment % run == 0 == packed.depth % run
+    whole = run in (16, SHORT_RUN) and packed.stretch % run == 0 == packed.depth % run
 
     def microkernel(b: Format, mr: int) -> Microkernel:
         m = kind(code, b, problem.sums, _shapes(target, b, "float32", mr), 1, whole, fields)
@@ -229,7 +242,9 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     if wide == stored:
         return Method(packed, microkernel(stored, tiling.mr), why, run=run)
     direct = microkernel(stored, tiling.decoding_mr)
-    if whole and kind is ByteDot and target.registers >= 32:  # unpacked, this tile would wait for L2
+    if (
+        whole and kind is ByteDot and target.registers >= 32 and stored.bits == 4
+    ):  # unpacked, this tile would wait for L2
         return Method(packed, direct, f"{why}, and decoded in registers", run=run)
     method = _unpacking(packed, microkernel(wide, tiling.mr), why)
     return method._replace(direct=direct, few=tiling.rows_for_nibbles, run=run)

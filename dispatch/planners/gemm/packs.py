@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ....kernels import formats, simd
-from ....kernels.formats import Format, Geometry
-from ....kernels.gemm import dequantizing, packing, rounding
+from ....kernels.formats import KINDS, Format, Geometry, Planes
+from ....kernels.gemm import dequantizing, packing, repacking, rounding
 from ....kernels.lang import Bound
 from ....kernels.simd import Target, ceil_div, round_up
 from ...machine.tuning import Tiling, tiling
@@ -61,7 +61,9 @@ def geometry(
     form, size, longest = fitted(target, form, columns), group if groups > 1 else length, tiling(target).kc
     align = form.alignment(size)
     depth = round_up(length, align)
-    if groups <= 1 or not length:
+    if form.parts > 1:
+        segment = form.parts * group
+    elif groups <= 1 or not length:
         group, segment = max(depth, align), even_part(depth, longest, max(align, 16))
     else:
         pieces = ceil_div(size, longest)
@@ -116,7 +118,10 @@ def packer(matrices: Operand, form: Format, segment: int, raised: int = 0, round
         floats = packer(matrices, Format("float32", form.columns), segment)
         return rounding.round_panels.bind(floats=floats, segment=segment, form=form)
     along_k = matrices.is_contiguous(-1) and not (matrices.shape[-1] == 1 and matrices.step(-3) == 1)
+    along_k = along_k or isinstance(form, Planes)
     plain = packing.Plain(matrices.shape[-1], matrices.step(-2), matrices.step(-3 if along_k else -1))
+    if isinstance(form, Planes):
+        return repacking.pack_planes.bind(plain=plain, segment=segment, raised=raised, form=replace(form, zero=0))
     how = packing.Conversion(
         matrices.dtype, replace(form, zero=0), "" if rounded == matrices.dtype else rounded, raised
     )
@@ -170,7 +175,8 @@ def pack(plan: Plan, matrices: Operand, into: Geometry, out: Operand, raised: in
     """Add the phase that writes the codes of a [..., N, taps, K] weight. Parameters are left to the caller."""
     if not into.nbytes:
         return
-    matrices, nr = readable(plan, matrices), into.format.columns
+    matrices = elementwise.contiguous(plan, matrices) if isinstance(into.format, Planes) else readable(plan, matrices)
+    nr = into.format.columns
     # Several panels to a task, so that a source contiguous along N is read in whole cache lines.
     width = nr * max(_PACK_TASK_BYTES // into.panel_bytes, 4 * simd.CACHE_LINE // nr)
     task = packing.pack_all.bind(
@@ -185,6 +191,25 @@ def pack(plan: Plan, matrices: Operand, into: Geometry, out: Operand, raised: in
         nr=nr,
     )
     plan.phase(task, math.prod(into.stack) * ceil_div(into.columns, width), plan.threads_for(matrices.size / 4))
+
+
+def repack(plan: Plan, kind: str, blocks: Operand, into: Geometry, out: Operand, raised: int) -> None:
+    """Add the phase that writes the whole pack of a [..., N, bytes] array of GGUF's blocks."""
+    form, dtype = into.format, KINDS[kind].dtype
+    shape = form.columns, 1, repacking.PIECE
+    codes = Operand(0, dtype if simd.is_float(dtype) else "int8", shape, c_strides(shape, 1))
+    task = repacking.repack_blocks.bind(
+        rows=elementwise.contiguous(plan, blocks).rows(),
+        out=out,
+        pack=packer(codes, form, into.segment, raised),
+        columns=into.columns,
+        depth=into.depth,
+        panel_bytes=into.panel_bytes,
+        size=KINDS[kind].size,
+        kind=kind,
+        form=form,
+    )
+    plan.phase(task, math.prod(into.stack) * into.panels, plan.threads_for(blocks.size))
 
 
 def packed_for_call(plan: Plan, matrices: Operand, dtype: str, unsigned_input: bool = False) -> Weight:

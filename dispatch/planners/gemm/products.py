@@ -88,7 +88,7 @@ class Product:
 
     def row_bytes(self, depth: int) -> int:
         """Of a prepared row of A, up to this depth."""
-        codes, segment, run = depth * simd.itemsize(self.main.a), self.geometry.segment, self.method.run
+        codes, segment, run = depth * simd.itemsize(self.main.a), self.geometry.stretch, self.method.run
         if not self.main.fields:
             return codes
         runs = depth // segment * ceil_div(segment, run) + ceil_div(depth % segment, run)
@@ -97,7 +97,7 @@ class Product:
     def _fetched_bytes(self, m: Microkernel) -> int:
         """Of one tap of a panel in scratch; 0 if the microkernel reads the pack itself."""
         fetches = self.fetch and m is self.main
-        return m.b.bytes_for(min(self.kc, self.geometry.depth), self.geometry.segment) if fetches else 0
+        return m.b.bytes_for(min(self.kc, self.geometry.depth), self.geometry.segment_of(m.b)) if fetches else 0
 
     def _nc(self, m: Microkernel) -> int:
         tuning, nr, widest = self.plan.tuning, m.b.columns, m.shapes[0].panels  # the sums need room for that tile
@@ -107,7 +107,7 @@ class Product:
         return nr * max(panels // widest, 1) * widest
 
     def _strip(self, m: Microkernel) -> Bound:
-        return tile.strip.bind(segment=self.geometry.segment, run=self.method.run or self.geometry.segment, m=m)
+        return tile.strip.bind(segment=self.geometry.segment_of(m.b), run=self.method.run or self.geometry.stretch, m=m)
 
     def _blocked(self, m: Microkernel) -> Bound:
         geometry, tuning, nr, kc, nc = self.geometry, self.plan.tuning, m.b.columns, self.kc, self._nc(m)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._chains import PostOp
 from ..._checks import chosen_precision
-from ..._tensors.arguments import arguments
+from ..._tensors.arguments import stored_arguments
 from ..._tensors.arrays import as_array
 from ..._tensors.packed import PackedWeight
 from ..._tensors.quantized import QuantizedArray
@@ -33,7 +33,7 @@ def _nbytes(item: Any, precision: Any = None) -> int:
     if isinstance(item, PostOp):
         return _nbytes(item.arrays)
     if isinstance(item, QuantizedArray):
-        return _nbytes(arguments(item)[1])
+        return _nbytes(stored_arguments(item)[1])
     if isinstance(item, PackedWeight):
         return item._bytes_read(precision)
     if isinstance(item, list | tuple) and not (item and isinstance(item[0], int | float | np.generic)):
