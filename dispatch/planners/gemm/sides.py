@@ -15,7 +15,7 @@ from .. import elementwise, quantization
 from ..elementwise import Chain
 from ..quantization import Quantized
 from ..tensors import Tensor
-from . import narrow, splitting
+from . import narrow, small, splitting
 from .inputs import prepare
 from .methods import Input
 from .products import Product
@@ -92,11 +92,14 @@ def multiply(
     dynamic: bool,
 ) -> None:
     """A whole `linear` or `matmul`. `out` and the chain's operands are [..., M, N], and not empty."""
-    if x.plain and weight.is_float and precision != "int16" and narrow.suits(plan, x.plain, weight.weight(op)):
-        narrow.multiply(
-            plan, x.plain, weight.weight(op), out, compute, chain, "f32" if precision == "fast" else precision
-        )
-        return
+    if x.plain and weight.is_float and precision != "int16":
+        matrices, settled = weight.weight(op), "f32" if precision == "fast" else precision
+        if narrow.suits(plan, x.plain, matrices):
+            narrow.multiply(plan, x.plain, matrices, out, compute, chain, settled)
+            return
+        if small.suits(plan, x.plain, matrices, out, settled):
+            small.multiply(plan, x.plain, matrices, out, compute, chain)
+            return
     product, rows = any_product(plan, x, weight, op, compute, precision, dynamic)
     finish = elementwise.epilogue(plan, product.sums, compute, out, chain)
     rows = rows.view((1,) * (2 - rows.ndim) + rows.shape).broadcast_to((*out.shape[:-1], rows.shape[-1]), x.name)
