@@ -34,7 +34,7 @@ class Tiling(NamedTuple):
 
 
 # 12 sums, 2 vectors of B and a broadcast leave one of 16 registers spare.
-_NARROW = Tiling(panel_vectors=2, mr=6, decoding_mr=4, widening_mr=4, unroll=4)
+_NARROW = Tiling(panel_vectors=2, mr=6, decoding_mr=4, widening_mr=4, unroll=4, rows_for_decoding=4)
 # 24 sums and 4 vectors of B in 32 registers.
 _WIDE = Tiling(panel_vectors=4, mr=6, decoding_mr=4, widening_mr=6, unroll=2)
 # For weights that would leave much of a wide panel empty. More than eight rows run out of address registers.

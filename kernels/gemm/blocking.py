@@ -114,7 +114,7 @@ def blocked(
     for jc in spans(columns.start, columns.stop, nc):
         for pc in depth:
             panels = weight.panels(matrix, jc, pc, scratch)
-            upcoming = prefetcher.next_block(_stretch(weight, matrix, jc, pc, nc, panels), strips, lone)
+            upcoming = prefetcher.next_block(_stretch(weight, matrix, jc, pc, nc, panels), rows, lone)
             for ic in spans(0, rows, size.mr):
                 a, c = depth.strip(table, ic, pc), Block(sums + ic.start * row_bytes, nc, not pc.first)
                 ahead = prefetcher.for_strip(upcoming, a, ic)

@@ -28,6 +28,7 @@ class Upcoming(Record):
     block: Prefetch
     first_sharer: int  # from this strip on, each takes `share` bytes of every panel
     share: int
+    height: int  # of a strip that takes a whole share; a shorter one has less time, and takes less
     rows_to_a_panel: int  # of A, for the strips before
 
 
@@ -39,19 +40,20 @@ class Prefetcher(Record):
     sharers: int
     lone_distance: int
 
-    def next_block(self, block: Stretch, strips: int, lone: bool) -> Upcoming:
-        sharers = simd.at_most(strips, self.sharers)
+    def next_block(self, block: Stretch, rows: int, lone: bool) -> Upcoming:
+        first_sharer, height = simd.at_least(ceil_div(rows, self.mr) - self.sharers, 0), simd.at_most(rows, self.mr)
         start = simd.where(lone, block.start + self.lone_distance, block.next_start)
-        share = simd.where(lone, block.nbytes, block.next_nbytes // sharers)
+        share = simd.where(lone, block.nbytes, block.next_nbytes * height // (rows - first_sharer * self.mr))
         pace = ceil_div(share * self.turn_depth, block.depth)
         wanted = Prefetch(start, block.stride, CACHE_LINE, pace)
-        return Upcoming(wanted, strips - sharers, share, ceil_div(self.mr * self.nr, block.columns))
+        return Upcoming(wanted, first_sharer, share, height, ceil_div(self.mr * self.nr, block.columns))
 
     @routine
     def for_strip(self, upcoming: Upcoming, a: Strip, rows: Span) -> Prefetch:
         block = upcoming.block
         if rows.index >= upcoming.first_sharer:
-            return block.replace(start=block.start + (rows.index - upcoming.first_sharer) * upcoming.share)
+            start = block.start + (rows.index - upcoming.first_sharer) * upcoming.share
+            return block.replace(start=start, pace=ceil_div(block.pace * rows.size, upcoming.height))
         following = a.table + self.mr  # where strips do not all share, a row has one tap
         gap = following[1] - following[0]
         if gap == 0 or following[self.mr - 1] - following[0] != (self.mr - 1) * gap:  # the rows lie unevenly

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import simd
+from ..formats import SHORT_RUN
 from ..lang import Record, Registers, kernel, registers, registers_of, routine, spans, unroll
 from ..simd import CACHE_LINE, Pointer, ceil_div
 from .microkernels import Microkernel, Shape
@@ -27,6 +28,10 @@ class Tile(Record):
     @property
     def widest(self) -> int:
         return self.m.shapes[0].panels
+
+    @property
+    def most_lines(self) -> int:
+        return prefetched_lines(self.m, 1)
 
     def zeros(self) -> Registers:
         return registers(self.m.zeros(), self.m.height, self.widest)
@@ -104,14 +109,23 @@ def accumulate(tile: Tile, sums: Registers, a: Cursor, b: Stream, scalings: Regi
     # Counting bytes of A needs no register of its own. A single turn has constant bounds, so it is no loop at all.
     start, end = (0, turn) if m.single_turn else (a.position, a.position + depth * simd.itemsize(m.a))
     for _ in range(start, end - turn + 1, turn):
-        ahead = b.ahead.take(b.pace)
-        for p in unroll(tile.panels):
-            for line in unroll(tile.lines):
-                simd.prefetch(ahead[p] + line * (b.gap if tile.spreads and line < _GAPS else CACHE_LINE), 2)
+        prefetch(tile, b)
         multiply_rows(tile, sums, a, b, scalings, m.unroll)
     if m.unroll > 1 and not m.single_turn:
         for _ in range(a.position, end, m.a_bytes):
             multiply_rows(tile, sums, a, b, scalings, 1)
+
+
+@routine
+def prefetch(tile: Tile, b: Stream) -> None:
+    """Ask for a turn's lines. A tall tile asks for its usual few, unless it has no other strips to share with."""
+    ahead = b.ahead.take(b.pace)
+    for p in unroll(tile.panels):
+        for line in unroll(tile.lines):
+            simd.prefetch(ahead[p] + line * (b.gap if tile.spreads and line < _GAPS else CACHE_LINE), 2)
+        if b.pace > tile.lines * CACHE_LINE:
+            for line in unroll(tile.lines, tile.most_lines):
+                simd.prefetch(ahead[p] + line * CACHE_LINE, 2)
 
 
 @routine
@@ -139,8 +153,11 @@ def put(tile: Tile, sums: Registers, c: Block) -> None:
 
 
 def prefetched_lines(m: Microkernel, rows: int) -> int:
-    """In a turn, for each panel."""
-    return ceil_div(m.unroll * m.b.row_bytes, CACHE_LINE * (2 if rows > _SHORT else 1))
+    """In a turn, for each panel. A short tile asks for as much as it reads, headers included."""
+    nbytes = m.unroll * m.b.row_bytes
+    if rows > _SHORT:
+        return ceil_div(nbytes, 2 * CACHE_LINE)
+    return ceil_div(nbytes + m.b.header_bytes * min(m.turn_depth, SHORT_RUN) // SHORT_RUN, CACHE_LINE)
 
 
 def prefetches_rows(m: Microkernel) -> bool:

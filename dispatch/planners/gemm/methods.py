@@ -126,12 +126,14 @@ def choose(problem: Problem) -> Method:
 
 
 def _shapes(target: Target, b: Format, real: str, mr: int, scaling: bool = False) -> tuple[Shape, ...]:
-    """Odd heights above one run on the next tile. `scaling` keeps each panel's scales in registers too."""
+    """Other heights run on the next tile. `scaling` keeps each panel's scales in registers too."""
     tiling, vectors = packs.tiling_for(target, b), b.columns // target.lanes(real)
     if vectors > tiling.panel_vectors:  # float64 sums for a narrower weight's panels
         mr = 2
     sums = tiling.sums_in_flight // 2 if scaling else tiling.sums_in_flight
-    return tuple(Shape(rows, max(1, sums // (rows * vectors))) for rows in (*(n for n in (1, 2, 4) if n < mr), mr))
+    # A few rows of a float weight wait for memory, but those of a quantized one for arithmetic, so none may be idle.
+    heights = (1, 2, 3, 4, 5) if b.scales else (1, 2, 4)
+    return tuple(Shape(rows, max(1, sums // (rows * vectors))) for rows in (*(n for n in heights if n < mr), mr))
 
 
 def float_microkernel(
@@ -246,5 +248,7 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
         whole and kind is ByteDot and target.registers >= 32 and stored.bits == 4
     ):  # unpacked, this tile would wait for L2
         return Method(packed, direct, f"{why}, and decoded in registers", run=run)
-    method = _unpacking(packed, microkernel(wide, tiling.mr), why)
+    main = microkernel(wide, tiling.mr)
+    # It serves many rows, so only a last strip is short, and tiles for that would not repay their compiling.
+    method = _unpacking(packed, replace(main, shapes=(main.shape_for(2), main.shape_for(4), main.shapes[-1])), why)
     return method._replace(direct=direct, few=tiling.rows_for_nibbles, run=run)
