@@ -51,6 +51,7 @@ def run_every_kernel():
     zj.jit(lambda x: (x - x.sum(1, keepdims=True)).argmax(1))(x)
     zj.attention(x, x, x, key_lengths=3)
     zj.linear(x, zj.prepack(x[:1]))
+    zj.linear(np.ones((9, 2048), np.float32), np.ones((9, 2048), np.float32))
     zj.jit(lambda x, ids: (np.add.at(x, ids, x[ids]), x.cumsum(0), x.cumsum(1)))(x.copy(), ids)
     zj.linear(np.ones((40, 512), np.float32), zj.prepack(np.ones((1, 512), np.float32)))
     zj.linear(x, x, precision="int16")

@@ -93,11 +93,11 @@ def multiply(
 ) -> None:
     """A whole `linear` or `matmul`. `out` and the chain's operands are [..., M, N], and not empty."""
     if x.plain and weight.is_float and precision != "int16":
-        matrices, settled = weight.weight(op), "f32" if precision == "fast" else precision
+        matrices = weight.weight(op)
         if narrow.suits(plan, x.plain, matrices):
-            narrow.multiply(plan, x.plain, matrices, out, compute, chain, settled)
+            narrow.multiply(plan, x.plain, matrices, out, compute, chain, "f32" if precision == "fast" else precision)
             return
-        if small.suits(plan, x.plain, matrices, out, settled):
+        if small.suits(plan, x.plain, matrices, out, precision):
             small.multiply(plan, x.plain, matrices, out, compute, chain)
             return
     product, rows = any_product(plan, x, weight, op, compute, precision, dynamic)

@@ -11,8 +11,7 @@ from ...program.operands import Operand
 from ...program.plans import Plan
 from .. import elementwise
 from ..elementwise import Chain
-from . import packs
-from .methods import rounded
+from . import methods, packs
 from .packs import Weight
 
 _SIDE = 128  # beyond it, a pack's taller tile repays the packing
@@ -29,7 +28,8 @@ def suits(plan: Plan, x: Operand, weight: Weight, out: Operand, precision: str) 
     stored = packed.format.code if packed else weight.data.dtype
     if plan.settings.batch_invariant or not k or x.dtype not in FLOATS or stored not in FLOATS:
         return False
-    if any(rounded(dtype, precision) != dtype for dtype in (x.dtype, stored)):
+    precision = methods.for_call(plan.target, methods.Input(x.dtype, precision=precision), weight, m, False).precision
+    if any(methods.packed_type(dtype, precision) != dtype for dtype in (x.dtype, stored)):
         return False
     if weight.matrices.size != math.prod(batch):  # rows that share a weight make one taller product
         return False
@@ -87,7 +87,7 @@ def multiply(plan: Plan, x: Operand, weight: Weight, out: Operand, compute: str,
         finish=finish if whole else None,
         cuts=cuts,
         width=width,
-        turned=n > 1 and b.step(-1) != 1 or (n == 1 and b.step(-2) == 1),
+        turned=n > 1 and b.step(-1) != 1,
     )
     plan.phase(task, cuts.tasks, threads)
     why = "the result is small, so both sides are read in place"
