@@ -35,7 +35,7 @@ def suits(plan: Plan, x: Operand, weight: Weight, out: Operand, precision: str) 
         return False
     if k >= 2 * _PIECE:
         plain_rows = not packed or (packed.format.unit == 1 and not packed.format.header_bytes)
-        return plain_rows and kernels.HEIGHT <= min(m, n) and max(m, n) <= _LONG_SIDE
+        return plain_rows and min(m, n) >= kernels.HEIGHT and max(m, n) <= _LONG_SIDE
     return not packed and max(m, n, k) <= _SIDE and (m >= kernels.HEIGHT or k * n <= _THIN_WEIGHT)
 
 
