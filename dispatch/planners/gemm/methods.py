@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry
+from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry, WholeWordPairs
 from ....kernels.gemm.in_place import InPlace
 from ....kernels.gemm.microkernels import (
     Bfloat16Dot,
@@ -206,12 +206,14 @@ def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel]
     code that those count from."""
     a, stored, stretch = problem.a, packed.format, packed.stretch
     if a.kind == "float":  # its rounding sees to that
-        return FullWordDot, "int16", stretch, 0
+        whole = isinstance(stored, WholeWordPairs)
+        return FullWordDot, "int16", math.gcd(stretch, _RUN_OF_WHOLE_WORDS) if whole else stretch, 0
     largest = SMALL_INTEGERS["int8" if a.kind == "dynamic" else a.dtype] * stored.largest_code
+    safe = min(stretch, 2 ** int(math.log2((2**31 - 1) // largest)))
     if a.kind == "static" and a.dtype == "int16":
-        return FullWordDot, "int16", min(stretch, 2 ** int(math.log2((2**31 - 1) // largest))), 0
+        return FullWordDot, "int16", safe, 0
     code = "uint8" if a.dtype == "uint8" and a.kind != "dynamic" else "int8"
-    words = WordDot, "int16", stretch, 0
+    words = WordDot, "int16", safe, 0
     if stored.partner == "int16" or (code == "uint8" and stored.largest_code > 128):  # neither side is signed
         return words
     if problem.target.byte_dot:
