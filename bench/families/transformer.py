@@ -1,4 +1,4 @@
-"""Softmax, rotary embedding, lookups and the integer operators. They have no bar, and are only reported."""
+"""Softmax, rotary embedding, lookups and the integer operators. Only lookups have a bar."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,8 @@ import zenjit as zj
 from bench import data, peers
 from bench.case import FLOATS, Bar, Call, Case, Contest, Peer
 
-SOFTMAX, ROPE, LOOKUP, INTEGER = (Bar(name, None) for name in ("softmax", "rope", "lookup", "integer"))
+SOFTMAX, ROPE, INTEGER = (Bar(name, None) for name in ("softmax", "rope", "integer"))
+LOOKUP = Bar("lookup", 1.0)
 
 TABLE_ROWS = 49152  # SmolLM2's vocabulary
 
@@ -20,7 +21,7 @@ def cases(full: bool) -> Iterator[Case]:
         yield Case((SOFTMAX,), dtype, (8, 21, 1024), softmax)  # along the middle axis
         for heads_tokens_dim in [(9, 1, 64), (32, 256, 128)]:
             yield Case((ROPE,), dtype, heads_tokens_dim, rope)
-        for ids_dim in [(1, 576), (256, 576)]:
+        for ids_dim in [(1, 576), (256, 576), (4096, 64), (2048, 1024)]:
             yield Case((LOOKUP,), dtype, ids_dim, lookup)
         yield Case((LOOKUP,), dtype, (256, 32, 128), lookup, "bag")  # bags, their length, dim
     for kind in ("add", "layer_norm", "softmax"):

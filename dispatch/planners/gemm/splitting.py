@@ -12,8 +12,6 @@ from ...program.operands import Operand
 from ...program.plans import Plan, Stream
 from .products import Product
 
-_EXACT_TILE = (128, 256)  # of large exact products: CoMet's, which keeps both operands' codes in L2
-
 
 def forced_split(plan: Plan, columns: int) -> str:
     """Whether the options confine the cut among threads to "rows" or to "columns"; else empty."""
@@ -21,7 +19,7 @@ def forced_split(plan: Plan, columns: int) -> str:
     return "" if threshold is None else "columns" if columns >= threshold else "rows"
 
 
-def cut(product: Product, batch: int, rows: int, columns: int, threads: int) -> Grid:
+def cut(product: Product, batch: int, rows: int, columns: int, threads: int, upper: bool = False) -> Grid:
     """The tasks of each product of a batch."""
     tuning, split = product.plan.tuning, forced_split(product.plan, columns)
     row_unit, column_unit = product.height, product.column_unit(rows)
@@ -60,8 +58,8 @@ def cut(product: Product, batch: int, rows: int, columns: int, threads: int) -> 
     if width > 2 * product.block_width and not in_place:
         width = round_up(width, product.block_width)
     height = min(rows, round_up(ceil_div(rows, down), row_unit))
-    if product.input.kind == "exact" and not split and batch * rows * columns >= threads * math.prod(_EXACT_TILE):
-        height, width = _EXACT_TILE
+    if upper:  # a task wastes half its height on the diagonal, and spends about eight rows' time on fetching B
+        height = min(height, round_up(4 * math.isqrt(rows), row_unit))
     return Grid(rows, columns, height, width, by_columns=split == "columns" or (not split and columns >= rows))
 
 
@@ -74,7 +72,7 @@ def multiply(plan: Plan, product: Product, a: Operand, matrices: Operand, finish
     rows = math.prod(a.shape[:-1]) // batch
     nanoseconds = product.nanoseconds(rows, columns) + tuning.nanoseconds_per_matrix
     threads = plan.threads_for(batch * nanoseconds)
-    grid = cut(product, batch, rows, columns, threads)
+    grid = cut(product, batch, rows, columns, threads, upper)
     short = int(tuning.least_task_nanoseconds / nanoseconds)
     together = max(1, min(short, batch // (threads * tuning.tasks_per_thread)))
     task = tasks.product_task.bind(
