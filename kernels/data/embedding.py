@@ -11,13 +11,14 @@ from typing import Any
 from .. import simd
 from ..addresses import Addresses, Rows
 from ..grids import Batches
-from ..lang import Bytes, Record, Span, Task, kernel
+from ..lang import Bytes, Record, Span, Table, Task, kernel, spans
 from ..quant.signatures import DecodeRow
 from ..rows.sweeps import Sweep
-from ..simd import Pointer
+from ..simd import Pointer, Value
 
 _AHEAD = 16  # ids between a row's prefetch and its use: enough misses in flight to cover the latency of memory
-_PREFETCH_BYTES = 512  # of each row; the hardware takes over from there
+_TOGETHER = 64  # rows that are added while a stretch of the totals stays in registers
+_WIDE, _NARROW = 8, 2  # registers in such a stretch, and at the end of a row
 
 
 def _copy(row: Pointer, across: int | None, out: Pointer, columns: int) -> None:
@@ -69,27 +70,35 @@ class _Totals(Record):
 
     @property
     def sweep(self) -> Sweep:
-        return Sweep.over(self.first.dtype, 4)
+        return Sweep.over(self.first.dtype, _NARROW)
 
     def clear(self) -> None:
         start = simd.where(self.members > 0, -math.inf, 0.0) if self.mode == "max" else 0
         for j in simd.loop(0, self.columns, self.sweep.width):
             simd.store(self.first + j, simd.splat(start, self.sweep.dtype, self.sweep.width))
 
-    def include(self, row: Pointer, weights: Pointer | None, i: int) -> None:
-        sweep = self.sweep
-        factor = None if weights is None else simd.splat(weights[i], weights.dtype, sweep.width).to(sweep.dtype)
+    def include(self, rows: Table, dtype: str, members: Span, weights: Pointer | None) -> None:
+        """Add the members' rows, in order. `rows` has their addresses, and then those of `_AHEAD` more."""
 
-        def step(j: Any, count: Any = None) -> None:
-            total, x = sweep.load(self.first + j), sweep.load(row + j, count)
-            if self.mode == "max":
-                simd.store(self.first + j, simd.maximum(total, x))
-            else:
-                simd.store(self.first + j, total + x if factor is None else simd.fma(x, factor, total))
+        def stretch(sweep: Sweep, j: Any, count: Any = None) -> None:
+            def add(i: Any, total: Value) -> list[Value]:
+                # NumPy's rows seldom start on a cache line, so a stretch ends in one more.
+                nbytes = sweep.width * simd.itemsize(dtype)
+                for line in (*range(0, nbytes, simd.CACHE_LINE), nbytes - 1):
+                    simd.prefetch(simd.advance(simd.pointer(rows[i + _AHEAD], dtype) + j, line))
+                x = sweep.load(simd.pointer(rows[i], dtype) + j, count)
+                if weights is None:
+                    return [simd.maximum(total, x) if self.mode == "max" else total + x]
+                factor = simd.splat(weights[members.start + i], weights.dtype, sweep.width).to(sweep.dtype)
+                return [simd.fma(x, factor, total)]
 
-        whole = self.columns & -sweep.width
-        simd.fold(0, whole, sweep.width, step)
-        simd.branch(whole < self.columns, lambda: step(whole, self.columns - whole), likely=False)
+            simd.store(self.first + j, *simd.fold(0, members.size, 1, add, [sweep.load(self.first + j)]))
+
+        wide, narrow = Sweep.over(self.first.dtype, _WIDE), self.sweep
+        most, whole = self.columns & -wide.width, self.columns & -narrow.width
+        simd.fold(0, most, wide.width, lambda j: stretch(wide, j))
+        simd.fold(most, whole, narrow.width, lambda j: stretch(narrow, j))
+        simd.branch(whole < self.columns, lambda: stretch(narrow, whole, self.columns - whole), likely=False)
 
     def finish(self, out: Pointer) -> None:
         divisor = simd.at_least(self.members, 1) if self.mode == "mean" else 1
@@ -124,19 +133,19 @@ def bags(
     mode: str,
 ) -> None:
     """Rows lie `down` bytes apart in `table`, or come from `decode`. `spare`, if given, stands in for scratch."""
-    room = (spare if spare else scratch).view(compute)
+    room, addresses = (spare if spare else scratch).view(compute), simd.local("int64", _TOGETHER + _AHEAD)
     for bag in rows[index]:
         members = _members(bag, rows.count, ids, offsets)
         totals = _Totals(room, columns, members.size, mode)
         totals.clear()
-        for i in range(members.start, members.stop):
+        for some in spans(members.start, members.stop, 1 if table is None else _TOGETHER):
             if table is None:
                 row = room + bag_room(columns)
-                decode(ids[i], row)
+                decode(ids[some.start], row)
+                addresses[0] = addresses[_AHEAD] = simd.address(row)
+                totals.include(addresses, compute, some, weights)
             else:
-                ahead = table.view("uint8") + ids[min(i + _AHEAD, ids.count - 1)] * down
-                for line in range(0, min(columns * simd.itemsize(table.dtype), _PREFETCH_BYTES), simd.CACHE_LINE):
-                    simd.prefetch(ahead + line)
-                row = simd.advance(table, ids[i] * down)
-            totals.include(row, weights, i)
+                for i in range(some.size + _AHEAD):
+                    addresses[i] = simd.address(table) + ids[min(some.start + i, ids.count - 1)] * down
+                totals.include(addresses, table.dtype, some, weights)
         totals.finish(out[bag])

@@ -6,7 +6,6 @@ import pytest
 import zenjit as zj
 from tests.api.test_narrow_products import BATCHES
 from tests.support import normal
-from tests.support.quantization_reference import integers
 
 
 def changes_places(*arguments, **keywords):
@@ -50,8 +49,8 @@ def test_activation_order_offsets_and_far_zero_points_keep_the_integer_step(rng)
         assert zj.explain(zj.linear, normal(rng, (1, 200)), q, quantize_input=True).name.split()[1].startswith("int8+")
 
 
-def test_large_exact_products_run_one_task_to_a_tile(isa, rng):
-    x, w = integers(rng, (300, 200), "int4"), integers(rng, (600, 200), "int4")
-    for threads in (1, 2, 5):
-        with zj.options(threads=threads):
-            assert zj.explain(zj.linear, x, w).tasks == 3 * 3
+def test_large_exact_products_are_cut_into_whole_strips(isa):
+    a, b = np.zeros((600, 512), "int4"), zj.prepack(np.zeros((1024, 512), "int4"))
+    with zj.options(threads=2):
+        found = zj.explain(zj.linear, a, b)
+    assert int(found.why.partition("tasks of ")[2].partition("x")[0]) % found.tile[0] == 0 and found.tasks >= 8

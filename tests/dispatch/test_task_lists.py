@@ -8,6 +8,7 @@ import pytest
 
 import zenjit as zj
 from tests.support.expert_reference import SCHEDULES, skewed
+from tests.support.internals import tier
 from zenjit._call import Operator, call
 from zenjit.dispatch.planners import elementwise
 from zenjit.dispatch.planners.experts import groups
@@ -66,12 +67,11 @@ def finish_time(costs, threads):
 
 
 def timing(ids, experts, shape, threads, schedule):
-    """The modelled time, that of an even share of the uncut work, and that of the least task."""
+    """The modelled time, and that of an even share of the uncut work."""
     tasks, product = task_list(ids, experts, shape, threads, schedule)
     whole = sum(product.nanoseconds(rows, shape[0]) for rows in np.bincount(ids.ravel()).tolist())
-    least = max(4000, product.nanoseconds(1, product.column_unit(1)))  # one tile wide, and worth taking
     costs = [product.nanoseconds(*task) for task in tasks[:, [2, 4]].tolist()]
-    return finish_time(costs, threads), whole / threads, least
+    return finish_time(costs, threads), whole / threads
 
 
 @pytest.mark.parametrize("schedule", SCHEDULES)
@@ -115,6 +115,11 @@ def test_dispatcher_balances_skewed_routing(rng, model, threads):
     for tokens in 1, 16, 256, 1024:
         ids = skewed(rng, tokens, experts, top_k)
         for shape in (2 * inner, hidden), (hidden, inner):
-            auto, even, least = timing(ids, experts, shape, threads, "auto")
+            auto, even = timing(ids, experts, shape, threads, "auto")
             best = min(timing(ids, experts, shape, threads, schedule)[0] for schedule in SCHEDULES)
-            assert auto <= 1.1 * best + least and auto <= 1.15 * even + least, (tokens, shape, auto / best, auto / even)
+            assert auto <= 1.1 * best + 4000 and auto <= 1.15 * even + 4000, (tokens, shape, auto / best, auto / even)
+
+
+def test_dispatcher_balances_wide_tiles_over_many_threads(rng):
+    with zj.options(isa=tier("avx512_bf16")):
+        test_dispatcher_balances_skewed_routing(rng, "mixtral", 128)

@@ -35,6 +35,7 @@ AT_START: Any = (0,)  # a start that never moves
 # The last task to end leaves other threads idle for half its length on average: at 16 to a thread, 3% of the time.
 _MOST_TASKS_PER_THREAD = 16
 _SHORTEST_NANOSECONDS = 2000  # where balance is worth more than that
+_STREAMING_NANOSECONDS = 16000  # a tile this long waits for memory, so that half of it takes half the time
 
 
 class Load(NamedTuple):
@@ -143,10 +144,19 @@ class TaskList(NamedTuple):
     expected: int  # about how many there will be
 
 
+def _thinned(matrix: Matrix, load: Load, pieces: int) -> Matrix:
+    """Where the tiles of a row or two are too few for the threads, a task takes half of one."""
+    tiles = ceil_div(matrix.columns, matrix.thin_unit)
+    if tiles * load.experts >= pieces or matrix.fixed < tiles * _STREAMING_NANOSECONDS:
+        return matrix
+    return matrix.replace(thin_unit=round_up(matrix.thin_unit // 2, matrix.panel))
+
+
 def task_list(plan: Plan, matrices: Sequence[Matrix], runs: Runs, load: Load, schedule: str) -> TaskList:
     """Add the phase that cuts the runs. There is one matrix for all experts, or one for each."""
     nanoseconds = sum(m.fixed * load.experts + m.per_row * load.rows for m in matrices) / len(matrices)
     threads = plan.threads_for(nanoseconds)
+    matrices = [_thinned(m, load, threads * plan.tuning.tasks_per_thread) for m in matrices]
     least = 2 * plan.tuning.least_task_nanoseconds  # a gated task starts two streams of weights
     share = max(1, min(_MOST_TASKS_PER_THREAD, int(nanoseconds / threads / least)))
     if load.experts > 1:  # uneven loads fill the threads evenly only in smaller pieces
