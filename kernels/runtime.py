@@ -18,6 +18,7 @@ _OB_TYPE, _DATA, _NDIM, _SHAPE, _STRIDES, _DESCR, _FLAGS = _HEAD - 1, *(_HEAD + 
 _DESCR_KIND_AND_NUMBER = _HEAD + 1
 _DESCR_ITEMSIZE = _HEAD + 3
 _WRITEABLE = 0x400
+STAND_IN_WORDS = _SHAPE - _DATA + 1
 
 # The pool is one table of words. What threads write lies on cache lines of its own, 128 bytes apart.
 NDARRAY, NONE, NEW_BYTES, NEW_INT, RELEASE_GIL, TAKE_GIL, SLEEP, WAKE, YIELD, WORKERS = range(10)
@@ -288,9 +289,24 @@ def launch(arguments: Table, count: int, /) -> int:
     A program is a count and that many `Step`s. The result is 0, or one more than the number of the step that reported
     a fault, whose header is then at the start of the arena.
     """
+    pool = _data(arguments[0])
+    state = simd.call_c(pool[RELEASE_GIL])
+    stopped = run_program(arguments)
+    simd.call_c(pool[TAKE_GIL], state)
+    return simd.call_c(pool[NEW_INT], stopped)
+
+
+def stand_in(room: Table, data: Any, shape: Any) -> Any:
+    """For a caller that has no NumPy arrays: an address with those words of one that `run_program` reads."""
+    room[0], room[_SHAPE - _DATA] = data, shape
+    return simd.address(room) - 8 * _DATA
+
+
+@routine
+def run_program(arguments: Table) -> int:
+    """`launch`, but for the GIL."""
     pool, program, arena = _data(arguments[0]), _data(arguments[1]), _data(arguments[2])
     steps, scratch, stopped = list_at(program + 1, Step), arena.view("uint8") + FRAGMENT_BYTES, 0
-    state = simd.call_c(pool[RELEASE_GIL])
     mode = simd.swap_float_mode()  # every task has the default, whichever thread takes it
     for n in range(program[0]):
         fragment, streamed = _relocated(steps[n], arguments), 0
@@ -305,8 +321,7 @@ def launch(arguments: Table, count: int, /) -> int:
             arena[FAULT], arena[VALUE], stopped = fragment[FAULT], fragment[VALUE], n + 1
             break
     simd.swap_float_mode(mode)
-    simd.call_c(pool[TAKE_GIL], state)
-    return simd.call_c(pool[NEW_INT], stopped)
+    return stopped
 
 
 @kernel(ModeSwap)

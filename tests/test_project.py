@@ -37,7 +37,7 @@ LAYERS = [
     "_chains _ops",
     "_custom _files formats integer post simd",
     "_graph",
-    "_cluster distributed onnx",
+    "_cluster _njit distributed onnx",
     "_tools genomics testing",
 ]
 

@@ -1,6 +1,6 @@
 """JIT-compiled deep-learning operators for NumPy."""
 
-from . import _pickles, formats, genomics, integer, post, simd, testing
+from . import _njit, _pickles, formats, genomics, integer, post, simd, testing
 from ._custom.kernel import kernel
 from ._files.storage import load, save
 from ._graph import jit
@@ -103,5 +103,6 @@ __version__ = "0.1.0"
 _hooks.cast, _hooks.dequantize, _hooks.html = cast, dequantize, _cards.tensor
 _hooks.matmul, _hooks.products = _products.weights_matmul, _products.OF_WEIGHTS
 _tracing.verbose_listener = _log_lines.log_record
+_njit.install()
 _progress.install()
 _pickles.alias_moved_modules()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -132,12 +133,24 @@ def _changed(base: Settings | None, changes: dict[str, Any]) -> Settings:
     return _shared(*(changes[n] if n in changes else getattr(base, n) if base else _default(n) for n in _OPTIONS))
 
 
+# Calls from @njit code tell options apart by ids: of the process's settings, and of a scope's `identity`.
+_PROCESS_ID, _LIVE_SCOPES, _LATEST_SCOPE = range(3)
+published = array("q", [0, 0, 0])
+scope_id: ContextVar[int] = ContextVar("zenjit scope")
+_identity = lru_cache(maxsize=256)(lambda changes: object())
+
+
 class _Scope:
     """The changes of the `with` blocks in force, laid over whatever the process's settings are now."""
 
     def __init__(self, changes: dict[str, Any]) -> None:
-        self.changes = changes
+        self._published = published  # at exit the module's names go first
+        published[_LIVE_SCOPES] += 1
+        self.changes, self.identity = changes, _identity(frozenset(changes.items()))
         self.known = _process, _changed(_process, changes)
+
+    def __del__(self, live: int = _LIVE_SCOPES) -> None:
+        self._published[live] -= 1
 
     def settings(self) -> Settings:
         if self.known[0] is not _process:
@@ -147,6 +160,7 @@ class _Scope:
 
 _process: Settings | None = None  # read from the environment on first use, so that a bad value cannot break import
 _scope: ContextVar[_Scope | None] = ContextVar("zenjit options", default=None)
+_open: list[_Scope] = []  # the users' blocks, of all threads
 
 
 def current() -> Settings:
@@ -154,26 +168,49 @@ def current() -> Settings:
     return (_process or set_for_process({})) if scope is None else scope.settings()
 
 
+def in_force(latest: bool) -> tuple[Settings, object, Settings]:
+    """The process's settings, the scope's identity or None, and the two together.
+
+    With `latest`, the scope is the one last entered by any thread. Numba's threads cannot tell whom they work for.
+    """
+    process, scope = _process or set_for_process({}), next(iter(_open[-1:]), None) if latest else _scope.get()
+    return (process, scope.identity, _changed(process, scope.changes)) if scope else (process, None, process)
+
+
 def set_for_process(changes: dict[str, Any]) -> Settings:
     global _process
     _process = _changed(_process, _checked(changes))
+    published[_PROCESS_ID] = id(_process)
     return _process
 
 
 def scoped(changes: dict[str, Any]) -> AbstractContextManager[None]:
     """A bad option raises here, before any block is entered."""
-    return _in_scope(_checked(changes))
+    return _in_scope(_checked(changes), _open)
 
 
 def using(settings: Settings) -> AbstractContextManager[None]:
-    return _in_scope(vars(settings))
+    return _in_scope(vars(settings), [])
 
 
 @contextmanager
-def _in_scope(changes: dict[str, Any]) -> Iterator[None]:
+def _in_scope(changes: dict[str, Any], listed: list[_Scope]) -> Iterator[None]:
     outer = _scope.get()
-    token = _scope.set(_Scope((outer.changes if outer else {}) | changes))
+    scope = _Scope((outer.changes if outer else {}) | changes)
+    token, id_token = _scope.set(scope), scope_id.set(id(scope.identity))
+    listed.append(scope)
     try:
+        _publish_latest()
         yield
     finally:
+        listed.remove(scope)
+        _publish_latest()
         _scope.reset(token)
+        scope_id.reset(id_token)
+
+
+def _publish_latest() -> None:
+    latest = None
+    while latest != _open[-1:]:  # another thread may enter or leave a block meanwhile
+        latest = _open[-1:]
+        published[_LATEST_SCOPE] = id(latest[0].identity) if latest else 0

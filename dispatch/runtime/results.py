@@ -16,9 +16,9 @@ import numpy as np
 if sys.platform != "win32":
     import resource
 
-_LARGE_BYTES = 1 << 25  # from here on, glibc's malloc maps fresh pages for each array
+LARGE_BYTES = 1 << 25  # from here on, glibc's malloc maps fresh pages for each array
 HUGE_PAGE = 1 << 21
-_MADV_FREE, MADV_HUGEPAGE = 8, 14  # Linux's; a Python built on old headers, as conda's is, lacks the names
+MADV_FREE, MADV_HUGEPAGE = 8, 14  # Linux's; a Python built on old headers, as conda's is, lacks the names
 # A layer's worth of dead results. The system may take their pages back whenever it is short.
 _idle: deque[mmap.mmap] = deque(maxlen=4)
 
@@ -49,7 +49,7 @@ def _retire(pages: mmap.mmap) -> None:
     if is_rationed():
         return
     with contextlib.suppress(OSError):
-        pages.madvise(_MADV_FREE)
+        pages.madvise(MADV_FREE)
         _idle.append(pages)
 
 
@@ -77,7 +77,7 @@ class _Lease:
 
 
 def is_large(shape: tuple[int, ...], dtype: np.dtype) -> bool:
-    return math.prod(shape) * dtype.itemsize >= _LARGE_BYTES
+    return math.prod(shape) * dtype.itemsize >= LARGE_BYTES
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

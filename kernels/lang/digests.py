@@ -19,6 +19,7 @@ from ..simd import Target
 from .closures import Kernel, Variant
 
 _PACKAGE = __package__.rpartition(".")[0]
+_LOADED_LATE = {f"{__package__}.calls"}  # it shapes no kernel, and a digest must not depend on whether it is loaded
 _PLAIN = (int, float, complex, str, bytes, np.generic, np.dtype, range, type(None))
 
 
@@ -50,7 +51,7 @@ def _imports(module: str) -> frozenset[str]:
     """The modules of kernels whose functions or classes it names."""
     values = (getattr(value, "function", value) for value in vars(sys.modules[module]).values())
     owners = (v.__name__ if isinstance(v, ModuleType) else getattr(v, "__module__", None) for v in values)
-    return frozenset(owner for owner in owners if owner and _is_ours(owner, _PACKAGE))
+    return frozenset(owner for owner in owners if owner and _is_ours(owner, _PACKAGE)) - _LOADED_LATE
 
 
 class _Walk:

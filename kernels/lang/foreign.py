@@ -11,6 +11,7 @@ from numba.core import errors, types
 from numba.core.imputils import lower_constant
 from numba.core.typeconv.rules import default_type_manager
 from numba.core.types.misc import Omitted
+from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import box, models, overload, overload_method, register_model
 
 from ..simd import targets
@@ -84,6 +85,18 @@ def constant_of_type(function: Callable[..., Any], of_name: Callable[[str], Any]
         except TypeError as error:
             raise errors.TypingError(str(error)) from None
         return lambda kind="float32": constant
+
+
+def type_calls(functions: list[Any], signature: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+    """In @njit code, a call of one of them has the `signature(function, arguments, keywords)`, of Numba's types."""
+    for function in functions:
+
+        @infer_global(function)
+        class Calls(AbstractTemplate):
+            prefer_literal = True
+
+            def generic(self, arguments: Any, keywords: Any, function: Any = function) -> Any:
+                return signature(function, arguments, keywords)
 
 
 def elements(array: Array) -> tuple[Pointer, Value]:

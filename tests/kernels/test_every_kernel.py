@@ -3,6 +3,7 @@
 import ast
 import platform
 
+import numba
 import numpy as np
 import pytest
 
@@ -58,6 +59,7 @@ def run_every_kernel():
     zj.attention(x, x, x, precision="int16")
     zj.genomics.ccc_pairs(zj.genomics.from_dosages(x), threshold=0)
     zj.conv_transpose2d(x[None], np.ones((2, 2, 8, 8), np.float32), stride=2)
+    numba.njit(lambda x: zj.softmax(x))(x)
     moe.CHUNK_BYTES = 256
     zj.fused_moe(x, np.ones((2, 8, 8), np.float32), np.ones((2, 8, 4), np.float32), ids, activation="swiglu_oai")
 

@@ -96,6 +96,26 @@ class Jitted:
         if any(isinstance(value, Abstract | GivenPack) for value in given + tensors):  # another trace takes it in
             return self._run_function(*arguments, **keywords)
         arrays = [as_array(value, "an argument") for value in given]
+        compiled, packs, key = self._find(structure, given, arrays, tensors)
+        for i in compiled.written:
+            if as_destination(given[i], "an argument that is written").ctypes.data != arrays[i].ctypes.data:
+                raise ValueError("an argument that is written must have native bytes, and strides of whole elements")
+        plain = len(given) == len(arguments) and all(a is b for a, b in zip(arguments, arrays, strict=True))
+        if plain and not keywords and compiled is self._traces.get(key) and isinstance(key[2], bytes):
+            self._quick[key[2], _current()] = compiled
+        try:
+            return compiled(arrays, packs)
+        finally:
+            for i in compiled.written:
+                note_write(given[i])
+
+    def _compiled_for(self, *arguments: Any) -> tuple[Compiled, list[np.ndarray]]:
+        """What a call with these NumPy arrays would run, and the packs that it would pass."""
+        arrays: list[Any] = []
+        tensors: list[Any] = []
+        return self._find(flatten((arguments, {}), arrays, tensors), arrays, arrays, tensors)[:2]
+
+    def _find(self, structure: Any, given: Any, arrays: Any, tensors: Any) -> tuple[Compiled, list[np.ndarray], Any]:
         scalars = tuple(isinstance(value, np.generic) for value in given)
         key: Any = structure, scalars, _layouts(arrays), _current()
         compiled = self._traces.get(key) or self._trace(key, structure, arrays, scalars, (), tensors)
@@ -113,17 +133,7 @@ class Jitted:
             if compiled.written == seen.written:
                 break
             seen = compiled
-        for i in compiled.written:
-            if as_destination(given[i], "an argument that is written").ctypes.data != arrays[i].ctypes.data:
-                raise ValueError("an argument that is written must have native bytes, and strides of whole elements")
-        plain = len(given) == len(arguments) and all(a is b for a, b in zip(arguments, arrays, strict=True))
-        if plain and not keywords and compiled is self._traces.get(key) and isinstance(key[2], bytes):
-            self._quick[key[2], _current()] = compiled
-        try:
-            return compiled(arrays, packs)
-        finally:
-            for i in compiled.written:
-                note_write(given[i])
+        return compiled, packs, key
 
     def _trace(self, key: Any, structure: Any, arrays: Any, scalars: Any, aliases: Any, tensors: Any) -> Compiled:
         with _tracing:

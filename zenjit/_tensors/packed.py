@@ -56,6 +56,7 @@ class PackedWeight:
         "_forms",
         "_groups",
         "_holds_integers",
+        "_numba_type_",
         "_op",
         "_quantization",
         "_ready",
@@ -68,6 +69,7 @@ class PackedWeight:
         self._forms: dict[Hashable, Any] = {}
         self._ready: dict[Hashable, Any] = {}  # by options and input, so that a repeated call is one look-up
         self._cache_key: Hashable = None  # its place in the weight cache
+        self._numba_type_: Any  # set when it is first passed to an @njit function
         self._quantization = None
         self._holds_integers = isinstance(weight, np.ndarray) and weight.dtype.name in SMALL_INTEGERS
         self._whole: Any  # the form that `unpack` reads
