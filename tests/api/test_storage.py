@@ -176,8 +176,8 @@ def test_truncated_foreign_and_newer_files(path):
     for text in (b'{"a": 1', b'{"a":' + b"[" * 100_000, b'{"\xff": 1}', b" []", b'{"a": {}, "a": {}}'):
         refused(path, assembled(text, b""), "header is damaged")
     refused(path, assembled({"w": {"dtype": "U8", "shape": [0, 2**70], "data_offsets": [0, 0]}}, b""), "too large")
-    header["__metadata__"]["zenjit_version"] = "2"
-    refused(path, assembled(header, data), "version 2, newer")
+    header["__metadata__"]["zenjit_version"] = "3"
+    refused(path, assembled(header, data), "version 3, newer")
 
 
 def test_a_group_index_out_of_range_never_reaches_a_kernel(path):
