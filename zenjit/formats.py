@@ -1,6 +1,6 @@
 """Quantized weights from other libraries' checkpoints.
 
-Each function returns the `[..., N, K]` `QuantizedArray` that `linear` takes, with the checkpoint's exact values.
+Each `from_` function returns the `[..., N, K]` `QuantizedArray` that `linear` takes, with their exact values.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import _checks
+from ._files.storage import gguf_metadata
 from ._tensors import granularity, narrow
 from ._tensors.arrays import as_array
 from ._tensors.nibbles import pack_nibbles, unpack_nibbles
@@ -19,7 +20,15 @@ from ._tensors.quantized import QuantizedArray
 from .kernels.formats import KINDS
 from .kernels.simd import ceil_div
 
-__all__ = ["from_awq", "from_compressed_tensors", "from_gguf", "from_gptq", "from_matmul_nbits", "from_mxfp4"]
+__all__ = [
+    "from_awq",
+    "from_compressed_tensors",
+    "from_gguf",
+    "from_gptq",
+    "from_matmul_nbits",
+    "from_mxfp4",
+    "gguf_metadata",
+]
 __dir__ = __all__.copy  # leaves out what is only imported
 
 _TOP_BITS = {4: 0x88, 8: 0x80}  # flipping a code's top bit turns `value + half the range` into two's complement

@@ -171,7 +171,7 @@ def test_truncated_foreign_and_newer_files(path):
     for size in (0, 5, 8, 9, 100, len(content) - len(data), len(content) - 1):
         refused(path, content[:size], "truncated")
     refused(path, content + b"\0", "damaged")
-    refused(path, b"GGUF\3\0\0\0" + bytes(99), "not a safetensors file; it looks like a GGUF file")
+    refused(path, b"GGUF\3\0\0\0" + bytes(99), "no keys and no tensors")
     refused(path, b"just some text, long enough", "not a safetensors file")
     for text in (b'{"a": 1', b'{"a":' + b"[" * 100_000, b'{"\xff": 1}', b" []", b'{"a": {}, "a": {}}'):
         refused(path, assembled(text, b""), "header is damaged")

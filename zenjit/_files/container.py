@@ -28,7 +28,6 @@ _READABLE = TYPES | {"F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5
 _MAX_HEADER_BYTES = 100_000_000  # the format's own limit
 _MAX_AXES = 64  # NumPy's
 _FOREIGN = {
-    b"GGUF": "a GGUF file",
     b"PK\3\4": "a zip archive",
     b"\x93NUMPY": "a .npy file",
     b"version ": "a Git LFS pointer",

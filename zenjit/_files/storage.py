@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from .._tensors.quantized import QuantizedArray
 from ..dispatch.planners.quantization import Layout
 from ..kernels.formats import KINDS
 from ..kernels.quant.codes import FOUR_BIT, LIMITS, NARROW_CODES, storage_type
-from . import container
+from . import container, gguf_files
 
 _VERSIONS = ("1", "2")  # the second is written only if an entry has the field `storage`
 _VERSION_KEY, _ENTRIES_KEY = "zenjit_version", "zenjit_entries"
@@ -155,6 +155,8 @@ def _put_together(entry: Any, tensors: dict[str, np.ndarray], fields: set[str]) 
 
 
 def _contents(path: str) -> dict[str, Any]:
+    if gguf_files.is_gguf(path):
+        return gguf_files.tensors(path)
     tensors, metadata = container.read(path)
     if not metadata.keys() & {_VERSION_KEY, _ENTRIES_KEY}:
         return tensors
@@ -176,9 +178,18 @@ def _contents(path: str) -> dict[str, Any]:
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """What `save` wrote, or the arrays of any other safetensors file. Arrays are read-only views of the mapped file."""
+    """What `save` wrote, or the tensors of any safetensors or GGUF file, as read-only views of the mapped file."""
+    return _read(_contents, path)
+
+
+def gguf_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """A GGUF file's keys with their values, as Python numbers, strings and lists."""
+    return _read(gguf_files.metadata, path)
+
+
+def _read(read: Callable[[str], dict[str, Any]], path: Any) -> dict[str, Any]:
     path = _path(path)
     try:
-        return _contents(path)
+        return read(path)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
