@@ -17,6 +17,7 @@ from ...kernels.grids import Grid
 from ...kernels.simd import ceil_div, round_up
 from ..program.operands import Operand, broadcast_shapes
 from ..program.plans import Plan
+from . import transformer
 from .elementwise import contiguous
 
 _NANOSECONDS_PER_BYTE = 0.03  # of a contiguous row, in cache
@@ -101,20 +102,27 @@ def gather(plan: Plan, mode: str, axes: tuple[int, ...], x: Operand, *operands: 
         plan.describe(task, "an index picks a whole row" if whole else "an index picks scattered elements")
 
 
+def _can_part(x: Operand) -> bool:
+    """Whether elements that lie apart along an axis with a stride can never meet, whatever the indices."""
+    return replace(
+        x, shape=tuple(n if s else 1 for n, s in zip(x.shape, x.strides, strict=True))
+    ).has_distinct_elements()
+
+
 def scatter(plan: Plan, mode: str, axes: tuple[int, ...], op: str, x: Operand, values: Operand, *ids: Operand) -> None:
     """`op` is the ufunc that combines an element and its value, in the values' type; or empty, to replace it."""
-    distinct = replace(x, shape=tuple(n if stride else 1 for n, stride in zip(x.shape, x.strides, strict=True)))
+    parted = _can_part(x)
     x, offsets = _located(plan, mode, axes, x, ids)
     if not x.size:
         return
-    if not op:
+    if not op and x.dtype == values.dtype:
         x, values = _as_words(x), _as_words(values)
     elif x.dtype == values.dtype == "bool":
         x, values = _as_words(x), _as_words(values)
         op = {"add": "maximum", "multiply": "minimum"}.get(op, op)
     # Elements can meet only along axes where x has no stride. Those keep their order, and no task cuts them.
     long = [axis for axis in range(x.ndim) if x.shape[axis] > 1]
-    apart = [axis for axis in long if x.strides[axis] and distinct.has_distinct_elements()]
+    apart = [axis for axis in long if x.strides[axis] and parted]
     meeting = [axis for axis in long if axis not in apart]
     outer = [axis for axis in apart if meeting and axis < meeting[-1]]
     inner = apart[len(outer) :]
@@ -128,6 +136,21 @@ def scatter(plan: Plan, mode: str, axes: tuple[int, ...], op: str, x: Operand, v
     task = kernels.scatter.bind(x=into, offsets=places, values=source, grid=grid, turns=turns, op=op, whole=whole)
     plan.phase(task, grid.tasks, threads)
     plan.describe(task, "an index picks a whole row" if whole else "an index picks scattered elements")
+
+
+def rope_and_scatter(
+    plan: Plan, mode: str, axes: tuple[int, ...], interleaved: bool, dtype: str, into: Operand, *operands: Operand
+) -> None:
+    """A `scatter` of the rope, of type `dtype`, of the first three operands. An index picks a whole contiguous row."""
+    parted, (x, cos, sin, *ids) = _can_part(into), operands
+    into, offsets = _located(plan, mode, axes, into, ids)
+    apart = [axis for axis in range(into.ndim - 1) if into.strides[axis] and parted]
+    meeting = [axis for axis in range(into.ndim - 1) if axis not in apart]
+    x, cos, sin, into, offsets = (
+        each.transpose(*apart, *meeting, into.ndim - 1) for each in (x, cos, sin, into, offsets)
+    )
+    compute, together = "float64" if dtype == "float64" else "float32", math.prod(x.shape[len(apart) : -1])
+    transformer.rope(plan, x, cos, sin, into, interleaved, compute, offsets, together)
 
 
 def scan(plan: Plan, op: str, axis: int, x: Operand, out: Operand) -> None:

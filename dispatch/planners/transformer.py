@@ -74,8 +74,21 @@ def joint_softmax(plan: Plan, x: Operand, out: Operand, axes: list[int], log: bo
     formulas.evaluate(plan, Formula((Term("input", out.dtype),), (0,)), out.shape, (), moved, out)
 
 
-def rope(plan: Plan, x: Operand, cos: Operand, sin: Operand, out: Operand, interleaved: bool, compute: str) -> None:
-    """`cos` and `sin` are known to broadcast to the pairs of `x`."""
+def rope(
+    plan: Plan,
+    x: Operand,
+    cos: Operand,
+    sin: Operand,
+    out: Operand,
+    interleaved: bool,
+    compute: str,
+    offsets: Operand | None = None,
+    together: int = 1,
+) -> None:
+    """`cos` and `sin` are known to broadcast to the pairs of `x`.
+
+    `offsets` moves each row of `out` by that many elements. Runs of `together` rows may then meet, and go in order.
+    """
     if not x.size:
         return
     pairs = x.shape[-1] // 2
@@ -89,12 +102,14 @@ def rope(plan: Plan, x: Operand, cos: Operand, sin: Operand, out: Operand, inter
         rope_kernels.rope,
         math.prod(x.shape[:-1]),
         _PER_ROW + x.shape[-1] * _PER_ROTATED,
+        together,
         x=contiguous(plan, x).rows(),
         cos=angle_rows(cos),
         sin=angle_rows(sin),
         out=out.rows(),
+        offsets=offsets and offsets.rows(),
         pairs=pairs,
         compute=compute,
         interleaved=interleaved,
     )
-    plan.describe(task, "one pass")
+    plan.describe(task, "one pass, straight to the places that the indices pick" if offsets else "one pass")

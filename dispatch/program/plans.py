@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ...kernels import runtime, simd
 from ...kernels.lang import Bound, Variant
-from ...kernels.simd import round_up
+from ...kernels.simd import ceil_div, round_up
 from ...kernels.simd.lazy import lazy
 from ..machine.settings import Settings
 from ..machine.tuning import tuning
@@ -28,12 +29,22 @@ class Stream(NamedTuple):
     task_bytes: int
 
 
+class Rowwise(NamedTuple):
+    """How a phase's tasks share out rows that they take whole."""
+
+    count: int
+    height: int  # rows to a task
+    task: Callable[[int], Bound]  # for another height
+    source: Operand | None = None  # if its rows are all that the tasks read of earlier results
+
+
 class Phase(NamedTuple):
     task: Bound  # called with (index, scratch)
     tasks: int | Operand  # or an int64 that an earlier phase computes
     threads: int
     expected: int  # the number of tasks, or an estimate of it
     stream: Stream | None = None
+    rows: Rowwise | None = None
 
     @property
     def record(self) -> runtime.Phase:
@@ -62,6 +73,7 @@ class Plan:
         self.results: list[tuple[tuple[int, ...], np.dtype]] = []
         self.phases: list[Phase] = []
         self.workspace_bytes = 0
+        self.prepared: dict[Any, Operand] = {}  # forms of its arrays that several products may want
         self.errors: list[Callable[[int], Exception]] = []  # see `fault`
         self.wrap: Callable[[np.ndarray, Sequence[Any]], Any] | None = (
             None  # makes the return value of result and arrays
@@ -103,6 +115,22 @@ class Plan:
         )
         self.workspace_bytes += round_up(made.nbytes, simd.CACHE_LINE)
         return made
+
+    @contextmanager
+    def part(self, op: str, operands: Sequence[Operand | None], out: Operand) -> Iterator[Plan]:
+        """The plan of one operator among several, on this one's operands and memory. The caller takes its phases."""
+        part = Plan(self.settings, operands, out)
+        part.op, part.operands, part.out, part.workspace_bytes = op, list(operands), out, self.workspace_bytes
+        part.errors, part.prepared = self.errors, self.prepared
+        yield part
+        assert part.writes_out
+        self.workspace_bytes = part.workspace_bytes
+
+    def phase_by_rows(self, rows: Rowwise, threads: int) -> Bound:
+        task, tasks = rows.task(rows.height), ceil_div(rows.count, rows.height)
+        if tasks:
+            self.phases.append(Phase(task, tasks, min(threads, tasks), tasks, rows=rows))
+        return task
 
     def threads_for(self, nanoseconds: float) -> int:
         """How many threads work of this length on one core should get."""

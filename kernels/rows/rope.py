@@ -22,16 +22,21 @@ def rope(
     cos: Rows,
     sin: Rows,
     out: Rows,
+    offsets: Rows | None,
     pairs: int,
     rows: Batches,
     *,
     compute: str,
     interleaved: bool,
 ) -> None:
-    """Turn each row's pairs: two neighbours if `interleaved`, or else one element from each half of the row."""
+    """Turn each row's pairs: two neighbours if `interleaved`, or else one element from each half of the row.
+
+    `offsets` has a number of elements for each row, by which its place in `out` moves.
+    """
     lanes = simd.lanes(compute)
     for i in rows[index]:
-        source, destination, cosines, sines = x[i], out[i], cos[i], sin[i]
+        source, cosines, sines = x[i], cos[i], sin[i]
+        destination = out[i] if offsets is None else out[i] + offsets[i][0]
         for j in range(0, pairs, lanes):
             count = pairs - j
             c, s = simd.load_as(compute, cosines + j, lanes, count), simd.load_as(compute, sines + j, lanes, count)

@@ -60,6 +60,8 @@ def run_every_kernel():
     zj.genomics.ccc_pairs(zj.genomics.from_dosages(x), threshold=0)
     zj.conv_transpose2d(x[None], np.ones((2, 2, 8, 8), np.float32), stride=2)
     numba.njit(lambda x: zj.softmax(x))(x)
+    packs = zj.quantize(x), zj.quantize(x)
+    zj.jit(lambda x: [zj.linear(y, w, quantize_input=True) for y in [zj.rms_norm(x)] for w in packs])(x)
     moe.CHUNK_BYTES = 256
     zj.fused_moe(x, np.ones((2, 8, 8), np.float32), np.ones((2, 8, 4), np.float32), ids, activation="swiglu_oai")
 

@@ -26,6 +26,7 @@ from .structures import flatten
 _MAX_TRACES = 128  # of one function; a server's lengths and batch sizes, at some tens of KiB each
 _tracing = threading.RLock()  # a trace swaps the arrays around its function, so only one runs at a time
 _every: weakref.WeakSet[Jitted] = weakref.WeakSet()
+_SIMPLE = (int, bool, str, type(None))  # values of these types that are equal mean the same
 _current, _state = settings.current, pool.state
 
 
@@ -33,6 +34,21 @@ def _layouts(arrays: Sequence[np.ndarray]) -> Any:
     """In halves where there are too many for one native key."""
     half = len(arrays) // 2
     return pool.signature(_state, *arrays) or (half and (_layouts(arrays[:half]), _layouts(arrays[half:])))
+
+
+def _quick_key(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, list[np.ndarray]] | None:
+    """A key and the arrays, if each argument is a plain array or `_SIMPLE`."""
+    arrays, others = [], []
+    for value in (*arguments, *keywords.values()):
+        if type(value) is np.ndarray:
+            arrays.append(value)
+            others.append(())
+        elif type(value) in _SIMPLE:
+            others.append((type(value), value))
+        else:
+            return None
+    layouts = pool.signature(_state, *arrays)
+    return ((layouts, _current(), *others, *keywords), arrays) if layouts else None
 
 
 def _aliases(arrays: Sequence[np.ndarray], written: Sequence[int]) -> tuple[Alias | None, ...]:
@@ -68,18 +84,22 @@ class Jitted:
     def clear(self) -> None:
         """Forget every trace, so that the next call takes the constants' present values."""
         self._traces: dict[Any, Compiled] = {}
-        self._quick: dict[Any, Compiled] = {}  # those of them that take only arrays, by position
+        self._quick: dict[Any, Compiled] = {}  # those of them that take only arrays and `_SIMPLE` values
         self._constants: Constants = Constants()
         for method in list(self._of_instances.values()):
             method.clear()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if not keywords and (compiled := self._quick.get((pool.signature(_state, *arguments), _current()))):
+        arrays: Sequence[Any] = arguments
+        compiled = None if keywords else self._quick.get((pool.signature(_state, *arguments), _current()))
+        if not compiled and (found := _quick_key(arguments, keywords)):
+            compiled, arrays = self._quick.get(found[0]), found[1]
+        if compiled:
             for i in compiled.written:
-                if pool.meeting(_state, arguments[i], *arguments[:i], *arguments[i + 1 :]):
+                if pool.meeting(_state, arrays[i], *arrays[:i], *arrays[i + 1 :]):
                     break
             else:
-                return compiled(arguments)
+                return compiled(arrays)
         return self._call(arguments, keywords)
 
     def _function_to_trace(self) -> Callable[..., Any]:
@@ -100,9 +120,9 @@ class Jitted:
         for i in compiled.written:
             if as_destination(given[i], "an argument that is written").ctypes.data != arrays[i].ctypes.data:
                 raise ValueError("an argument that is written must have native bytes, and strides of whole elements")
-        plain = len(given) == len(arguments) and all(a is b for a, b in zip(arguments, arrays, strict=True))
-        if plain and not keywords and compiled is self._traces.get(key) and isinstance(key[2], bytes):
-            self._quick[key[2], _current()] = compiled
+        quick = _quick_key(arguments, keywords) if compiled is self._traces.get(key) else None
+        if quick and all(a is b for a, b in zip(quick[1], arrays, strict=True)):
+            self._quick[quick[0] if keywords or len(arrays) < len(arguments) else (key[2], _current())] = compiled
         try:
             return compiled(arrays, packs)
         finally:

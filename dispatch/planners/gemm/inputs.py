@@ -12,7 +12,9 @@ from ....kernels.gemm.microkernels import WordDot
 from ....kernels.lang import Kernel
 from ....kernels.post_ops import Step
 from ....kernels.simd import ceil_div, round_up
+from ...program.fragments import FIRST_SLOT
 from ...program.operands import Operand
+from ...program.plans import Rowwise
 from .. import elementwise
 from ..elementwise import Chain
 from .methods import ROUNDABLE, rounded
@@ -52,8 +54,8 @@ def prepare(product: Product, x: Operand, scale: Operand | None = None, zero: Op
 def _by_rows(product: Product, kernel: Kernel, x: Operand, **arguments: object) -> None:
     plan, rows, depth = product.plan, math.prod(x.shape[:-1]), product.geometry.depth
     height = ceil_div(_TASK_ELEMENTS, max(depth, 1))
-    task = kernel.bind(x=x.rows(), rows=rows, height=height, **arguments)
-    plan.phase(task, ceil_div(rows, height), plan.threads_for(rows * depth / 4))
+    work = Rowwise(rows, height, lambda n: kernel.bind(x=x.rows(), rows=rows, height=n, **arguments), x)
+    plan.phase_by_rows(work, plan.threads_for(rows * depth / 4))
 
 
 def _reordered(product: Product, x: Operand, order: Operand) -> Operand:
@@ -73,10 +75,6 @@ def _largest_norm(geometry: Geometry) -> float:
 def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | None) -> Operand:
     plan, geometry, m, quantized = product.plan, product.geometry, product.main, product.weight.quantized
     group = max(quantized.layout.block[-1], 1) if quantized else geometry.group
-    if m.integer:  # a cache line more keeps rows of a power of two off the same sets of L1
-        out = plan.temporary((*x.shape[:-1], round_up(product.row_bytes(geometry.depth), 64) | 64), "uint8")
-    else:
-        out = plan.temporary((*x.shape[:-1], geometry.depth), "float32")
     sharing, limit = group if product.input.kind == "dynamic" else geometry.stretch, 0.0
     if product.input.kind == "float" and isinstance(geometry.format, WholeWordPairs):
         sharing = product.method.run
@@ -85,6 +83,23 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
         sharing *= max(_ROUNDED_TOGETHER // sharing, 1)
         limit = rounding.norm_limit(_largest_norm(geometry))
     stored, words = geometry.format, isinstance(m, WordDot)
+    shape = kernels.Runs(x.shape[-1], geometry.depth, sharing, product.method.run or group, limit)
+    coding = kernels.Coding(
+        m.a if m.integer else "float32",
+        m.fields,
+        stored.zero,
+        bool(limit),
+        words and stored.interleaved,
+        stored.middle if "middle" in m.fields else 0,
+        16 if product.method.run == 16 else 64,
+    )
+    key = x, scale, zero, coding, *vars(shape).values()
+    if x.slot >= FIRST_SLOT and key in plan.prepared:  # a temporary may have changed since
+        return plan.prepared[key]
+    if m.integer:  # a cache line more keeps rows of a power of two off the same sets of L1
+        out = plan.temporary((*x.shape[:-1], round_up(product.row_bytes(geometry.depth), 64) | 64), "uint8")
+    else:
+        out = plan.temporary((*x.shape[:-1], geometry.depth), "float32")
     _by_rows(
         product,
         kernels.code_rows,
@@ -93,15 +108,8 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
         zeros=zero and zero.rows(None),
         out=out,
         out_stride=out.shape[-1] * out.itemsize,
-        shape=kernels.Runs(x.shape[-1], geometry.depth, sharing, product.method.run or group, limit),
-        coding=kernels.Coding(
-            m.a if m.integer else "float32",
-            m.fields,
-            stored.zero,
-            bool(limit),
-            words and stored.interleaved,
-            stored.middle if "middle" in m.fields else 0,
-            16 if product.method.run == 16 else 64,
-        ),
+        shape=shape,
+        coding=coding,
     )
+    plan.prepared[key] = out
     return out

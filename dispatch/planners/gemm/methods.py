@@ -46,7 +46,7 @@ def settled(target: Target, precision: str, dtype: str, columns: int, depth: int
 
 
 def for_rows(precision: str, packed: bool, rows: int, invariant: bool) -> str:
-    """ "fast" is "f32" where too few rows use a weight to repay rounding it in each call."""
+    """Where too few rows use a plain weight to repay rounding it in each call, "fast" is float32."""
     return "f32" if precision == "fast" and not (packed or invariant or rows >= _ROWS_TO_REPAY_ROUNDING) else precision
 
 

@@ -10,12 +10,14 @@ from . import (
     epilogues,
     fusion,
     gating,
+    inputs,
     integers,
     packing,
     padding,
     recognition,
     rows,
     siblings,
+    stores,
     versions,
 )
 
@@ -39,6 +41,8 @@ PASSES = [
     copies.elide,
     dead.remove,
     packing.pack,
+    stores.fuse,
+    inputs.share,
 ]
 
 
