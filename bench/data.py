@@ -12,6 +12,7 @@ MEMORY_BYTES = 192 << 20  # six times a Zen L3, so next to nothing of a rotation
 
 # Over the largest expected magnitude: sums of 10^4 float32 terms, and two roundings to bfloat16.
 TOLERANCE = {"float32": 2e-5, "bfloat16": 8e-3, "int16": 1e-3}
+FAST_MODEL_TOLERANCE = 2e-3  # the int16 step's 2e-4, through dozens of layers
 INT8_TOLERANCE = 3e-2  # activations rounded to 8 bits: about 1% of their spread each
 
 

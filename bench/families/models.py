@@ -1,4 +1,4 @@
-"""Whole models from notebooks/models: MiniLM against ONNX Runtime and PyTorch, and the decoders against llama.cpp.
+"""Whole models from notebooks/models: MiniLM against its float32 peers, and the decoders against llama.cpp.
 
 MiniLM's shape is sentences x tokens. A decoder's is the prompt's tokens, and for decoding x the tokens after it.
 """
@@ -19,8 +19,10 @@ from bench.case import Bar, Call, Case, Contest, Peer
 from bench.families.latency import FreshProcess
 
 MINILM = Bar("model-minilm", 1.2)
-PREFILL = Bar("model-prefill", 1.5)
-DECODE = {"int4": Bar("model-decode", 1.5), "bfloat16": Bar("model-decode", 1.2)}
+FAST_ENCODER = Bar("fast-encoder", 1.5)  # precision="fast", against the peers' float32
+PREFILL = {"int4": Bar("model-prefill", 2.7, floor=2.7), "bfloat16": Bar("model-prefill", 1.5)}
+PREFILL_OF_EXPERTS = Bar("model-prefill-moe", 3.5)  # Granite in int4
+DECODE = {"int4": Bar("model-decode", 2.0, floor=2.0), "bfloat16": Bar("model-decode", 1.2)}
 FIRST_TOKEN = Bar("start-model", 5.0, "seconds")  # from the checkpoint, with an empty kernel cache
 
 PROMPT, STEPS = 256, 64
@@ -29,9 +31,12 @@ TEXT = Path(__file__).parents[2] / "notebooks" / "models" / "ferry.txt"
 
 def cases(full: bool) -> Iterator[Case]:
     yield Case((MINILM,), "float32", (8, 128), minilm)
+    for shape in (1, 32), (8, 128):
+        yield Case((FAST_ENCODER,), "float32", shape, minilm, "minilm")
     yield Case((FIRST_TOKEN,), "int4", (32,), first_token, "smollm2")
     for model, weights in itertools.product(("smollm2", "granite"), DECODE):
-        yield Case((PREFILL,), weights, (PROMPT,), decoder, model)
+        own = [PREFILL_OF_EXPERTS] * ((model, weights) == ("granite", "int4"))
+        yield Case((PREFILL[weights], *own), weights, (PROMPT,), decoder, model)
         yield Case((DECODE[weights],), weights, (PROMPT, STEPS), decoder, model)
 
 
@@ -54,7 +59,8 @@ def minilm(case: Case) -> Contest:
     from notebooks.models import minilm as module
 
     require([], module.MINILM, "config.json", "tokenizer.json", "model.safetensors")
-    model = module.MiniLM()
+    precision = "fast" if FAST_ENCODER in case.bars else None
+    model = module.MiniLM(precision=precision)
     ids = np.resize(model.tokenizer.encode(TEXT.read_text()).ids, case.shape)
     mask = np.ones_like(ids)
 
@@ -65,20 +71,15 @@ def minilm(case: Case) -> Contest:
         network = AutoModel.from_pretrained(module.MINILM, dtype=getattr(torch, dtype), add_pooling_layer=False)
         return lambda: network(torch.from_numpy(ids), torch.from_numpy(mask)).last_hidden_state
 
-    def onnx_runtime() -> Call:
-        runtime = peers._onnxruntime()
-        options = runtime.SessionOptions()
-        options.use_per_session_threads = False
-        session = runtime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
-        return lambda: session.run(None, feed)[0]
-
+    feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+    runners = {"ORT": peers.onnx_runtime, "OpenVINO": peers.openvino}
+    on_onnx = [Peer(name, partial(runner, graph, feed), read=peers.first) for name, runner in runners.items()]
     hidden, inner, layers = (model.config[key] for key in ("hidden_size", "intermediate_size", "num_hidden_layers"))
     return Contest(
         lambda: lambda: model(ids, mask.astype(bool)),
-        [Peer("ORT", onnx_runtime), Peer("PyTorch", pytorch)],
+        [*on_onnx, Peer("PyTorch", pytorch)],
         pytorch("float64")().numpy(),
-        data.TOLERANCE["float32"],
+        data.FAST_MODEL_TOLERANCE if precision else data.TOLERANCE["float32"],
         flops=2 * ids.size * layers * hidden * (4 * hidden + 2 * inner + 2 * ids.shape[1]),
     )
 

@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+import zenjit as zj
 from bench import data, peers
 from bench.case import Bar, Call, Case, Contest, Peer
 from bench.families.conv import by_taps
 from notebooks.models import resnet
 
 WHOLE = Bar("resnet50", 1.1)
+FAST = Bar("fast-cnn", 1.5)  # precision="fast", against the peers' float32
 NARROW = Bar("resnet50-narrow", None)  # bfloat16 and int8
 
 TOLERANCE = {"float32": 2e-5, "bfloat16": 2e-2, "int8": 5e-2}  # 53 layers each round their result
@@ -24,6 +26,8 @@ TOLERANCE = {"float32": 2e-5, "bfloat16": 2e-2, "int8": 5e-2}  # 53 layers each 
 def cases(full: bool) -> Iterator[Case]:
     for dtype, batch in itertools.product(TOLERANCE, (1, 8)):
         yield Case((WHOLE if dtype == "float32" else NARROW,), dtype, (batch, 224, 224, 3), model)
+    for batch in 1, 8:
+        yield Case((FAST,), "float32", (batch, 224, 224, 3), model, "resnet50")
 
 
 @cache
@@ -99,7 +103,9 @@ def in_pytorch(images: np.ndarray, dtype: str, fused: bool) -> Call:
     return lambda: functional.linear(resnet.features(x, conv, max_pool).mean((2, 3)), *classifier)
 
 
-def in_onnxruntime(images: np.ndarray, ranges: dict[str, tuple[float, float]] | None = None) -> Call:
+def as_onnx(
+    images: np.ndarray, ranges: dict[str, tuple[float, float]] | None = None, runner: Any = peers.onnx_runtime
+) -> Call:
     """With the range of each layer's result, it is the graph of QLinear operators that static quantization gives."""
     from onnx import TensorProto, helper, numpy_helper
 
@@ -148,7 +154,7 @@ def in_onnxruntime(images: np.ndarray, ranges: dict[str, tuple[float, float]] | 
         [numpy_helper.from_array(array, name) for name, array in held.items()],
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    return peers.onnx_runtime(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feed)
+    return runner(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), feed)
 
 
 def model(case: Case) -> Contest:
@@ -158,7 +164,8 @@ def model(case: Case) -> Contest:
 
     def ours() -> Call:
         network = resnet.ResNet50(checkpoint(), case.dtype, images[-1:] if case.dtype == "int8" else None)
-        return lambda: network(images)
+        run = zj.jit(network, precision="fast") if FAST in case.bars else network
+        return lambda: run(images)
 
     def in_torch(dtype: str) -> list[Peer]:
         fused = Peer("PyTorch", lambda: in_pytorch(images, dtype, True), "fused")
@@ -168,10 +175,12 @@ def model(case: Case) -> Contest:
 
     if case.dtype == "int8":
         ranges = {name: (min(y.min(), 0), y.max()) for name, y in seen.items()}
-        rivals = [Peer("ORT", lambda: in_onnxruntime(images, ranges), read=peers.first, dtype="uint8")]
+        rivals = [Peer("ORT", lambda: as_onnx(images, ranges), read=peers.first, dtype="uint8")]
     else:
-        onnxruntime = Peer("ORT", lambda: in_onnxruntime(images), read=peers.first)
+        onnxruntime = Peer("ORT", lambda: as_onnx(images), read=peers.first)
+        openvino = Peer("OpenVINO", lambda: as_onnx(images, runner=peers.openvino), read=peers.first)
         numpy = Peer("NumPy", lambda: lambda: in_numpy(images, {}), fallback=True)
-        rivals = peers.for_dtype(case.dtype, in_torch, [onnxruntime, numpy])
+        rivals = peers.for_dtype(case.dtype, in_torch, [onnxruntime, openvino, numpy])
     flops = 2 * len(images) * sum(size * seen[name][..., 0].size for name, size in sizes.items())
-    return Contest(ours, rivals, expected, TOLERANCE[case.dtype], slice(-1, None), flops=flops, peak=case.dtype)
+    tolerance = data.FAST_MODEL_TOLERANCE if FAST in case.bars else TOLERANCE[case.dtype]
+    return Contest(ours, rivals, expected, tolerance, slice(-1, None), flops=flops, peak=case.dtype)
