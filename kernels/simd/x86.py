@@ -61,6 +61,8 @@ class X86(Portable):
         return self._by_register(emit, *operands)
 
     def _added(self, sums: Value, products: Value) -> Value:
+        if not self.avx512:  # Zen spreads two multiplies and then two adds over its pipes 4% better than in turns
+            products = self.pinned(products)
         return self._by_register(lambda a, b: self.pinned(a.view(sums.dtype) + b.view(sums.dtype)), sums, products)
 
     def _shuffled_bytes(self, table: Value, picks: Value) -> Value:
