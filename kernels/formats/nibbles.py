@@ -28,6 +28,10 @@ class Nibbles(Format):
     def largest_code(self) -> int:
         return max(self.meanings)
 
+    @property
+    def middle(self) -> int:
+        return (self.largest_code + 1) // 2
+
     def alignment(self, group: int) -> int:
         # Whole short runs let the integer tile unroll; they are worth up to a tenth of padding.
         return SHORT_RUN if group % SHORT_RUN == 0 or group >= 10 * SHORT_RUN else self.unit

@@ -172,6 +172,9 @@ class WordDot(_IntegerDot):
     def steps(self) -> int:
         return self.b.unit // 2
 
+    def start(self, fields: Pointer) -> Value:
+        return super().start(fields) if self.b.zero else self.zeros()
+
     def right(self, row: Value, step: Any, scaling: Scaling) -> Value:
         return self.b.words(row, step)
 

@@ -131,8 +131,10 @@ def _widen_row(source: Format, wide: Format, row: Value, scaling: Scaling, out: 
         if simd.is_float(wide.code):
             values = [source.values(row, n * wide.unit + k, "float32", scaling) for k in range(wide.unit)]
             lanes = wide.encode(simd.interleave(values), 0)
+        elif wide.code == "int16":
+            lanes = (source.words(row, n).view("int16") - (source.zero - wide.zero)).view("int32")
         else:
-            lanes = source.words(row, n) if wide.code == "int16" else source.codes(row, n)
+            lanes = source.codes(row, n)
         simd.store((out + n * wide.row_bytes).view(wide.lane), lanes)
 
 

@@ -201,6 +201,10 @@ def _short_run(largest: int, stretch: int) -> int:
     return steps and min(stretch, 2 ** int(math.log2(4 * steps)))
 
 
+def _is_whole(packed: Geometry, run: int) -> bool:
+    return packed.stretch % run == 0 == packed.depth % run
+
+
 def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel], str, int, int]:
     """The kind of microkernel, the type of A's codes, the longest run whose sums cannot overflow, and the weight's
     code that those count from."""
@@ -220,7 +224,9 @@ def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel]
         return ByteDot, code, stretch, 0
     run, middle = _short_run(largest, stretch), 0
     if 0 < run < stretch and stored.middle and a.kind == "dynamic":  # whose codes stop at -127
-        run, middle = _short_run(127 * stored.middle, stretch), stored.middle
+        longer = _short_run(127 * stored.middle, stretch)
+        if run < SHORT_RUN or _is_whole(packed, longer):  # else whole short runs are faster
+            run, middle = longer, stored.middle
     return words if run < (stretch if stored.parts > 1 else stored.unit) else (ShortByteDot, code, run, middle)
 
 
@@ -237,7 +243,8 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     }
     fields, wide = tuple(name for name, used in wanted.items() if used), stored.widened(code)
     # Short runs end so often that their loop is worth unrolling whole.
-    whole = run in (16, SHORT_RUN) and packed.stretch % run == 0 == packed.depth % run
+    short = run in (16, SHORT_RUN) or (kind is ShortByteDot and run == 2 * SHORT_RUN)
+    whole = short and _is_whole(packed, run)
 
     def microkernel(b: Format, mr: int) -> Microkernel:
         m = kind(code, b, problem.sums, _shapes(target, b, "float32", mr), 1, whole, fields)
@@ -246,11 +253,11 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     if wide == stored:
         return Method(packed, microkernel(stored, tiling.mr), why, run=run)
     direct = microkernel(stored, tiling.decoding_mr)
-    if (
-        whole and kind is ByteDot and target.registers >= 32 and stored.bits == 4
-    ):  # unpacked, this tile would wait for L2
+    # Unpacked, this tile would wait for L2.
+    if whole and kind is ByteDot and target.registers >= 32 and stored.bits == 4:
         return Method(packed, direct, f"{why}, and decoded in registers", run=run)
-    main = microkernel(wide, tiling.mr)
+    # Words have room for a sign, so they lose their zero as they are unpacked, which saves a step in each run.
+    main = microkernel(replace(wide, zero=0) if code == "int16" else wide, tiling.mr)
     # It serves many rows, so only a last strip is short, and tiles for that would not repay their compiling.
     method = _unpacking(packed, replace(main, shapes=(main.shape_for(2), main.shape_for(4), main.shapes[-1])), why)
     return method._replace(direct=direct, few=tiling.rows_for_nibbles, run=run)
