@@ -13,7 +13,7 @@ PREFILL = Bar("linear-prefill", 1.0)  # M >= 128
 PEAK = Bar("linear-peak", 0.88, "share")  # the large ones among those
 INT16 = Bar("linear-int16", 1.35)  # the same shapes with precision="int16", against the peers' float32
 SMALL = Bar("linear-small", 1.25)  # M = 2 to 64
-DECODE = Bar("linear-decode", 1.1)  # M = 1
+DECODE = Bar("linear-decode", 1.0)  # M = 1
 UNPACKED = Bar("linear-unpacked", None)
 MATMUL = Bar("matmul", 1.0)  # plain arrays, against NumPy
 

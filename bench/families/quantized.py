@@ -13,7 +13,9 @@ from bench.shapes import WEIGHTS
 
 TARGETS = {"w4a8": 1.4, "w4only": 1.4, "w8a8": 1.05}  # each M is a class of its own
 FAST = {1: Bar("w4fast-m1", 2.5), 512: Bar("w4fast-m512", 1.6)}  # w4only's cases with precision="fast"
-W4A8_BANDWIDTH = Bar("w4a8-bandwidth", 0.85, "share")
+W4A8_BANDWIDTH = Bar("w4a8-bandwidth", 0.9, "share")
+# 85% of the inner loop's limit. That loop also scales each group's sums, so it has 78% of the step's peak on AVX2.
+W4A8_PEAK = Bar("w4a8-peak", 0.66, "share")
 
 ODD = (1152, 1008)  # whole groups and the 16 columns that PyTorch's int4 needs, but no round number of tiles
 SPREAD = {
@@ -33,6 +35,7 @@ def cases(full: bool) -> Iterator[Case]:
                 if kind == "w4only" and not full:  # the two types share out the group sizes
                     groups = [groups[(index + (dtype == "bfloat16")) % len(groups)]]
                 bars = (Bar(f"{kind}-m{m}", TARGETS[kind]),) + (W4A8_BANDWIDTH,) * (kind == "w4a8" and from_memory)
+                bars += (W4A8_PEAK,) * (kind == "w4a8" and m >= 128)
                 for variant in [""] if kind == "w8a8" else [f"g{group}" for group in groups]:
                     yield Case(bars, dtype, (m, k, n), product, variant, from_memory)
                     if (kind, dtype) == ("w4only", "float32") and m in FAST:
