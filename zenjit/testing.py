@@ -10,10 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from . import _checks
-from ._options import get_options
 from ._tensors.arrays import as_array, dtype_name
-from ._tools.profiler.traffic import bytes_moved
-from .dispatch.runtime import tracing
 from .kernels.simd import FLOATS
 
 __all__ = ["assert_close", "benchmark", "tolerance"]
@@ -63,17 +60,10 @@ def assert_close(actual: Any, expected: Any, *, k: int = 1, relax: bool = False,
 def benchmark(benchmark: Any, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Time `op(*args, **kwargs)` with pytest-benchmark's fixture, after a call that compiles and packs.
 
-    `extra_info` gets `isa`, `threads`, `kernel`, and from the median time `gflops` and `gb_per_s`, which counts
-    the result and the parts of the arguments that it depends on. A rate that is not known is left out.
+    `op` is an operator, a kernel's launch, a `jit` function or any other callable. `extra_info` gets `kernel`, `cpu`,
+    `isa`, `threads` and `versions`; the work as `flops` and `bytes`, unless you have set them; and from the median
+    time `gflops`, `gb_per_s`, and the `share` of the `limit` that binds. What is not known is left out.
     """
-    records: list[tracing.Record] = []
-    with tracing.listening(records.append):
-        op(*args, **kwargs)
-    result = benchmark(op, *args, **kwargs)
-    now = get_options()
-    benchmark.extra_info.update(isa=now["isa"], threads=now["threads"], kernel=records[-1].kernel if records else None)
-    if benchmark.stats:  # there are none under --benchmark-disable
-        nanoseconds = benchmark.stats.stats.median * 1e9
-        work = {"gflops": sum(record.flops for record in records), "gb_per_s": bytes_moved(op, args, kwargs, result)}
-        benchmark.extra_info.update({rate: amount / nanoseconds for rate, amount in work.items() if amount})
-    return result
+    from ._tools import tracking
+
+    return tracking.run(benchmark, op, args, kwargs)

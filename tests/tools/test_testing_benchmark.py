@@ -78,3 +78,53 @@ def test_what_is_unknown_is_left_out():
     x = ones(8, 8)
     assert work(np.tanh, x) == {}
     assert work(lambda big: zj.matmul(big[:8], x), ones(800, 8)) == {"gflops": 2 * 8**3}
+
+
+def test_a_jit_function_counts_its_arguments_constants_and_results_but_no_temporary():
+    x, weight = ones(8, 64), ones(64, 64)
+    function = zj.jit(lambda big, *, gain: zj.softmax(zj.linear(big[:8] * gain, weight)) + big[:8])
+    expected = {"gflops": 2 * 8 * 64 * 64 + 2 * x.size, "gb_per_s": 2 * x.nbytes + weight.nbytes + x[0].nbytes}
+    assert work(function, ones(800, 64), gain=x[0]) == expected
+
+
+def test_a_jit_function_counts_only_what_its_values_select():
+    @zj.jit
+    def step(table, cache, ids, position):
+        x = zj.embedding(table, ids)
+        cache[position] = x[0]
+        return zj.attention(x, cache, cache, key_lengths=position + 1)
+
+    row, ids = 64 * 4, np.array([3])
+    found = work(step, ones(1000, 64), ones(500, 64), ids, np.int64(9))
+    # Three integers, the row looked up, the one stored, ten keys and their values, and the result.
+    assert found == {"gb_per_s": 3 * 8 + (1 + 1 + 20 + 1) * row, "gflops": 4 * 10 * 64 + 1}
+    cache = ones(500, 64)
+    assert work(zj.attention, cache[:1], cache, cache, key_lengths=10)["gb_per_s"] == 22 * row
+    x, gate_up, down, ids = ones(1, 32), ones(64, 64, 32), ones(64, 32, 32), np.int32([[3, 9, -1]])
+    assert work(zj.jit(zj.fused_moe), x, gate_up, down, ids) == work(zj.fused_moe, x, gate_up, down, ids)
+    sizes = np.bincount([5], minlength=64)
+    assert work(zj.jit(zj.group_matmul), x, down, sizes) == work(zj.group_matmul, x, down, sizes)
+
+
+@zj.kernel
+def double(row, x, out, *, SKIP=0):
+    for i in range(SKIP, x.shape[1], zj.simd.lanes(x)):
+        zj.simd.store(out[row], i, zj.simd.load(x[row], i) * 2)
+
+
+def test_a_kernel_is_tuned_and_benchmarked():
+    x, out = ones(8, 64), 2 * ones(8, 64)
+    result = zj.tune(double[8], x, out, space={"SKIP": [0, 32]})
+    assert result.best == {"SKIP": 0} and "256 of 512 elements" in result.table[1]["problem"]
+    assert work(double[8], x, out) == work(zj.jit(double[8]), x, out) == {"gb_per_s": 2 * x.nbytes}
+    fixture = Fixture()
+    fixture.extra_info["flops"] = 10**9
+    zj.testing.benchmark(fixture, double[8], x, out, **result.best)
+    info = fixture.extra_info
+    assert (info["kernel"], info["gflops"], info["limit"]) == ("double(SKIP=0)", 10**9, "float32")
+    assert info["versions"]["numpy"] == np.__version__ and info["cpu"] == zj.cpu_info().name
+
+
+def test_numpys_products_count_their_operands():
+    x = ones(8, 64)
+    assert work(zj.tensordot, x, x, axes=((1,), (1,)), bias=x[0, :8])["gb_per_s"] == 2 * x.nbytes + 4 * (64 + 8)

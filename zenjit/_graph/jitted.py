@@ -129,11 +129,14 @@ class Jitted:
             for i in compiled.written:
                 note_write(given[i])
 
-    def _compiled_for(self, *arguments: Any) -> tuple[Compiled, list[np.ndarray]]:
-        """What a call with these NumPy arrays would run, and the packs that it would pass."""
-        arrays: list[Any] = []
+    def _compiled_for(self, /, *arguments: Any, **keywords: Any) -> tuple[Compiled, list[np.ndarray], list[np.ndarray]]:
+        """What a call would run, and the arrays and packs that it would pass."""
+        given: list[Any] = []
         tensors: list[Any] = []
-        return self._find(flatten((arguments, {}), arrays, tensors), arrays, arrays, tensors)[:2]
+        structure = flatten((arguments, keywords), given, tensors)
+        arrays = [as_array(value, "an argument") for value in given]
+        compiled, packs, _ = self._find(structure, given, arrays, tensors)
+        return compiled, arrays, packs
 
     def _find(self, structure: Any, given: Any, arrays: Any, tensors: Any) -> tuple[Compiled, list[np.ndarray], Any]:
         scalars = tuple(isinstance(value, np.generic) for value in given)

@@ -89,7 +89,7 @@ class _Caller:
         for array in arrays:
             if not is_addressable(array):
                 raise ValueError(f"an array has strides {array.strides}, which are not whole elements; pass a copy")
-        compiled, packs = self._function._compiled_for(*values)
+        compiled, _, packs = self._function._compiled_for(*values)
         made = [(dtype.name, len(shape)) for shape, dtype in compiled.results]
         if made != [site.result] * (site.out is None):
             raise TypeError(f"{site.operator} gives {made[0][0]} with {made[0][1]} axes here, which @njit cannot know")

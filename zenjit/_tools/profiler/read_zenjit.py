@@ -48,7 +48,7 @@ def _problem(op: str, shapes: Shapes, dims: dict[str, int], flops: int) -> Probl
     return None
 
 
-def _arithmetic(kernel: str, dtypes: list[str]) -> str:
+def arithmetic(kernel: str, dtypes: list[str]) -> str:
     """The type that a product multiplies in. `precision` and `quantize_input` show only in the kernel's name."""
     left, right = found.groups() if (found := _MULTIPLIED.search(kernel)) else (dtypes[0], "")
     if "int" in left:
@@ -104,5 +104,5 @@ class ZenjitReader(LineReader):
             isa=pairs["isa"],
             cache_hit=pairs["cache"] == "hit",
             threads=size(pairs["threads"]),
-            arithmetic=_arithmetic(pairs["kernel"], pairs["dtypes"].split(":")),
+            arithmetic=arithmetic(pairs["kernel"], pairs["dtypes"].split(":")),
         )

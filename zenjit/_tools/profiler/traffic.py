@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from ..._chains import PostOp
 from ..._checks import chosen_precision
+from ..._custom.kernel import Launch
 from ..._tensors.arguments import stored_arguments
 from ..._tensors.arrays import as_array
 from ..._tensors.packed import PackedWeight
@@ -19,8 +19,18 @@ from ...dispatch.machine import settings
 Arguments = dict[str, Any]
 Shares = dict[str, float]  # by argument, the part of it that is moved; 1 for the others
 
-_OPERATOR_MODULES = ("zenjit._ops.", "zenjit.integer", "zenjit.genomics")
-_SETTINGS = {"out", "axis", "block_size", "kernel_size", "stride", "padding", "dilation"}  # sequences, but not input
+_OPERATOR_MODULES = ("zenjit._ops.", "zenjit._graph.products", "zenjit.integer", "zenjit.genomics")
+_SETTINGS = {
+    "out",
+    "axis",
+    "block_size",
+    "kernel_size",
+    "stride",
+    "padding",
+    "dilation",
+    "axes",
+    "size",
+}  # sequences, but not input
 
 
 def _shape(item: Any) -> tuple[int, ...]:
@@ -40,15 +50,28 @@ def _nbytes(item: Any, precision: Any = None) -> int:
         return sum(_nbytes(part, precision) for part in item)
     if callable(item):
         return 0
-    array = as_array(item, "an argument")
+    return distinct_bytes(as_array(item, "an argument"))
+
+
+def distinct_bytes(array: np.ndarray) -> int:
     low, high = np.lib.array_utils.byte_bounds(array)  # windows overlap, and a broadcast axis repeats
     distinct = prod(size for size, stride in zip(array.shape, array.strides, strict=True) if stride or not size)
     return min(distinct * array.itemsize, high - low)
 
 
+def named(ids: Any, count: int) -> float:
+    """The share of this many that the ids name. -1 names nothing."""
+    return int((np.unique(as_array(ids, "ids")) >= 0).sum()) / max(count, 1)
+
+
 def _named(ids: Any, of: Any) -> float:
-    """The share of the first axis that the ids name. -1 names nothing."""
-    return int((np.unique(as_array(ids, "ids")) >= 0).sum()) / max(_shape(of)[0], 1)
+    return named(ids, _shape(of)[0])
+
+
+def keys_used(queries: int, keys: int, lengths: Any, window: int | None) -> float:
+    """The share of them that attention reads."""
+    used = np.asarray(keys if lengths is None else as_array(lengths, "key_lengths"), np.int64)
+    return float(np.minimum(used, queries + (window or keys) - 1).sum()) / max(keys * used.size, 1)
 
 
 def _experts(given: Arguments, result: Any) -> Shares:
@@ -67,10 +90,8 @@ def _groups(given: Arguments, result: Any) -> Shares:
 
 
 def _window(given: Arguments, result: Any) -> Shares:
-    if given["window"] is None:
-        return {}
     queries, keys = _shape(given["q"])[-2], _shape(given["k"])[-2]
-    return dict.fromkeys("kv", min(1, (queries + given["window"] - 1) / max(keys, 1)))
+    return dict.fromkeys("kv", keys_used(queries, keys, given["key_lengths"], given["window"]))
 
 
 def _sliding(given: Arguments, result: Any) -> Shares:
@@ -92,9 +113,10 @@ _SHARES: dict[str, Callable[[Arguments, Any], Shares]] = {
 
 
 def bytes_moved(op: Callable[..., Any], args: tuple[Any, ...], kwargs: Arguments, result: Any) -> float | None:
-    """None unless `op` is one of zenjit's operators: what another function reads of its arguments is unknown."""
-    if isinstance(op, partial):
-        return bytes_moved(op.func, op.args + args, op.keywords | kwargs, result)
+    """None unless `op` is one of zenjit's operators or a launch: what another function reads is unknown."""
+    if isinstance(op, Launch):
+        arrays = [as_array(x, "an argument") for x in (*args, *kwargs.values()) if getattr(x, "ndim", 0)]
+        return sum(map(distinct_bytes, arrays))
     if not inspect.isfunction(op) or not (op.__module__ or "").startswith(_OPERATOR_MODULES):
         return None
     if not (written := _nbytes(result)):
@@ -102,6 +124,7 @@ def bytes_moved(op: Callable[..., Any], args: tuple[Any, ...], kwargs: Arguments
     bound = inspect.signature(op).bind(*args, **kwargs)
     bound.apply_defaults()
     given = bound.arguments
+    given |= given.pop("keywords", {})
     shares = _SHARES[op.__name__](given, result) if op.__name__ in _SHARES else {}
     precision = chosen_precision(settings.current(), given["precision"]) if "precision" in given else None
     read = (shares.get(name, 1) * _nbytes(item, precision) for name, item in given.items() if name not in _SETTINGS)
