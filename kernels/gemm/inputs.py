@@ -1,8 +1,8 @@
 """Preparing the rows of A for quantized weights: putting K in the pack's order, and coding it for integer steps.
 
 A coded row is a series of runs: some 32-bit fields, then the run's codes. The fields are `scale`; `zero`, the code
-of 0; `sum`, of the codes less their zero; and `start`, the int32 that cancels the weights' zero. Where short sums
-count from the weights' middle code, `middle` has the two int16 that they start from, and `start` does the rest.
+of 0; `sum`, of the codes less their zero; `total`, of their values; and `start`, the int32 that cancels the weights'
+zero. Short sums may count from the weights' middle code: `middle` has the two int16 for that, and `start` the rest.
 """
 
 from __future__ import annotations
@@ -45,6 +45,7 @@ class Coding(NamedTuple):
         total = simd.total(codes)
         start = (total * (self.weight_middle - self.weight_zero)).view("float32")
         fields = {"scale": scale, "zero": zero, "sum": simd.fma(zero, -count, total), "start": start}
+        fields["total"] = fields["sum"] * scale
         if self.weight_middle:  # each half of a lane sums two of a step's four elements
             quad = functools.reduce(operator.add, simd.split(codes, 4))
             pairs = ((quad[0::2] + quad[1::2]) * -self.weight_middle).to("int16")

@@ -155,7 +155,7 @@ class _IntegerDot(_DotStep):
         if header.zero is not None:
             total = simd.fma(header.zero, -self._field(fields, "sum"), total)
         if header.offset is not None:
-            result = simd.fma(header.offset, self._field(fields, "sum") * self._field(fields, "scale"), result)
+            result = simd.fma(header.offset, self._field(fields, "total"), result)
         if "scale" in self.fields:
             simd.store(place, self._scaled(total, header.scale, self._field(fields, "scale"), result))
         else:
@@ -212,11 +212,10 @@ class ShortByteDot(ByteDot):
         return simd.dot_small_bytes(sums, *self._unsigned_first(a, b))
 
     def start(self, fields: Pointer) -> Value:
-        """With "middle", the sums may wrap on the way, but end as those of codes that lie around 0."""
-        if "middle" not in self.fields:
-            return self.zeros()
-        return simd.splat(self._field(fields, "middle").view("int32"), "int32", self.b.columns).view("int16")
+        return self.zeros()
 
     def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
+        if "middle" in self.fields:  # the sums may have wrapped, but those of codes that lie around 0 fit
+            sums += simd.splat(self._field(fields, "middle").view("int32"), "int32", self.b.columns).view("int16")
         widened = simd.dot_words(super().start(fields), sums, simd.splat(1, "int16", sums.lanes))
         super().add_run(place, widened, fields, header)

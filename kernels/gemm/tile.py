@@ -157,7 +157,7 @@ def prefetched_lines(m: Microkernel, rows: int) -> int:
     nbytes = m.unroll * m.b.row_bytes
     if rows > _SHORT:
         return ceil_div(nbytes, 2 * CACHE_LINE)
-    return ceil_div(nbytes + m.b.header_bytes * min(m.turn_depth, SHORT_RUN) // SHORT_RUN, CACHE_LINE)
+    return ceil_div(nbytes + m.b.header_bytes // m.b.parts * min(m.turn_depth, SHORT_RUN) // SHORT_RUN, CACHE_LINE)
 
 
 def prefetches_rows(m: Microkernel) -> bool:

@@ -237,7 +237,8 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     wanted = {
         "scale": a.kind != "exact",
         "zero": stored.sums,
-        "sum": stored.zeros or stored.offsets,
+        "sum": stored.zeros,
+        "total": stored.offsets,
         "start": stored.zero != middle,
         "middle": middle,
     }
@@ -260,4 +261,7 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     main = microkernel(replace(wide, zero=0) if code == "int16" else wide, tiling.mr)
     # It serves many rows, so only a last strip is short, and tiles for that would not repay their compiling.
     method = _unpacking(packed, replace(main, shapes=(main.shape_for(2), main.shape_for(4), main.shapes[-1])), why)
-    return method._replace(direct=direct, few=tiling.rows_for_nibbles, run=run)
+    one_plane = stored.bits.bit_count() == 1  # two take three times the steps to decode
+    return method._replace(
+        direct=direct, few=tiling.rows_for_nibbles if one_plane else tiling.rows_for_decoding, run=run
+    )
