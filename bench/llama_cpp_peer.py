@@ -53,12 +53,16 @@ def _rows(packed: zj.PackedWeight) -> np.ndarray:
     return blocks.reshape(*weight.shape[:-1], -1)
 
 
+def _folder() -> Path:
+    return platformdirs.user_cache_path("zenjit-bench", ensure_exists=True)
+
+
 def gguf_file(decoder: Any, weights: str) -> Path:
     """Written on first use, into the user's cache folder."""
     import gguf
 
     layers, words = KINDS[weights], KINDS[decoder.words.dtype.name]
-    path = platformdirs.user_cache_path("zenjit-bench", ensure_exists=True) / f"{decoder.model}-{layers}-{words}.gguf"
+    path = _folder() / f"{decoder.model}-{layers}-{words}.gguf"
     if path.exists():
         return path
     config, unfinished = decoder.config, path.with_suffix(".part")
@@ -96,6 +100,22 @@ def gguf_file(decoder: Any, weights: str) -> Path:
     return unfinished.replace(path)
 
 
+def quantized_file(name: str, kind: str) -> Path:
+    """One of the decoder's models as `llama-quantize` makes it from BF16, for a `kind` such as "Q4_K_M"."""
+    from notebooks.models.decoder import Decoder
+
+    path = _folder() / f"{name}-{kind}.gguf"
+    if path.exists():
+        return path
+    source, unfinished = gguf_file(Decoder(name, "bfloat16"), "bfloat16"), path.with_suffix(".part")
+    api = _library()[0]
+    options = api.llama_model_quantize_default_params()
+    options.ftype, options.nthread = getattr(api, f"LLAMA_FTYPE_MOSTLY_{kind}"), peers.threads()
+    if status := api.llama_model_quantize(bytes(source), bytes(unfinished), ctypes.byref(options)):
+        raise RuntimeError(f"llama_model_quantize returned {status} for {kind}")
+    return unfinished.replace(path)
+
+
 @cache
 def _library() -> tuple[Any, Any]:
     """With the callback that silences it, which must stay alive."""
@@ -129,6 +149,16 @@ class Context:
         if status := api.llama_decode(self.context, api.llama_batch_get_one(tokens, len(ids))):
             raise RuntimeError(f"llama_decode returned {status}")
         return np.ctypeslib.as_array(api.llama_get_logits_ith(self.context, -1), (1, self.words))
+
+    def all_logits(self, ids: Sequence[int]) -> np.ndarray:
+        """Those after each of `ids`, from an empty cache."""
+        api, tokens = self.api, (ctypes.c_int32 * len(ids))(*ids)
+        batch, wanted = api.llama_batch_get_one(tokens, len(ids)), (ctypes.c_int8 * len(ids))(*[1] * len(ids))
+        batch.logits = wanted
+        api.llama_memory_seq_rm(api.llama_get_memory(self.context), 0, 0, -1)
+        if status := api.llama_decode(self.context, batch):
+            raise RuntimeError(f"llama_decode returned {status}")
+        return np.ctypeslib.as_array(api.llama_get_logits(self.context), (len(ids), self.words)).copy()
 
     def close(self) -> None:
         self.api.llama_free(self.context)

@@ -89,9 +89,12 @@ def decoder(case: Case) -> Contest:
     require(["llama_cpp", "gguf"], case.variant)
     from notebooks.models import decoder as module
 
-    require([], module.MODELS[case.variant], "config.json", "tokenizer.json", "model.safetensors")
-    model = module.Decoder(case.variant, case.dtype, quantize_input=case.dtype == "int4")
-    ids, decoding = model.tokenizer.encode(TEXT.read_text()).ids[: sum(case.shape)], len(case.shape) > 1
+    words, *_ = require([], module.MODELS[case.variant], "tokenizer.json", "config.json", "model.safetensors")
+    file = None if case.dtype in module.WEIGHTS else llama_cpp_peer.quantized_file(case.variant, case.dtype)
+    source = (file,) if file else (case.variant, case.dtype)
+    model = module.Decoder(*source, quantize_input=case.dtype != "bfloat16")
+    ids = module.Tokenizer.from_file(words).encode(TEXT.read_text()).ids[: sum(case.shape)]
+    decoding, kind = len(case.shape) > 1, llama_cpp_peer.KINDS.get(case.dtype, case.dtype)
     contexts = ExitStack()
 
     def job(forward: Callable[[list[int], int], np.ndarray]) -> np.ndarray:
@@ -113,7 +116,7 @@ def decoder(case: Case) -> Contest:
         return call
 
     def llama(flash_attention: bool) -> Call:
-        path = llama_cpp_peer.gguf_file(model, case.dtype)
+        path = file or llama_cpp_peer.gguf_file(model, case.dtype)
         context = contexts.enter_context(closing(llama_cpp_peer.Context(path, flash_attention)))
         if decoding:
             context(ids[:PROMPT], 0)
@@ -123,10 +126,7 @@ def decoder(case: Case) -> Contest:
     plain.how, plain.cache_type = {"precision": "f32"}, "float32"
     return Contest(
         ours,
-        [
-            Peer("llama.cpp", partial(llama, flash), "flash attention" * flash, dtype=llama_cpp_peer.KINDS[case.dtype])
-            for flash in (False, True)
-        ],
+        [Peer("llama.cpp", partial(llama, flash), "flash attention" * flash, dtype=kind) for flash in (False, True)],
         data.wide(plain(ids, plain.new_cache(len(ids)))),
         6e-2,  # 8-bit activations, through some thirty layers
         nbytes=STEPS * bytes_per_token(model) if decoding else 0,
@@ -156,5 +156,8 @@ def first_token(case: Case) -> Contest:
 def bytes_per_token(model: Any) -> float:
     """Of the weights that decoding reads."""
     used = model.config.get("num_experts_per_tok", 1) / model.config.get("num_local_experts", 1)
-    layers = (x.qkv.nbytes + x.merge.nbytes + used * (x.gate_up.nbytes + x.down.nbytes) for x in model.layers)
-    return model.words.nbytes + sum(layers)
+
+    def size(*weights: Any) -> int:
+        return sum(size(*weight) if isinstance(weight, list) else weight.nbytes for weight in weights)
+
+    return size(model.output) + sum(size(x.qkv, x.merge) + used * size(x.gate_up, x.down) for x in model.layers)
