@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from .. import simd
 from ..addresses import Addresses, Rows
-from ..lang import Bytes, Record, Task, kernel, nth_span, spans
+from ..lang import Bytes, Record, Task, kernel, nth_span, routine, spans
 from ..quant.symmetric import int8_scale, larger_magnitudes
 from ..simd import Pointer, Value
 from .rounding import row_rounding
@@ -68,6 +68,15 @@ def _given(parameters: Rows | None, row: int, default: int) -> Value:
     return simd.convert(default if parameters is None else parameters[row][0], "float32")
 
 
+@routine
+def _scale(row: Pointer, start: int, shape: Runs, *, lanes: int) -> Value:
+    """Of the group that starts here, which may be past the last."""
+    top, end = simd.zeros("int32", lanes), min(start + shape.group, shape.length)
+    for k in range(start, end, lanes):
+        top = larger_magnitudes(top, row + k, end - k)
+    return int8_scale(top)
+
+
 @kernel(Task)
 def code_rows(
     index: int,
@@ -89,16 +98,15 @@ def code_rows(
     dynamic, own = simd.is_float(x.dtype), nth_span(index, height, rows)
     for row in range(own.start, own.stop):
         source, place = x[row], out + row * out_stride
+        if dynamic and not coding.full:
+            upcoming = _scale(source, 0, shape, lanes=lanes)
         for group in spans(0, shape.depth, shape.group):
             scale, zero = _given(scales, row, 1), _given(zeros, row, 0)
             if dynamic and coding.full:
                 rounding = row_rounding(source + group.start, min(group.stop, shape.length) - group.start, shape.limit)
                 scale = rounding.scale
-            elif dynamic:
-                top, end = simd.zeros("int32", lanes), min(group.stop, shape.length)
-                for k in range(group.start, end, lanes):
-                    top = larger_magnitudes(top, source + k, end - k)
-                scale = int8_scale(top)
+            elif dynamic:  # a group ahead, so that the codes do not wait for it
+                scale, upcoming = upcoming, _scale(source, group.stop, shape, lanes=lanes)
             for run in spans(group.start, group.stop, shape.run):
                 total, count = simd.zeros("int32", lanes), min(run.stop, shape.length) - run.start
                 codes = (place + 4 * len(coding.fields)).view(coding.code)
