@@ -171,12 +171,16 @@ def onnx_call(
     return lambda: run(wanted, feed)
 
 
-def onnx_runtime(source: str | bytes, feed: dict[str, np.ndarray]) -> Call:
-    """A call of an ONNX file, or of its bytes, that returns a list."""
+def onnx_session(source: str | bytes) -> Any:
     runtime = _onnxruntime()
     options = runtime.SessionOptions()
     options.use_per_session_threads = False
-    session = runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    return runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
+def onnx_runtime(source: str | bytes, feed: dict[str, np.ndarray]) -> Call:
+    """A call of an ONNX file, or of its bytes, that returns a list."""
+    session = onnx_session(source)
     return lambda: session.run(None, feed)
 
 

@@ -1,4 +1,4 @@
-"""The `onnx` package's own node tests, for every supported operator."""
+"""The `onnx` package's own node tests, a few for each supported operator. tests/models runs them all."""
 
 import copy
 import re
@@ -21,8 +21,9 @@ from zenjit.onnx._table import LOWERINGS
 
 # The cases that must be refused at load, and the reason that the error must give.
 REFUSED = {
-    r"(average|max)pool_[13]d_.*": "1-D and 3-D",
-    r"averagepool_2d_dilations.*": "dilation",
+    r"(average|max)pool_3d_.*|lppool_3d_.*": "3-D",
+    r"convtranspose_3d": "3-D",
+    r"(average|lp)pool_2d_dilations.*": "dilation",
     r"maxpool_with_argmax_.*": "the `Indices` output",
     r"batchnorm_.*_training_mode": "training",
     r"training_dropout.*": "`training_mode` that is not a constant false",
@@ -33,19 +34,24 @@ REFUSED = {
     r"(cast(like)?_(.*_)?INT2.*|(de)?quantizelinear_int2)": "type int2",
     r"equal_string.*": "type string",
     r"identity_(sequence|opt)": "it is not a tensor",
+    r"if_(seq|opt)": "the operator is not supported",
 }
 # Before onnx 1.22, these expect a sum to wrap around where the operator saturates.
 WRAPPED = r"qlinearmatmul_.D_int8_.*" if onnx.__version__.split(".") < ["1", "22"] else ""
+SPACING = 8  # between the cases of an operator that run here, since most compile a kernel
 
 
 @cache
-def cases_by_operator():
+def all_cases():
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
         cases = load_model_tests(kind="node")
+    return [(case, case.model or onnx.load(Path(case.model_dir, "model.onnx"))) for case in cases]
+
+
+def cases_by_operator():
     found = {}
-    for case in cases:
-        model = case.model or onnx.load(Path(case.model_dir, "model.onnx"))
+    for case, model in all_cases():
         # An "expanded" case is another operator's, written as the primitives that define it.
         if len(model.graph.node) == 1 and "_expanded" not in case.name:
             found.setdefault(model.graph.node[0].op_type, []).append((case, model))
@@ -75,8 +81,15 @@ def with_defaults(model):
     return model
 
 
-def check(case, model):
-    """Whether the case ran, as opposed to being rightly refused."""
+def compare(case, prepared, rtol):
+    for inputs, expected in data_sets(case):
+        results = prepared.run(inputs)
+        assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected]
+        Runner.assert_similar_outputs(expected, results, rtol, case.atol)
+
+
+def check(case, model, runs):
+    """Whether the case ran, as opposed to being rightly refused or passed over."""
     name = case.name.removeprefix("test_")
     reason = next((why for pattern, why in REFUSED.items() if re.fullmatch(pattern, name)), None)
     if max(entry.version for entry in model.opset_import) > NEWEST_OPSET:
@@ -86,29 +99,26 @@ def check(case, model):
             Backend.prepare(model)
         assert not Backend.is_compatible(model)
         return False
-    if re.fullmatch(WRAPPED, name):
+    if not runs or re.fullmatch(WRAPPED, name):
         return False
     for prepared in map(Backend.prepare, (model, with_defaults(model))):
-        for inputs, expected in data_sets(case):
-            results = prepared.run(inputs)
-            assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected]
-            Runner.assert_similar_outputs(expected, results, case.rtol, case.atol)
+        compare(case, prepared, case.rtol)
     return True
 
 
 def test_node_cases():
     """One test, since the package takes seconds to generate its cases and each xdist worker would do so again."""
-    failures, unproven = [], []
+    failures, unproven, cases = [], [], cases_by_operator()
     for op in filter(onnx.defs.has, LOWERINGS):
-        ran = False
-        for case, model in cases_by_operator().get(op, []):
+        ran, own = False, cases.get(op, [])
+        for n, (case, model) in enumerate(own):
             try:
-                ran |= check(case, model)
+                ran |= check(case, model, runs=not ran or n % SPACING == 0)
             except (AssertionError, ValueError, pytest.fail.Exception) as error:
                 failures.append(f"{case.name}: {error}")
         unproven += [] if ran else [op]
     assert not failures, "\n".join(failures)
-    assert not unproven
+    assert set(unproven) <= {"RandomNormal", "RandomNormalLike"}  # they have no cases
 
 
 def test_run_node_and_run_model():

@@ -119,24 +119,24 @@ def test_one_list_of_all_that_is_unsupported():
     b = Builder()
     x = b.input(b.normal(1, 2, 8))
     outputs = [
-        b.Relu(b.Einsum(x, equation="abc->ab")),
-        b.Conv(x, b.normal(2, 2, 3)),
+        b.Relu(b.Det(b.input(b.normal(2, 2)))),
+        b.Conv(b.input(b.normal(1, 2, 4, 4, 4)), b.normal(2, 2, 3, 3, 3)),
         b.Softmax(x, temperature=2.0),
         b.Relu(x, domain="mine"),
         b.Cast(x, to=onnx.TensorProto.STRING),
-        b.MatMulNBits(x, WEIGHT, WEIGHT, "", WEIGHT, domain="com.microsoft", K=8, N=8, bits=8, block_size=16),
+        b.MatMulNBits(x, WEIGHT, WEIGHT, "", WEIGHT, domain="com.microsoft", K=8, N=8, bits=2, block_size=16),
     ]
     with pytest.raises(UnsupportedModelError) as caught:
         InferenceSession(b.model(*outputs))
     assert [reason.split(" ", 2)[2] for reason in caught.value.reasons] == [
-        "(Einsum): the operator is not supported",
-        "(Conv): not supported: 1-D and 3-D",
+        "(Det): the operator is not supported",
+        "(Conv): not supported: 3-D",
         "(Softmax): attribute temperature is not supported",
         "(mine.Relu): the operator is not supported",
         "(Cast): type string is not supported",
-        "(com.microsoft.MatMulNBits): not supported: `bits` other than 4; not supported: `g_idx`",
+        "(com.microsoft.MatMulNBits): not supported: `bits` other than 4, 8; not supported: `g_idx`",
     ]
-    assert "node 'Einsum_t0'" in str(caught.value) == str(pickle.loads(pickle.dumps(caught.value)))
+    assert "node 'Det_t0'" in str(caught.value) == str(pickle.loads(pickle.dumps(caught.value)))
 
 
 @pytest.mark.parametrize(("opset", "message"), [(6, "needs 7 or later"), (99, "the newest known")])

@@ -130,6 +130,41 @@ def sum_(first: Array, *rest: Array) -> Array:
     return functools.reduce(np.add, rest, first.astype(np.float64) if len(rest) > 1 else first)
 
 
+def mean(*terms: Array) -> Array:
+    return widened(sum_(*terms)) / len(terms)
+
+
+def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    x = widened(x)
+    return (x == np.inf) & bool(detect_positive) | (x == -np.inf) & bool(detect_negative)
+
+
+def shift(x: Array, places: Array, *, direction: str) -> Array:
+    return x << places if direction == "LEFT" else x >> places
+
+
+def shrink(x: Array, *, bias: float = 0, lambd: float = 0.5) -> Array:
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
+
+
+def thresholded_relu(x: Array, *, alpha: float = 1) -> Array:
+    return np.where(x > alpha, x, np.zeros((), x.dtype))
+
+
+def geglu(gate: Array, x: Array, *, approximate: str = "none") -> Array:
+    return gelu(widened(gate), approximate=approximate) * widened(x)
+
+
+def swiglu(gate: Array, x: Array, *, alpha: float = 1) -> Array:
+    return swish(widened(gate), alpha=alpha) * widened(x)
+
+
+def bit_cast(x: Array, *, to: int) -> Array:
+    if numpy_type(to).itemsize != x.itemsize:
+        raise ValueError(f"{x.dtype} and {numpy_type(to)} differ in width")
+    return x.view(numpy_type(to))
+
+
 def cast_like(x: Array, like: Any, *, saturate: int = 1, round_mode: str = "up") -> Array:
     dtype = like.dtype
     if x.dtype == dtype:

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from .._ops import group_norm as grouped
 from .._ops import norms, pooling, transformer
 from ._codes import codes_of, per_tensor
 from ._elementwise import widened
-from ._values import Array, converted, is_constant
+from ._values import Array, Grouped, converted, is_constant, plain
 
 Ints = Sequence[int] | None
 TO_NHWC, TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -23,9 +24,19 @@ _MAX_DEVIATIONS = 16  # a mean this far from zero costs four bits when it is fol
 
 
 def image(x: Array) -> Array:
-    if x.ndim != 4:
-        raise ValueError(f"expected a tensor with 4 axes, got shape {x.shape}")
-    return x.transpose(TO_NHWC)
+    """NHWC. A signal of one axis is one pixel high."""
+    if x.ndim not in (3, 4):
+        raise ValueError(f"expected a tensor with 3 or 4 axes, got shape {x.shape}")
+    return (x if x.ndim == 4 else x[:, :, None]).transpose(TO_NHWC)
+
+
+def from_image(x: Array, rank: int) -> Array:
+    return x.transpose(TO_NCHW) if rank == 4 else x[:, 0].mT
+
+
+def pair(values: Ints, usual: int = 1) -> tuple[int, ...]:
+    """For an image's two axes."""
+    return (usual, usual, *(values or ()))[-2:]
 
 
 def padding_for(
@@ -33,10 +44,10 @@ def padding_for(
 ) -> Any:
     """For an NHWC shape."""
     if auto_pad in ("NOTSET", "VALID", ""):
-        top, left, bottom, right = pads if pads and auto_pad != "VALID" else (0, 0, 0, 0)
-        return (top, bottom), (left, right)
+        pads = pads if pads and auto_pad != "VALID" else ()
+        return tuple(zip(pair(pads[: len(pads) // 2], 0), pair(pads[len(pads) // 2 :], 0), strict=True))
     sides = []
-    for size, tap, stride, dilation in zip(shape[1:3], taps, strides or (1, 1), dilations or (1, 1), strict=True):
+    for size, tap, stride, dilation in zip(shape[1:3], taps, pair(strides), pair(dilations), strict=True):
         total = max((-(-size // stride) - 1) * stride + (tap - 1) * dilation + 1 - size, 0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         sides.append((before, total - before))
@@ -46,13 +57,13 @@ def padding_for(
 def _pool(
     pool: Any, x: Any, taps: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, ceil_mode: int, **more: Any
 ) -> Array:
-    x = image(x)
+    rank, x, taps = x.ndim, image(x), pair(taps)
     padding = padding_for(x.shape, taps, auto_pad, pads, strides, more.get("dilation"))
     if x.dtype.kind in "iu":  # codes
         x = per_tensor(x, np.ones((), np.float32))
     ceiling = bool(ceil_mode) and auto_pad in ("NOTSET", "")
-    result = pool(x, tuple(taps), stride=tuple(strides or (1, 1)), padding=padding, ceil_mode=ceiling, **more)
-    return codes_of(result).transpose(TO_NCHW)
+    result = pool(x, taps, stride=pair(strides), padding=padding, ceil_mode=ceiling, **more)
+    return from_image(codes_of(result), rank)
 
 
 def max_pool(
@@ -66,8 +77,7 @@ def max_pool(
     storage_order: int = 0,
     strides: Ints = None,
 ) -> Array:
-    dilation = tuple(dilations or (1, 1))
-    return _pool(pooling.max_pool2d, x, kernel_shape, auto_pad, pads, strides, ceil_mode, dilation=dilation)
+    return _pool(pooling.max_pool2d, x, kernel_shape, auto_pad, pads, strides, ceil_mode, dilation=pair(dilations))
 
 
 def average_pool(
@@ -85,9 +95,30 @@ def average_pool(
     return _pool(pooling.avg_pool2d, x, kernel_shape, auto_pad, pads, strides, ceil_mode, count_include_pad=counting)
 
 
+def lp_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    means = _pool(pooling.avg_pool2d, abs(widened(x)) ** p, kernel_shape, auto_pad, pads, strides, 0)
+    return (means * math.prod(kernel_shape)) ** (1 / p)
+
+
+def local_response_norm(x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Array:
+    x, widths = widened(x), [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
+    means = np.lib.stride_tricks.sliding_window_view(np.pad(x * x, widths), size, 1).mean(-1)
+    return x / (bias + alpha * means) ** beta
+
+
 def global_pool(pool: Any) -> Any:
     def run(x: Array) -> Array:
-        whole = x if x.ndim == 4 else x.reshape(*x.shape[:2], math.prod(x.shape[2:]), 1)
+        whole = x if x.ndim in (3, 4) else x.reshape(*x.shape[:2], math.prod(x.shape[2:]), 1)
         return pool(whole, kernel_shape=whole.shape[2:]).reshape(x.shape[:2] + (1,) * (x.ndim - 2))
 
     return run
@@ -162,13 +193,21 @@ def group_norm(
 ) -> Array:
     if num_groups < 1 or x.shape[1] % num_groups:
         raise ValueError(f"num_groups is {num_groups}, which does not divide {x.shape[1]} channels")
+    if x.ndim > 2 and x.size and x.strides[1] == x.itemsize:  # as a convolution leaves it
+        _by_channel(x, scale, bias)
+        return np.moveaxis(grouped.group_norm(np.moveaxis(x, 1, -1), num_groups, scale, bias, eps=epsilon), -1, 1)
     groups = widened(x).reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
     normalized = norms.layer_norm(groups, eps=epsilon).reshape(x.shape)
     scale, bias = _by_channel(normalized, scale, bias)
     return normalized * scale + bias
 
 
-def instance_norm(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
+def instance_norm(x: Any, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Any:
+    if isinstance(x, Grouped):
+        parameters = (np.repeat(p, x.image.shape[1] // x.shape[1]) for p in (scale, bias))
+        y = group_norm(x.image, *parameters, num_groups=x.shape[1], epsilon=epsilon)
+        return Grouped(converted(y, x.image.dtype), x.shape)
+    x = plain(x)
     return group_norm(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
 
 

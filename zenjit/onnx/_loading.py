@@ -6,6 +6,8 @@ import heapq
 import io
 import os
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +17,13 @@ import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import TensorProto, helper, numpy_helper
 
-from ._model import FLOATS, Model, Node, Shape, numpy_type
+from ._inference import ONNX_ERRORS, infer, shape_of
+from ._model import FLOATS, Model, Node, numpy_type
 from ._support import NEWEST_OPSET, UnsupportedModelError, refuse_unsupported
-from ._table import LOWERINGS
 from ._values import sealed
 from ._wire import read_model
 
-_SMALL = 64  # elements; inference reads the values of shapes, axes and pads, and needs no weights
 _LITERALS = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
-_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 
 
 class NodeArg(NamedTuple):
@@ -32,6 +32,18 @@ class NodeArg(NamedTuple):
     name: str
     type: str
     shape: list[int | str | None]
+
+
+class ModelMetadata(NamedTuple):
+    """What a model says of itself, under ONNX Runtime's names."""
+
+    producer_name: str
+    graph_name: str
+    graph_description: str
+    domain: str
+    description: str
+    version: int
+    custom_metadata_map: dict[str, str]
 
 
 class _Invalid(Exception):
@@ -84,10 +96,12 @@ def _attribute(attribute: Any, path: Path | None) -> Any:
     value = helper.get_attribute_value(attribute)
     if isinstance(value, TensorProto):
         return _array(value, path)
+    if attribute.type == attribute.STRINGS:
+        return [text.decode(errors="replace") for text in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _node(proto: Any, index: int, opsets: dict[str, int], path: Path | None) -> Node:
+def _node(proto: Any, index: str, opsets: dict[str, int], path: Path | None) -> Node:
     domain = "" if proto.domain == "ai.onnx" else proto.domain
     op = f"{domain}.{proto.op_type}" if domain else proto.op_type
     label = f"node {proto.name!r} ({op})" if proto.name else f"node {index} ({op})"
@@ -101,6 +115,51 @@ def _node(proto: Any, index: int, opsets: dict[str, int], path: Path | None) -> 
     return Node(op, inputs, outputs, attrs, label, opsets[domain])
 
 
+@dataclass
+class _Flattener:
+    """Gathers a graph's nodes and constants. An If's branches join them, under guards and with names of their own."""
+
+    opsets: dict[str, int]
+    path: Path | None
+    constants: dict[str, np.ndarray]
+    nodes: list[Node] = field(default_factory=list)
+    protos: list[Any] = field(default_factory=list)
+
+    def add(self, graph: Any, names: Mapping[str, str], guards: Any = (), place: str = "") -> None:
+        for index, proto in enumerate(graph.node):
+            node = _node(proto, f"{place}{index}", self.opsets, self.path)
+            node.inputs, node.outputs = ([names.get(name, name) for name in own] for own in (node.inputs, node.outputs))
+            node.guards, key = guards, next(iter(node.attrs), "")
+            literal = key in _LITERALS or isinstance(node.attrs.get("value"), np.ndarray)
+            if node.op == "Constant" and literal and len(node.outputs) == 1 and node.outputs[0] not in self.constants:
+                self.constants[node.outputs[0]] = sealed(np.asarray(node.attrs[key], _LITERALS.get(key)))
+                continue
+            made = self._choices(node, names, f"{place}{index}") if node.op == "If" else [node]
+            self.nodes += made
+            self.protos += [proto] * len(made)
+
+    def _choices(self, node: Node, outer: Mapping[str, str], place: str) -> list[Node]:
+        """For each output, a node that picks one branch's."""
+        results = []
+        for truth, side in ((True, "then"), (False, "else")):
+            branch, inner = node.attrs.get(f"{side}_branch"), f"{place}.{side}."
+            if (
+                not isinstance(branch, onnx.GraphProto)
+                or len(node.inputs) != 1
+                or len(branch.output) < len(node.outputs)
+            ):
+                raise _Invalid(f"{node.label} needs a condition, and two branches that give its outputs")
+            own = [*(tensor.name for tensor in branch.initializer), *(name for n in branch.node for name in n.output)]
+            names = {**outer, **{name: f"If.{inner}{name}" for name in own if name}}
+            self.constants.update({names[tensor.name]: _array(tensor, self.path) for tensor in branch.initializer})
+            self.add(branch, names, (*node.guards, (node.inputs[0], truth)), inner)
+            results.append([names.get(info.name, info.name) for info in branch.output])
+        return [
+            Node("If", [*node.inputs, *pair], [name], {}, node.label, node.opset, node.guards)
+            for name, *pair in zip(node.outputs, *results, strict=False)
+        ]
+
+
 def _order(nodes: list[Node], given: set[str]) -> list[int]:
     """An order in which the nodes can run, as near to the file's as may be."""
     makers: dict[str, int] = {}
@@ -109,7 +168,7 @@ def _order(nodes: list[Node], given: set[str]) -> list[int]:
             if name in makers or name in given:
                 raise _Invalid(f"{node.label} writes {name!r}, which already has a value")
             makers[name] = index
-    waiting, readers = [{*node.inputs} - given - {""} for node in nodes], defaultdict(list)
+    waiting, readers = [{*node.reads} - given - {""} for node in nodes], defaultdict(list)
     for index, names in enumerate(waiting):
         for name in names:
             if name not in makers:
@@ -128,79 +187,6 @@ def _order(nodes: list[Node], given: set[str]) -> list[int]:
     return order
 
 
-def _shape(info: Any) -> Shape | None:
-    tensor = info.type.tensor_type
-    if not tensor.HasField("shape"):
-        return None
-    return tuple(
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in tensor.shape.dim
-    )
-
-
-def _floor_mode(attrs: dict[str, Any]) -> dict[str, Any]:
-    """A pool's attributes without `ceil_mode`, for the same shape. Inference may count a window of padding alone."""
-    attrs = {name: value for name, value in attrs.items() if name != "ceil_mode"}
-    if attrs.get("auto_pad", "") in ("", "NOTSET"):
-        count = len(attrs["kernel_shape"])
-        pads, strides, dilations = (
-            attrs.get(name, default)
-            for name, default in (("pads", [0] * 2 * count), ("strides", [1] * count), ("dilations", [1] * count))
-        )
-        axes = zip(pads[count:], strides, attrs["kernel_shape"], dilations, strict=True)
-        attrs["pads"] = pads[:count] + [min(pad + stride - 1, (taps - 1) * gap) for pad, stride, taps, gap in axes]
-    return attrs
-
-
-def _for_inference(proto: Any, node: Node, unknown: str) -> Any:
-    """A copy of the node that the `onnx` package can check without opening a file."""
-    if node.op == "com.microsoft.MatMulNBits":  # it has no schema there, and gives the type of its first input
-        return helper.make_node("Expand", [node.input(0), unknown], node.outputs)
-    if node.op in ("MaxPool", "AveragePool") and node.attrs.get("ceil_mode") and node.attrs.get("kernel_shape"):
-        return helper.make_node(node.op, proto.input, proto.output, proto.name, **_floor_mode(node.attrs))
-    copy = onnx.NodeProto()
-    copy.CopyFrom(proto)
-    copy.domain = "" if proto.domain == "ai.onnx" else proto.domain
-    for attribute in copy.attribute:
-        if isinstance(node.attrs[attribute.name], np.ndarray):
-            attribute.t.CopyFrom(numpy_helper.from_array(node.attrs[attribute.name]))
-    return copy
-
-
-def _infer(graph: Model, model: Any, protos: list[Any], opsets: dict[str, int]) -> Exception | None:
-    """Fill in types and shapes, trusting only what the inputs declare. Returns the rule that the model breaks."""
-    unknown = graph.unused_name()
-    inputs = [info for info in model.graph.input if info.name not in graph.constants]
-    inputs.append(helper.make_tensor_value_info(unknown, TensorProto.INT64, [None]))
-    small = []
-    for name, array in graph.constants.items():
-        inputs.append(helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape))
-        if array.size <= _SMALL and array.dtype.kind == "i":  # it would count a Range of floats in its own way
-            small.append(numpy_helper.from_array(array, name))
-    nodes = [_for_inference(proto, node, unknown) for proto, node in zip(protos, graph.nodes, strict=True)]
-    imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-    skeleton = helper.make_model(helper.make_graph(nodes, "skeleton", inputs, [], small), opset_imports=imports)
-    context = onnx.checker.C.CheckerContext()
-    context.ir_version, context.opset_imports = onnx.IR_VERSION, opsets
-    fault, found = None, []
-    try:
-        for proto, node in zip(nodes, graph.nodes, strict=True):
-            if node.op in LOWERINGS and not proto.domain and proto.op_type == node.op:
-                onnx.checker.check_node(proto, context)
-        found = onnx.shape_inference.infer_shapes(skeleton, check_type=True, strict_mode=True).graph.value_info
-    except _ONNX_ERRORS as error:
-        fault = error
-        try:  # the list of unsupported nodes still wants what types there are
-            found = onnx.shape_inference.infer_shapes(skeleton).graph.value_info
-        except _ONNX_ERRORS:
-            found = []
-    for info in (*inputs, *found):
-        if info.type.tensor_type.elem_type:
-            graph.types[info.name] = np.dtype(helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type))
-        if (shape := _shape(info)) is not None:
-            graph.shapes[info.name] = shape
-    return fault
-
-
 def _argument(info: Any, graph: Model) -> NodeArg:
     kind = info.type.tensor_type.elem_type
     if info.name in graph.types:
@@ -208,7 +194,7 @@ def _argument(info: Any, graph: Model) -> NodeArg:
         if declared not in (kind, TensorProto.UNDEFINED):
             names = map(TensorProto.DataType.Name, (declared, kind))
             raise _Invalid("output {!r} is declared as {}, but it is {}".format(info.name, *names))
-    shape = _shape(info) or graph.shapes.get(info.name, ())
+    shape = shape_of(info) or graph.shapes.get(info.name, ())
     return NodeArg(info.name, f"tensor({TensorProto.DataType.Name(kind).lower()})", list(shape))
 
 
@@ -225,23 +211,17 @@ def _read(model: Any, raw: dict[int, bytes], path: Path | None) -> tuple[Model, 
     faults += [f"initializer {name!r}: it is sparse" for name in sparse]
     if opsets.get("", 0) > NEWEST_OPSET:
         faults.append(f"the model: its opset is {opsets['']}, and the newest known is {NEWEST_OPSET}")
-    nodes, protos = [], []
-    for index, proto in enumerate(model.graph.node):
-        node = _node(proto, index, opsets, path)
-        key = next(iter(node.attrs), "")
-        literal = key in _LITERALS or isinstance(node.attrs.get("value"), np.ndarray)
-        if node.op == "Constant" and literal and len(node.outputs) == 1 and node.outputs[0] not in constants:
-            constants[node.outputs[0]] = np.asarray(node.attrs[key], _LITERALS.get(key))
-            constants[node.outputs[0]].setflags(write=False)
-        else:
-            nodes.append(node)
-            protos.append(proto)
+    flat = _Flattener(opsets, path, constants)
+    flat.add(model.graph, {})
+    nodes, protos = flat.nodes, flat.protos
     given = {*constants, *sparse, *(info.name for info in inputs)}
     order = _order(nodes, given)
     graph = Model([nodes[i] for i in order], constants, [i.name for i in inputs], [o.name for o in model.graph.output])
+    about = model.producer_name, model.graph.name, model.graph.doc_string, model.domain, model.doc_string
+    graph.metadata = ModelMetadata(*about, model.model_version, {p.key: p.value for p in model.metadata_props})
     if missing := set(graph.outputs) - given - {name for node in nodes for name in node.outputs if name}:
         raise _Invalid(f"nothing defines its output {min(missing)!r}")
-    broken = _infer(graph, model, [protos[i] for i in order], opsets)
+    broken = infer(graph, model, [protos[i] for i in order], opsets)
     refuse_unsupported(graph, faults)
     if broken:
         raise _Invalid(" ".join(str(broken).split()))
@@ -263,5 +243,5 @@ def load(source: Any) -> tuple[Model, list[NodeArg], list[NodeArg]]:
     except UnsupportedModelError:
         raise
     # A damaged field may surface as any of these from protobuf or the onnx package.
-    except (_Invalid, DecodeError, ValueError, TypeError, KeyError, RuntimeError, *_ONNX_ERRORS) as error:
+    except (_Invalid, DecodeError, ValueError, TypeError, KeyError, RuntimeError, *ONNX_ERRORS) as error:
         raise ValueError(f"{path or 'the model'} is not a valid ONNX model: {error}") from None

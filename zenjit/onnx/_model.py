@@ -28,10 +28,15 @@ class Node:
     attrs: dict[str, Any] = field(default_factory=dict)
     label: str = ""  # how errors name it
     opset: int = 0
+    guards: tuple[tuple[str, bool], ...] = ()  # inside an If: each condition, and the value under which it runs
     run: Callable[..., Any] = field(init=False, repr=False)  # from its inputs to its outputs; see `_preparing`
 
     def input(self, index: int) -> str:
         return self.inputs[index] if index < len(self.inputs) else ""
+
+    @property
+    def reads(self) -> list[str]:
+        return [*self.inputs, *(name for name, _ in self.guards)]
 
     def failure(self, error: Exception) -> ValueError:
         return ValueError(f"{self.label}: {error}")
@@ -50,6 +55,8 @@ class Model:
     outputs: list[str]
     types: dict[str, np.dtype] = field(default_factory=dict)
     shapes: dict[str, Shape] = field(default_factory=dict)
+    generators: dict[str, np.random.Generator] = field(default_factory=dict)  # of each random node's hidden input
+    metadata: Any = None
 
     def unused_name(self) -> str:
         names = [*self.constants, *self.inputs, *(name for node in self.nodes for name in node.outputs)]
@@ -77,6 +84,6 @@ class Model:
         needed, nodes = set(outputs), []
         for node in reversed(self.nodes):
             if any(name and name in needed and name not in known for name in node.outputs):
-                needed.update(node.inputs)
+                needed.update(node.reads)
                 nodes.append(node)
         return nodes[::-1]

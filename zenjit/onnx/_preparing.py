@@ -13,14 +13,16 @@ from ._codes import Dequantized
 from ._model import FAULTS, Model, Node
 from ._reductions import widen_statistics
 from ._support import parameters_of
-from ._table import LOWERINGS, Lowering
+from ._table import COUNT, LOWERINGS, Lowering
 from ._tracing import evaluate
 from ._values import plain, sealed
+
+_PACKING_ATTRIBUTES = ("transB", "transBatchB", "group", "as_float", "K", "N", "block_size", "bits")
 
 
 def _run(lowering: Lowering, keywords: dict[str, Any], *inputs: Any) -> Any:
     if lowering.moves and isinstance(inputs[0], Dequantized) and inputs[0].is_movable:
-        return inputs[0].moved(lambda codes: _run(lowering, keywords, codes, *inputs[1:]))
+        return inputs[0].moved(lambda codes: plain(_run(lowering, keywords, codes, *inputs[1:])))
     return lowering.run(*(x if i in lowering.deferred else plain(x) for i, x in enumerate(inputs)), **keywords)
 
 
@@ -30,16 +32,32 @@ def _bind(node: Node) -> None:
     node.run = functools.partial(_run, lowering, keywords)
 
 
+def _add_hidden_inputs(model: Model) -> None:
+    nodes, prefix = [], model.unused_name()
+    for i, node in enumerate(model.nodes):
+        lowering, name = LOWERINGS[node.op], f"{prefix}{i}"
+        if lowering.counts is not None:
+            nodes.append(Node(COUNT, [node.inputs[lowering.counts]], [name], {}, node.label, 1, node.guards))
+            node.inputs.append(name)
+        if lowering.is_random:
+            seed = node.attrs.get("seed")
+            model.generators[name] = np.random.default_rng(seed if seed is None else np.float32(seed).view(np.uint32))
+            node.inputs.append(name)
+        nodes.append(node)
+    model.nodes = nodes
+
+
 def _mark_float_sums(model: Model) -> None:
-    """ONNX Runtime's dynamic quantization casts each MatMulInteger to float32 at once, which its kernel can do."""
+    """ONNX Runtime's dynamic quantization casts each product of codes to float32 at once, which its kernel can do."""
     readers = defaultdict(list)
     for node in model.nodes:
         for name in node.inputs:
             readers[name].append(node)
+    dynamic = {name for node in model.nodes if node.op == "DynamicQuantizeLinear" for name in node.outputs[2:]}
     for node in model.nodes:
-        if node.op == "MatMulInteger" and (name := node.outputs[0]) not in model.outputs:
+        if node.op in ("MatMulInteger", "ConvInteger") and (name := node.outputs[0]) not in model.outputs:
             casts = all(reader.op == "Cast" and reader.attrs["to"] == TensorProto.FLOAT for reader in readers[name])
-            if casts and (not node.input(2) or model.shapes.get(node.input(2)) in ((), (1,))):
+            if casts and (node.input(2) in ("", *dynamic) or model.shapes.get(node.input(2)) in ((), (1,))):
                 node.attrs["as_float"], model.types[name] = True, np.dtype("float32")
 
 
@@ -49,9 +67,7 @@ def _pack(model: Model, node: Node) -> None:
     names = [node.input(i) for i in weight.inputs] if weight else []
     if not weight or not model.is_fixed(*names):
         return
-    name = repr(
-        (node.op, names, [node.attrs.get(key) for key in ("transB", "group", "as_float", "K", "N", "block_size")])
-    )
+    name = repr((node.op, names, [node.attrs.get(key) for key in _PACKING_ATTRIBUTES]))
     while name in model.types:
         name += "'"
     try:
@@ -63,24 +79,34 @@ def _pack(model: Model, node: Node) -> None:
         node.inputs = ["" if i in weight.spent else name for i, name in enumerate(node.inputs)]
 
 
+def _fold(model: Model, node: Node) -> bool:
+    """In a branch, a fault waits until that is taken."""
+    try:
+        with np.errstate(all="ignore"):
+            evaluate(model, node, model.constants)
+    except ValueError:
+        if not node.guards:
+            raise
+        return False
+    for name in filter(None, node.outputs):
+        sealed(model.constants[name])
+    return True
+
+
 def prepare(model: Model) -> None:
     """A constant is dropped after its last reader, so only one weight at a time is held twice."""
     model.nodes = model.needed_for(model.outputs)
+    _add_hidden_inputs(model)
     _mark_float_sums(model)
     for node in model.nodes:
         _bind(node)
     widen_statistics(model)
-    uses, kept = Counter([*model.outputs, *(name for node in model.nodes for name in node.inputs)]), []
+    uses, kept = Counter([*model.outputs, *(name for node in model.nodes for name in node.reads)]), []
     for node in model.nodes:
-        read = list(node.inputs)
-        if model.is_fixed(*read):
-            with np.errstate(all="ignore"):
-                evaluate(model, node, model.constants)
-            for name in filter(None, node.outputs):
-                sealed(model.constants[name])
-        else:
+        read = node.reads
+        if not (model.is_fixed(*node.inputs) and _fold(model, node)):
             _pack(model, node)
-            uses.update(node.inputs)
+            uses.update(node.reads)
             kept.append(node)
         uses.subtract(read)
         for name in read:

@@ -1,4 +1,4 @@
-"""Products and convolutions, and the packs of their constant weights."""
+"""Products, and the packs of their constant weights."""
 
 from __future__ import annotations
 
@@ -9,28 +9,30 @@ import numpy as np
 from onnx import TensorProto
 
 from .. import formats
-from .._ops import convolution, products
+from .._ops import products
 from .._tensors.packed import PackedWeight, prepack
 from .._tensors.quantized import QuantizedArray
 from ._codes import Dequantized, per_tensor, quantize_linear
 from ._elementwise import widened
-from ._layers import TO_NCHW, TO_NHWC, Ints, image, padding_for
 from ._model import FLOATS
 from ._values import Array, converted, is_constant, plain
 
-_FILTER_AXES = (2, 3, 1, 0)  # from ONNX's [C_out, C / groups, KH, KW]
-_ONE = np.ones((), np.float32)
+ONE = np.ones((), np.float32)
 
 
 class Weight(NamedTuple):
     """If these inputs are constants, `pack(*inputs, **attributes)` takes the place of the first, unless it is None."""
 
     inputs: tuple[int, ...]
-    pack: Callable[..., PackedWeight | None]
+    pack: Callable[..., Any]
     spent: tuple[int, ...] = ()  # the other inputs that the operator then has no use for
 
 
-def _stored(weight: Any) -> Any:
+def is_packed(weight: Any) -> bool:
+    return type(weight) is PackedWeight
+
+
+def stored(weight: Any) -> Any:
     """As codes if it can be; None if it is nothing to pack."""
     if isinstance(weight, Dequantized) and (codes := weight.as_weight()) is not None:
         return codes
@@ -38,24 +40,16 @@ def _stored(weight: Any) -> Any:
     return weight if weight.dtype in FLOATS and weight.ndim > 1 and weight.size else None
 
 
-def _pack_matrix(b: Any, *, transB: int = 0, **_: Any) -> PackedWeight | None:
-    stored = _stored(b)
-    return None if stored is None else prepack(stored, "linear" if transB else "matmul")
+def pack_matrix(b: Any, *, transB: int = 0, **_: Any) -> PackedWeight | None:
+    found = stored(b)
+    return None if found is None else prepack(found, "linear" if transB else "matmul")
 
 
-def _pack_filter(weight: Any, *, group: int = 1, **_: Any) -> PackedWeight | None:
-    stored = _stored(weight)
-    if stored is None or stored.ndim != 4:
-        return None
-    moved = stored._transposed(_FILTER_AXES) if type(stored) is QuantizedArray else stored.transpose(_FILTER_AXES)
-    return prepack(moved, "conv2d", groups=group)
-
-
-def _dequantized(codes: Any, scale: Array, zero_point: Array, axis: int) -> Any:
+def dequantized(codes: Any, scale: Array, zero_point: Array, axis: int) -> Any:
     return codes if type(codes) is PackedWeight else Dequantized(codes, scale, zero_point, axis, 0, np.float32)
 
 
-def _input(x: Any, weight: Any, axes: Any = None) -> QuantizedArray | None:
+def coded_input(x: Any, weight: Any, axes: Any = None) -> QuantizedArray | None:
     """A product takes its input as codes if its weight is."""
     if isinstance(x, Dequantized) and type(weight) is PackedWeight and weight.dtype not in FLOATS:
         return x.as_input(axes) if not axes or x.codes.ndim == len(axes) else None
@@ -63,7 +57,7 @@ def _input(x: Any, weight: Any, axes: Any = None) -> QuantizedArray | None:
 
 
 def matmul(a: Any, b: Any) -> Array:
-    if (codes := _input(a, b)) is not None:
+    if (codes := coded_input(a, b)) is not None:
         return products.matmul(codes, b)
     a = plain(a)
     return products.matmul(a, b) if a.dtype in FLOATS else a @ b
@@ -72,7 +66,7 @@ def matmul(a: Any, b: Any) -> Array:
 def gemm(
     a: Any, b: Any, c: Any = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
 ) -> Array:
-    x = _input(a, b, (1, 0) if transA else None)
+    x = coded_input(a, b, (1, 0) if transA else None)
     if x is None:
         x = plain(a).mT if transA and plain(a).ndim > 1 else plain(a)
     multiply = products.linear if transB else products.matmul
@@ -86,12 +80,16 @@ def gemm(
 def qlinear_matmul(
     a: Array, a_scale: Array, a_zero: Array, b: Any, b_scale: Array, b_zero: Array, *output: Any
 ) -> Array:
-    y = matmul(_dequantized(a, a_scale, a_zero, -2), plain(_dequantized(b, b_scale, b_zero, -1)))
+    y = matmul(dequantized(a, a_scale, a_zero, -2), plain(dequantized(b, b_scale, b_zero, -1)))
     return quantize_linear(y, *output, axis=-2, precision=TensorProto.FLOAT)
 
 
-def _pack_nbits(b: Array, scales: Array, zero_points: Any, *, K: int, N: int, block_size: int, **_: Any) -> Any:
-    return prepack(formats.from_matmul_nbits(b.reshape(N, -1), scales, zero_points, k=K, block_size=block_size))
+def _pack_nbits(
+    b: Array, scales: Array, zero_points: Any, *, K: int, N: int, block_size: int, bits: int = 4, **_: Any
+) -> Any:
+    return prepack(
+        formats.from_matmul_nbits(b.reshape(N, -1), scales, zero_points, k=K, block_size=block_size, bits=bits)
+    )
 
 
 def matmul_nbits(
@@ -110,7 +108,7 @@ def matmul_nbits(
     weight_prepacked: int = 0,
 ) -> Array:
     if type(b) is not PackedWeight:
-        b = _pack_nbits(b, scales, zero_points, K=K, N=N, block_size=block_size)
+        b = _pack_nbits(b, scales, zero_points, K=K, N=N, block_size=block_size, bits=bits)
     return products.linear(a, b, bias, quantize_input=accuracy_level == 4)
 
 
@@ -133,7 +131,7 @@ def matmul_integer(
 ) -> Array:
     """The exact product of the codes, less what the zero points add. As in ONNX, a sum past int32 wraps."""
     if type(b) is PackedWeight and b._quantization:
-        return products.matmul(per_tensor(a, _ONE, a_zero_point), b)
+        return products.matmul(per_tensor(a, ONE, a_zero_point), b)
     k = a.shape[-1]
 
     def product(left: Array, right: Any) -> Array:
@@ -154,62 +152,11 @@ def matmul_integer(
     return sums
 
 
-def conv(
-    x: Any,
-    weight: Any,
-    bias: Any = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    codes = _input(x, weight, TO_NHWC)
-    x = image(plain(x)) if codes is None else codes
-    if type(weight) is not PackedWeight:
-        weight = weight.transpose(_FILTER_AXES)
-    if x.shape[3] != weight.shape[2] * group or (kernel_shape and tuple(kernel_shape) != weight.shape[:2]):
-        height, width, inputs, _ = weight.shape
-        raise ValueError(
-            f"the filter is {height}x{width} on {inputs * group} channels, but kernel_shape is {kernel_shape} "
-            f"and the input has {x.shape[3]} channels"
-        )
-    padding = padding_for(x.shape, weight.shape[:2], auto_pad, pads, strides, dilations)
-    stride, dilation = tuple(strides or (1, 1)), tuple(dilations or (1, 1))
-    result = convolution.conv2d(x, weight, bias, stride=stride, padding=padding, dilation=dilation, groups=group)
-    return result.transpose(TO_NCHW)
+def einsum(*operands: Array, equation: str) -> Array:
+    return np.einsum(equation, *operands)
 
 
-def qlinear_conv(
-    x: Array,
-    x_scale: Array,
-    x_zero: Array,
-    weight: Any,
-    scale: Array,
-    zero: Array,
-    y_scale: Array,
-    y_zero: Array,
-    bias: Any = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Array:
-    sides = _dequantized(x, x_scale, x_zero, 1), plain(_dequantized(weight, scale, zero, 0))
-    bias = None if bias is None else plain(_dequantized(bias, x_scale * scale, None, 0))
-    window = {"dilations": dilations, "kernel_shape": kernel_shape, "pads": pads, "strides": strides}
-    y = conv(*sides, bias, auto_pad=auto_pad, group=group, **window)
-    return quantize_linear(y, y_scale, y_zero, precision=TensorProto.FLOAT)
-
-
-MATMUL = GEMM = Weight((1,), _pack_matrix)
-CONV = Weight((1,), _pack_filter)
+MATMUL = GEMM = Weight((1,), pack_matrix)
 NBITS = Weight((1, 2, 3), _pack_nbits, (2, 3))
 MATMUL_INTEGER = Weight((1, 3), _pack_integers)
-QLINEAR_MATMUL = Weight((3, 4, 5), lambda b, scale, zero: _pack_matrix(_dequantized(b, scale, zero, -1)))
-QLINEAR_CONV = Weight((3, 4, 5), lambda w, scale, zero, **attrs: _pack_filter(_dequantized(w, scale, zero, 0), **attrs))
+QLINEAR_MATMUL = Weight((3, 4, 5), lambda b, scale, zero: pack_matrix(dequantized(b, scale, zero, -1)))

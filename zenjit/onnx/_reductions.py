@@ -24,11 +24,14 @@ def _summable(x: Array) -> Array:
     return converted(x, np.float64) if x.dtype in FLOATS else x
 
 
-def cumsum(x: Array, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Array:
-    rows = np.moveaxis(x, axis.item(), 0)[:: -1 if reverse else 1]
-    if exclusive:
-        rows = np.concatenate([np.zeros(rows[:1].shape, x.dtype), rows[:-1]])
-    return np.moveaxis(np.cumsum(_summable(rows), 0)[:: -1 if reverse else 1], 0, axis.item())
+def running(ufunc: np.ufunc) -> Callable[..., Any]:
+    def run(x: Array, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Array:
+        rows = np.moveaxis(x, axis.item(), 0)[:: -1 if reverse else 1]
+        if exclusive:
+            rows = np.concatenate([np.full(rows[:1].shape, ufunc.identity, x.dtype), rows[:-1]])
+        return np.moveaxis(ufunc.accumulate(_summable(rows), 0)[:: -1 if reverse else 1], 0, axis.item())
+
+    return run
 
 
 def _mean(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
@@ -59,13 +62,44 @@ def _extreme(function: Callable[..., Array], sign: int, x: Array, **how: Any) ->
     return function(x, initial=least if sign > 0 else greatest, **how)
 
 
+def _log_sum_exp(x: Array, axis: tuple[int, ...], keepdims: bool) -> Array:
+    x = converted(x, np.float64)
+    largest = _extreme(np.max, 1, x, axis=axis, keepdims=True)
+    largest = np.where(np.isfinite(largest), largest, 0)
+    logs = np.log(np.exp(x - largest).sum(axis, keepdims=True)) + largest
+    return logs if keepdims else logs.squeeze(axis)
+
+
+def _norm(x: Array, axes: tuple[int, ...], p: int) -> Array:
+    x = converted(x, np.float64)
+    return _length(x, axes, True) if p == 2 else (abs(x) ** p).sum(axes, keepdims=True) ** (1 / p)
+
+
+def lp_normalize(x: Array, *, axis: int = -1, p: int = 2) -> Array:
+    norms = _norm(x, normalize_axis_tuple(axis, x.ndim), p)
+    return np.where(norms == 0, 0, x / norms)
+
+
+def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    return _norm(x, tuple(range(2, x.ndim)), p)
+
+
+def standardize(x: Array, *, axes: Any = (0, 2, 3)) -> Array:
+    x = converted(x, np.float64)
+    return (x - x.mean(tuple(axes), keepdims=True)) / (x.std(tuple(axes), keepdims=True) + 1e-9)
+
+
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Sum": lambda x, **how: np.sum(_summable(x), **how),
     "Mean": _mean,
     "Prod": lambda x, **how: np.prod(_summable(x), **how),
     "Max": functools.partial(_extreme, np.max, 1),
     "Min": functools.partial(_extreme, np.min, -1),
+    "L1": lambda x, **how: np.sum(abs(_summable(x)), **how),
     "L2": _length,
+    "SumSquare": lambda x, **how: np.sum(np.square(_summable(x)), **how),
+    "LogSum": lambda x, **how: np.log(np.sum(converted(x, np.float64), **how)),
+    "LogSumExp": _log_sum_exp,
 }
 
 

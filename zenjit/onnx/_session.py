@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
+from .._options import options
 from .._tensors.arrays import view_of
-from ._loading import NodeArg, load
+from ._loading import ModelMetadata, NodeArg, load
 from ._preparing import prepare
+from ._running import Runner
 from ._steps import step_names
-from ._tracing import Runner
 
 _PROVIDER = "CPUExecutionProvider"
 _MAX_RUNNERS = 32  # lists of outputs, each with its own traces
@@ -20,17 +22,31 @@ _MAX_RUNNERS = 32  # lists of outputs, each with its own traces
 class InferenceSession:
     """A model made ready to run, from a path, serialized bytes or an `onnx.ModelProto`.
 
-    The other arguments are ONNX Runtime's. `providers` must include the CPU, and `zenjit.options` takes the place of
-    `sess_options`. Several threads may call `run` at once.
+    The other arguments are ONNX Runtime's. Of `sess_options`, only `intra_op_num_threads` counts. `providers` must
+    include the CPU. Several threads may call `run` at once.
     """
 
-    def __init__(self, path_or_model: Any, sess_options: None = None, providers: Sequence[Any] | None = None) -> None:
-        if sess_options is not None:
-            raise ValueError("sess_options must be None; set threads and precision with zenjit.options")
-        if providers and _PROVIDER not in [entry if isinstance(entry, str) else entry[0] for entry in providers]:
-            raise ValueError(f"providers is {providers!r}; it must include {_PROVIDER!r}, the only one there is")
-        self._model, self._inputs, self._outputs = load(path_or_model)
-        prepare(self._model)
+    def __init__(
+        self,
+        path_or_bytes: Any = None,
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        *,
+        path_or_model: Any = None,
+        disabled_optimizers: Any = None,
+        enable_fallback: Any = None,
+        read_config_from_model: Any = None,
+    ) -> None:
+        if path_or_bytes is not None and path_or_model is not None:
+            raise TypeError("path_or_model is another name for path_or_bytes; give only one")
+        if sess_options is not None and not hasattr(sess_options, "intra_op_num_threads"):
+            raise ValueError(f"sess_options must be None or ONNX Runtime's SessionOptions, got {sess_options!r}")
+        self.set_providers(providers, provider_options)
+        self._options, self._threads = sess_options, max(getattr(sess_options, "intra_op_num_threads", 0), 0)
+        self._model, self._inputs, self._outputs = load(path_or_bytes if path_or_model is None else path_or_model)
+        with self._thread_count():
+            prepare(self._model)
         self._input_names = set(self._model.inputs)
         self._last_shapes: dict[str, tuple[int, ...]] = {}  # which need no second check
         self._runners: dict[tuple[str, ...], Runner] = {}
@@ -46,20 +62,47 @@ class InferenceSession:
     def get_providers(self) -> list[str]:
         return [_PROVIDER]
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {_PROVIDER: {}}
+
+    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
+        """There is only the CPU, so this only checks that it is among them."""
+        if providers and _PROVIDER not in [entry if isinstance(entry, str) else entry[0] for entry in providers]:
+            raise ValueError(f"providers is {providers!r}; it must include {_PROVIDER!r}, the only one there is")
+
+    def get_session_options(self) -> Any:
+        """Those that were given, or None."""
+        return self._options
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """None are: every initializer is a constant."""
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        metadata = self._model.metadata
+        return metadata._replace(custom_metadata_map=dict(metadata.custom_metadata_map))
+
     def steps(self) -> list[str]:
         """The program's steps in order, each named by the operators that it runs, joined by "+"."""
         return step_names(self._model)
 
     def run(
-        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: None = None
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[np.ndarray]:
         """The named outputs, or with None all of them, as new C-ordered arrays."""
-        if run_options is not None:
-            raise ValueError("run_options must be None; set threads and precision with zenjit.options")
+        if run_options is not None and not hasattr(run_options, "terminate"):
+            raise ValueError(f"run_options must be None or ONNX Runtime's RunOptions, got {run_options!r}")
+        if run_options is not None and run_options.terminate:
+            raise RuntimeError("the run is refused, since run_options.terminate is set")
         if isinstance(output_names, str):
             raise TypeError(f"output_names must be a list of names or None, got {output_names!r}")
         names = tuple(output_names or self._model.outputs)
-        return (self._runners.get(names) or self._runner(names))(self._feeds(input_feed))
+        runner, feeds = self._runners.get(names) or self._runner(names), self._feeds(input_feed)
+        with self._thread_count():
+            return runner(feeds)
+
+    def _thread_count(self) -> AbstractContextManager[None]:
+        return options(threads=self._threads) if self._threads else nullcontext()
 
     def _runner(self, names: tuple[str, ...]) -> Runner:
         known = set(self._model.outputs)
@@ -69,7 +112,7 @@ class InferenceSession:
             self._runners.clear()
         return self._runners.setdefault(names, Runner(self._model, names))
 
-    def _feeds(self, feed: Mapping[str, Any]) -> list[np.ndarray]:
+    def _feeds(self, feed: Mapping[str, Any]) -> dict[str, np.ndarray]:
         names = self._model.inputs
         if type(feed) is not dict and not isinstance(feed, Mapping):
             raise TypeError(f"input_feed must be a dict with the keys {names}, got {type(feed).__name__}")
@@ -80,7 +123,7 @@ class InferenceSession:
             )
             faults = [f"{verb} {found}" for verb, found in (("lacks", missing), ("has the unknown", extra)) if found]
             raise ValueError(f"input_feed {' and '.join(faults)}; the model's inputs are {names}")
-        return [self._checked(name, feed[name]) for name in names]
+        return {name: self._checked(name, feed[name]) for name in names}
 
     def _checked(self, name: str, value: Any) -> np.ndarray:
         dtype, shape = self._model.types[name], self._model.shapes.get(name)

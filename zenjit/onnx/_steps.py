@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from .._graph import passes
 from .._graph.constants import Constants
 from .._graph.formulas import copied
 from .._graph.nodes import Graph, Node
+from .._graph.pauses import PAUSE
 from .._graph.traced import Traced
-from .._graph.views import Buffer, View
-from ..dispatch.program.operands import c_strides
+from .._graph.views import Buffer
 from ._model import Model
-from ._tracing import stages, trace
+from ._running import cuts_of
+from ._tracing import stand_in, trace
 
 _STAND_INS = (8, 224, 1)  # for the sizes that a model leaves open: a batch or a length, an image's side, or else one
 _NAMES = {
@@ -26,19 +29,18 @@ _NAMES = {
 }
 
 
-def _inputs(model: Model, graph: Graph, size: int) -> list[Traced]:
-    inputs = []
-    for i, name in enumerate(model.inputs):
-        shape, dtype = (
-            tuple(n if isinstance(n, int) else size for n in model.shapes.get(name, [size])),
-            model.types[name],
-        )
-        inputs.append(Traced(graph, View(Buffer(argument=i), dtype.name, shape, c_strides(shape, dtype.itemsize))))
-    return inputs
+def _inputs(model: Model, graph: Graph, size: int) -> dict[str, Traced]:
+    shapes = {
+        name: [n if isinstance(n, int) else size for n in model.shapes.get(name, [size])] for name in model.inputs
+    }
+    keys = {name: stand_in(graph, [1], np.dtype(np.uint64)) for name in model.generators}
+    return keys | {name: stand_in(graph, shape, model.types[name]) for name, shape in shapes.items()}
 
 
 def _name(step: Node, traced: dict[Buffer, list[Node]], kept: set[Buffer]) -> str:
     """By the nodes, as they were traced, between the buffers that it writes and those that other steps write."""
+    if step.operator is PAUSE:
+        return step.origin.name
     if step.operator.name in _NAMES:
         return _NAMES[step.operator.name]
     waiting = [view.buffer for view in step.results]
@@ -58,7 +60,7 @@ def _name(step: Node, traced: dict[Buffer, list[Node]], kept: set[Buffer]) -> st
 
 def _names(model: Model, size: int) -> list[str]:
     graph = Graph(Constants())
-    for x in trace(model, model.outputs, {}, _inputs(model, graph, size)):
+    for x in trace(model, model.nodes, _inputs(model, graph, size), model.outputs):
         if isinstance(x, Traced):
             graph.origin = "a result"
             (x if x._view.buffer.is_temporary else copied(x))._view.buffer.is_result = True
@@ -73,7 +75,7 @@ def _names(model: Model, size: int) -> list[str]:
 
 def step_names(model: Model) -> list[str]:
     """Where only a run can tell the shapes, the model's own operators."""
-    for size in () if stages(model, model.outputs) else _STAND_INS:
+    for size in () if cuts_of(model, model.outputs)[0] else _STAND_INS:
         try:
             return _names(model, size)
         except ValueError:

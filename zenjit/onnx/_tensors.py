@@ -7,19 +7,24 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from ._model import FLOATS
-from ._values import Array, beside, is_constant
+from ._values import Array, Grouped, beside, is_constant, plain
 
 
 def ints(values: Any) -> list[int]:
     return values.reshape(-1).tolist() if isinstance(values, np.ndarray) else list(values)
 
 
-def reshape(x: Array, shape: Any, *, allowzero: int = 0) -> Array:
-    sizes = ints(shape)
-    return x.reshape(sizes if allowzero else [size or x.shape[i] for i, size in enumerate(sizes)])
+def reshape(x: Any, shape: Any, *, allowzero: int = 0) -> Any:
+    x, sizes = x if isinstance(x, Grouped) else plain(x), ints(shape)
+    sizes = sizes if allowzero else [size or x.shape[i] for i, size in enumerate(sizes)]
+    x = x.image if isinstance(x, Grouped) else x
+    if len(sizes) == 3 and x.ndim == 4 and x.size and x.strides[1] == x.itemsize and not is_constant(x):
+        batch, groups, rest = np.empty(x.shape, "V0").reshape(sizes).shape
+        if batch == len(x) and groups < x.shape[1] and not x.shape[1] % groups:
+            return Grouped(x, (batch, groups, rest))
+    return x.reshape(sizes)
 
 
 def flatten(x: Array, *, axis: int = 1) -> Array:
@@ -78,14 +83,28 @@ def concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(parts, axis)
 
 
-def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    return np.take(beside(indices, x), indices, axis)
+def choose(condition: Array, then: Any, otherwise: Any) -> Any:
+    """One output of an If. The branch that is not taken has given None."""
+    return then if condition.item() else otherwise
 
 
-def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
-    axis = normalize_axis_index(axis, x.ndim)
-    covered = tuple(slice(None if i == axis else size) for i, size in enumerate(indices.shape))
-    return np.take_along_axis(beside(indices, x)[covered], indices, axis)
+def depth_to_space(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    (n, c, h, w), b = x.shape, blocksize
+    if mode == "DCR":
+        parts = x.reshape(n, b, b, c // b**2, h, w).transpose(0, 4, 1, 5, 2, 3)
+    else:
+        parts = x.reshape(n, c // b**2, b, b, h, w).transpose(0, 4, 2, 5, 3, 1)
+    return parts.reshape(n, h * b, w * b, c // b**2).transpose(0, 3, 1, 2)
+
+
+def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
+    (n, c, h, w), b = x.shape, blocksize
+    parts = x.reshape(n, c, h // b, b, w // b, b).transpose(0, 2, 4, *((3, 5, 1) if mode == "DCR" else (1, 3, 5)))
+    return parts.reshape(n, h // b, w // b, c * b**2).transpose(0, 3, 1, 2)
+
+
+def eye_like(x: Array, *, dtype: int = 0, k: int = 0) -> Array:
+    return np.eye(*x.shape, k=k, dtype=bool)
 
 
 def constant_of_shape(shape: Array, *, value: Any = None) -> Array:
@@ -128,6 +147,13 @@ def pad(x: Array, pads: Any, value: Any = None, axes: Any = None, *, mode: Any =
         return x
     value = np.asarray(0 if value is None else value, x.dtype) if is_constant(value) else value
     return _filled(x, widths, value.reshape(()))[tuple(kept)]
+
+
+def center_crop_pad(x: Array, shape: Array, *, axes: Any = None) -> Array:
+    axes = range(x.ndim) if axes is None else axes
+    extra = [size - x.shape[axis] for axis, size in zip(axes, ints(shape), strict=True)]
+    before = [int(more / 2) for more in extra]
+    return pad(x, before + [more - first for more, first in zip(extra, before, strict=True)], None, axes)
 
 
 def trilu(x: Array, k: Any = None, *, upper: int = 1) -> Array:

@@ -29,6 +29,16 @@ class Deferred:
         return self._value
 
 
+class Grouped(Deferred):
+    """An image in NHWC memory, reshaped to [N, groups, rest] as exporters do around a group norm. That takes a copy."""
+
+    def __init__(self, image: Array, shape: tuple[int, ...]) -> None:
+        self.image, self.shape = image, shape
+
+    def _compute(self) -> Array:
+        return self.image.reshape(self.shape)
+
+
 def plain(value: Any) -> Array:
     value = value.value() if isinstance(value, Deferred) else value
     return np.asarray(value) if isinstance(value, np.generic) else value
