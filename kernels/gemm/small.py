@@ -16,9 +16,10 @@ from ..simd import Pointer, Value, ceil_div
 HEIGHT = (
     4  # of the tile: with two vectors across, enough sums to hide the FMA's latency, and little to waste at an edge
 )
-DEPTH = 128  # of a block of K, whose parts of both sides stay in L1
+_TALL = 6  # its loop has fewer instructions for each FMA; two of them replace three of the others
+_DEPTH = 256  # of a block of K, whose panel of B takes half of L1
 _ROWS_TO_COPY = 32  # they repay a copy of B that is aligned, and spread over all sets of L1
-_PANEL_BYTES = DEPTH * 2 * simd.CACHE_LINE  # at the start of scratch; no tile is wider than two lines
+_PANEL_BYTES = _DEPTH * 2 * simd.CACHE_LINE  # at the start of scratch; no tile is wider than two lines
 
 
 class Matrix(Record):
@@ -84,15 +85,15 @@ class Cuts(Record):
         )
 
 
-def _tile(a: Matrix, b: Matrix, c: Matrix, rows: Any, block: Span, columns: Any, width: int) -> None:
+def _tile(a: Matrix, b: Matrix, c: Matrix, rows: Any, block: Span, columns: Any, height: int, width: int) -> None:
     """`c = a @ b` for a block of K, or `+=` after the first. All `width` columns of B are read."""
     dtype = c.start.dtype
-    left, sums = [a.row(r, rows) for r in range(HEIGHT)], registers(simd.zeros(dtype, width), HEIGHT)
+    left, sums = [a.row(r, rows) for r in range(height)], registers(simd.zeros(dtype, width), height)
     for k in simd.loop(0, block.size):
         right = simd.load(b.start + k * b.down, width)
-        for r in range(HEIGHT):
+        for r in range(height):
             sums[r] = simd.fma(simd.splat(left[r][k * a.across], dtype, width), right, sums[r])
-    places, found = [c.row(r, rows) for r in range(HEIGHT)], [sums[r] for r in range(HEIGHT)]
+    places, found = [c.row(r, rows) for r in range(height)], [sums[r] for r in range(height)]
 
     def added() -> list[Value]:
         return [value + simd.load(place, width, columns) for place, value in zip(places, found, strict=True)]
@@ -102,12 +103,14 @@ def _tile(a: Matrix, b: Matrix, c: Matrix, rows: Any, block: Span, columns: Any,
 
 
 def _down(a: Matrix, b: Matrix, c: Matrix, rows: Any, k: Span, columns: Any, width: int) -> None:
-    """The tiles of some columns. Whole ones have a loop of their own, as minding edges costs as much as 10 of K."""
+    """The tiles of some columns. Whole ones have loops of their own, as minding edges costs as much as 10 of K."""
     whole = simd.where(columns == width, rows // HEIGHT * HEIGHT, 0)
-    for i in simd.loop(0, whole, HEIGHT):
-        _tile(a.at(i, 0), b, c.at(i, 0), HEIGHT, k, None, width)
+    tall = whole // (2 * _TALL) * (2 * _TALL) if width > simd.lanes(c.start.dtype) else 0
+    for height, start, stop in (_TALL, 0, tall), (HEIGHT, tall, whole):
+        for i in simd.loop(start, stop, height):
+            _tile(a.at(i, 0), b, c.at(i, 0), height, k, None, height, width)
     for i in simd.loop(whole, rows, HEIGHT):
-        _tile(a.at(i, 0), b, c.at(i, 0), rows - i, k, columns, width)
+        _tile(a.at(i, 0), b, c.at(i, 0), rows - i, k, columns, HEIGHT, width)
 
 
 def _copy(b: Matrix, panel: Pointer, depth: Any, columns: Any, width: int) -> None:
@@ -163,7 +166,7 @@ def small_products(
             sums = block.at((matrix - matrices.start) * rows.size, 0)
         else:
             sums = out[matrix * pieces + piece.index].at(rows.start, 0)
-        for k in spans(piece.start, piece.stop, DEPTH):
+        for k in spans(piece.start, piece.stop, _DEPTH):
             for j in spans(0, cuts.columns, width):
                 corner = panels.corner(right, k.start, j.start)
                 part = _readable(corner, panel, rows.size, k.size, j.size, width=width, turned=turned)

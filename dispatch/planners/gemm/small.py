@@ -62,7 +62,7 @@ def _cuts(plan: Plan, batch: int, m: int, k: int, n: int, compute: str) -> tuple
     nanoseconds = fmas / tuning.fmas_per_nanosecond + _NANOSECONDS_PER_MATRIX
     threads = plan.threads_for(batch * nanoseconds)
     pieces = max(1, min(k // _PIECE, _MOST_PIECES // batch))
-    piece = round_up(ceil_div(k, pieces), kernels.DEPTH)
+    piece = round_up(ceil_div(k, pieces), 16)  # whole lines and vectors
     height = round_up(ceil_div(m, ceil_div(threads, batch * pieces)), kernels.HEIGHT)
     together = max(1, min(_TASK_SUMS // (m * n), batch // threads)) if height >= m and pieces == 1 else 1
     return kernels.Cuts(batch, m, k, n, together, height, piece), threads
