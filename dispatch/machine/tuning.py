@@ -67,7 +67,8 @@ class Tuning(NamedTuple):
 
 # By the start of LLVM's name for the CPU. These are the families that have been measured.
 # Zen follows long streams by itself, and any request ahead of them slows it: 512 bytes ahead costs an eighth.
-FAMILIES = {"znver": Tuning(streamed_ahead=0), "icelake": Tuning()}
+# A single stream is another matter: it gains a twentieth from twice the usual distance.
+FAMILIES = {"znver": Tuning(stream_ahead=2048, streamed_ahead=0), "icelake": Tuning()}
 
 
 @cache
