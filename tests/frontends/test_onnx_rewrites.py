@@ -33,7 +33,7 @@ def check(b, outputs, steps=None, tolerance=3e-6):
 
 def nodes_run(session):
     (runner,) = session._runners.values()
-    return nodes_of(runner._last)
+    return nodes_of(runner._last.program)
 
 
 def test_constants_are_folded_and_weights_packed():
