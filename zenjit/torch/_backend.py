@@ -123,6 +123,8 @@ def backend(
         _warn_of_gradients()
         return module.forward
 
+    _decompositions.keep_resizes_whole(module)
+
     def for_inference(functional: torch.fx.GraphModule, inputs: Sequence[Any]) -> Graph:
         # AOTAutograd rearranges the inputs only where some are the same tensor, or share memory that is written.
         places = range(len(inputs)) if len(inputs) == len(examples) else ()

@@ -5,7 +5,6 @@ Images keep PyTorch's shape, as views of channels-last memory, so nothing is cop
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +13,13 @@ import numpy as np
 from .._graph.traced import Traced
 from .._ops import convolution, norms, pooling, products, transformer
 from .._ops.attention import attention
+from .._ops.group_norm import group_norm
 from .._ops.quantization import quantize
+from .._ops.resizing import resize
+from .._ops.transposed import conv_transpose2d
 from .._tensors.packed import PackedWeight, prepack
 from ._simplifying import ATTENTION
-from ._table import Array, Options, Site, Unsupported, lowers, values_of, widened
+from ._table import Array, Options, Site, Unsupported, lowers, values_of
 
 Ints = Sequence[int]
 
@@ -109,13 +111,23 @@ def convolve(
     output_padding: Ints,
     groups: int,
 ) -> Array:
-    if x.ndim > 4 or "float" not in site.dtype or transposed:
+    if x.ndim > 4 or "float" not in site.dtype:
         raise Unsupported("zenjit has convolutions of floats in one and two dimensions")
-    if x.ndim == 3:
-        one = (1, *stride), (0, *padding), (1, *dilation), transposed, (0, *output_padding)
-        return convolve(site, x[:, :, None], weight[:, :, None], bias, *one, groups)[:, :, 0]
+    if transposed and x.ndim == 3:
+        as_image = (1, *stride), (0, *padding), (1, *dilation), True, (0, *output_padding)
+        return convolve(site, x[:, :, None], weight[:, :, None], bias, *as_image, groups)[:, :, 0]
     window = {"stride": _pair(stride), "padding": _pair(padding), "dilation": _pair(dilation), "groups": groups}
-    return _channels_first(convolution.conv2d(_channels_last(x), weight.transpose(2, 3, 1, 0), bias, **window))
+    if transposed:
+        window["output_padding"] = _pair(output_padding)
+        return _channels_first(conv_transpose2d(_channels_last(x), weight.transpose(2, 3, 0, 1), bias, **window))
+    operator = convolution.conv2d if x.ndim == 4 else convolution.conv1d
+    return _channels_first(operator(_channels_last(x), np.moveaxis(weight, (1, 0), (-2, -1)), bias, **window))
+
+
+@lowers("zenjit.resize")
+def interpolate(site: Site, x: Array, size: Ints, mode: str, align_corners: bool | None) -> Array:
+    y = resize(_channels_last(x), tuple(size), mode=mode.removeprefix("bi"), align_corners=bool(align_corners))
+    return _channels_first(y)
 
 
 def _pool(pool: Any, x: Array, taps: Ints, stride: Ints, padding: Any, **more: Any) -> Array:
@@ -153,16 +165,9 @@ def layer_norm(site: Site, x: Array, shape: Ints, weight: Any, bias: Any, eps: f
     return norms.layer_norm(x, weight, bias, eps=eps, axis=x.ndim - len(shape)), None, None
 
 
-def _by_channel(y: Array, weight: Any, bias: Any) -> Array:
-    for step, parameter in ((np.multiply, weight), (np.add, bias)):
-        y = y if parameter is None else step(y, widened(parameter).reshape(-1, *[1] * (y.ndim - 2)))
-    return y
-
-
 @lowers("native_group_norm")
-def group_norm(site: Site, x: Array, weight: Any, bias: Any, n: int, c: int, area: int, groups: int, eps: float) -> Any:
-    y = norms.layer_norm(widened(x).reshape(n, groups, c * area // groups), eps=eps).reshape(x.shape)
-    return _by_channel(y, weight, bias), None, None
+def by_groups(site: Site, x: Array, weight: Any, bias: Any, n: int, c: int, area: int, groups: int, eps: float) -> Any:
+    return _channels_first(group_norm(_channels_last(x), groups, weight, bias, eps=eps)), None, None
 
 
 @lowers("_native_batch_norm_legit_no_training")
@@ -175,11 +180,8 @@ def batch_norm(site: Site, x: Array, weight: Any, bias: Any, mean: Array, var: A
 @lowers("_native_batch_norm_legit")
 def own_statistics(site: Site, x: Array, weight: Any, bias: Any, training: bool, _: float, eps: float) -> Any:
     """A batch norm that keeps no statistics. An instance norm arrives as one, on a batch of one."""
-    if len(x) == 1:
-        return group_norm(site, x, weight, bias, 1, x.shape[1], math.prod(x.shape[2:]), x.shape[1], eps)
-    x, axes = widened(x), (0, *range(2, x.ndim))
-    y = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + eps)
-    return _by_channel(y, weight, bias), None, None
+    y = group_norm(_channels_last(x)[None], x.shape[1], weight, bias, eps=eps)
+    return _channels_first(y[0]), None, None
 
 
 lowers("_softmax")(lambda site, x, dim, half_to_float: transformer.softmax(x, dim, dtype=site.dtype))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any
 
 from .._graph.pauses import stages
 from ._model import Model, Op, Value
+from ._simplifying import ATTENTION
 from ._tracing import can_fold, is_lowered
 
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
@@ -55,35 +57,45 @@ def reasons(model: Model, parameters: Collection[Value], growing: frozenset[Any]
             found[op] = GROWING
         if op in found or not constants.issuperset(op.reads):
             constants.difference_update(op.writes)
-    return found
+    return found | dict.fromkeys(_between_pauses(model, found), GROWING)
+
+
+def _readers(model: Model) -> dict[Value, list[Op]]:
+    readers = defaultdict[Value, list[Op]](list)
+    for op in model.ops:
+        for value in op.reads:
+            readers[value].append(op)
+    return readers
+
+
+def _between_pauses(model: Model, why: dict[Op, str]) -> list[Op]:
+    """Light operators that only lead from growing ones to others, as in making a mask. Each would split a pause."""
+    growing, readers = {op for op in why if why[op] == GROWING}, _readers(model)
+    leading, outputs = set(growing), set(model.outputs)
+    for op in reversed(model.ops):
+        is_light = op not in why and op.name not in (*PRODUCTS, ATTENTION, "copy_")
+        if is_light and all(value not in outputs and leading.issuperset(readers[value]) for value in op.writes):
+            leading.add(op)
+    for op in model.ops:
+        if op in leading and any(value.maker in growing for value in op.reads):
+            growing.add(op)
+    return [op for op in growing if op not in why]
 
 
 def in_stages(model: Model, paused: Collection[Op]) -> list[list[Op]]:
     """Operators that may have an effect keep their order, and inputs are written back last."""
     needs: dict[Op, list[Op]] = {op: [value.maker for value in op.reads if value.maker] for op in model.ops}
-    last: list[Op] = []
-    for op in model.ops:
-        if op.name == "copy_":
-            needs[op] += [other for other in model.ops if other.name != "copy_"] if not _writes_back(last) else last
-            last = [op]
-        elif op in paused and not can_fold(op):
-            needs[op] += last
-            last = [op]
-    ordered = sorted(model.ops, key=lambda op: op.name == "copy_")
-    return stages(ordered, needs.__getitem__, paused.__contains__)
-
-
-def _writes_back(ops: list[Op]) -> bool:
-    return bool(ops) and ops[0].name == "copy_"
+    writes, others = [op for op in model.ops if op.name == "copy_"], [op for op in model.ops if op.name != "copy_"]
+    for first, second in pairwise([*(op for op in others if op in paused and not can_fold(op)), *writes]):
+        needs[second].append(first)
+    for op in writes[:1]:
+        needs[op] += others
+    return stages(others + writes, needs.__getitem__, paused.__contains__)
 
 
 def scatters_in_place(model: Model) -> set[Op]:
     """Those whose result replaces an input that nothing else reads, as a cache of fixed size is filled."""
-    readers = defaultdict[Value, list[Op]](list)
-    for op in model.ops:
-        for value in op.reads:
-            readers[value].append(op)
-    found = set()
+    readers, found = _readers(model), set()
     for op in model.ops:
         maker = op.reads[1].maker if op.name == "copy_" else None
         if maker and maker.name in _SCATTERS and maker.arguments[0] is op.reads[0] and len(readers[op.reads[0]]) == 2:

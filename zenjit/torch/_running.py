@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,14 @@ import torch
 
 from .._graph.constants import Constants
 from .._graph.jitted import Jitted
-from .._graph.pauses import Pause, current_state, pause, with_state
+from .._graph.pauses import current_state, with_state
 from .._graph.traced import Traced, lifted
-from .._tensors.arrays import asarray
 from . import _placing
-from ._layers import attend
 from ._model import Model, Op, Value
 from ._parameters import Parameters, address_of
+from ._pauses import Call, Stage
 from ._simplifying import ATTENTION
-from ._sizes import Size, Sizes, as_tensor, order_of, symbols_in
+from ._sizes import Size, order_of, symbols_in
 from ._table import Options
 from ._tracing import REFUSALS, Tracer
 
@@ -29,67 +28,9 @@ _constants = Constants()  # all graphs share their packs, such as those for a pr
 _HANDLE = np.zeros(0, np.uint8)  # an argument through which a trace gets its graph, even if it has no other
 
 
-class Call:
-    """The sizes of one call, and the values that Python has: each an array or a tensor, whichever it was made as."""
-
-    def __init__(self, sizes: Sizes, values: dict[Value, Any]) -> None:
-        self.sizes, self.values = sizes, values
-
-    def array(self, value: Value) -> np.ndarray:
-        found = self.values.get(value, value.constant)
-        return found if type(found) is np.ndarray else asarray(found)
-
-    def tensor(self, value: Value) -> Any:
-        found = self.values.get(value, value.constant)
-        if type(found) is np.ndarray and value.layout:
-            found = self.values[value] = as_tensor(found, self.sizes[value.layout][1])
-        return found
-
-    def in_pytorch(self, op: Op) -> None:
-        arguments, keywords = op.given(self.tensor, self.sizes.__getitem__)
-        self.values.update(op.paired(op.target(*arguments, **keywords)))
-
-    def on_arrays(self, op: Op) -> None:
-        """For what a decoder does in every layer. PyTorch would wake its own threads, which then spin."""
-        arguments, keywords = op.given(self.array, self.sizes.__getitem__)
-        if op.name == ATTENTION:
-            self.values.update(op.paired(attend(None, *arguments, **keywords)))
-            return
-        (result,) = op.writes
-        out = self.values[result] = np.empty(self.sizes[result.layout][0], result.layout.dtype)  # type: ignore[union-attr]
-        if parts := [part for part in arguments[0] if part.size]:
-            np.concatenate(parts, *arguments[1:], out=out, casting="unsafe")
-
-
-class Stage:
-    """Operators that run in one pause."""
-
-    def __init__(self, ops: Sequence[Op], takes: list[Value], gives: list[Value], keeps: set[Value]) -> None:
-        """It `takes` values from the program, `gives` it others, and `keeps` some for later pauses or as outputs."""
-        self.ops, self.takes, self.gives, self.keeps = ops, takes, gives, keeps
-        self.steps: list[tuple[Callable[[Call, Any], None], Any]] = [(Call.in_pytorch, op) for op in ops]
-        viewed = set(keeps)
-        for op in reversed(ops):
-            viewed.update(op.reads if op.is_view and viewed.intersection(op.writes) else ())
-        self._copied = viewed.intersection(takes)  # the program will use their memory again
-        self._dropped = [value for value in (*takes, *(v for op in ops for v in op.writes)) if value not in keeps]
-
-    def __call__(self, call: Call, *arrays: np.ndarray) -> list[np.ndarray]:
-        call.values.update(zip(self.takes, arrays, strict=True))
-        for value in self._copied:
-            call.values[value] = call.values[value].copy("K")
-        for run, what in self.steps:
-            run(call, what)
-        given = [call.array(value) for value in self.gives]
-        for value in self._dropped:
-            call.values.pop(value, None)
-        return given
-
-    def record(self, tracer: Tracer, why: str) -> None:
-        name = ", ".join(dict.fromkeys(map(str, self.ops)))
-        results = [(tracer.sizes[value.layout][0], value.layout.dtype) for value in self.gives if value.layout]
-        made = pause(tracer.graph, Pause(self, name, why), [tracer[value] for value in self.takes], results)
-        tracer.values.update(zip(self.gives, made, strict=True))
+def _needs(ops: list[Op]) -> list[Value]:
+    own = set(ops)
+    return list(dict.fromkeys(value for op in ops for value in op.reads if value.maker not in own))
 
 
 def _structure(model: Model) -> Any:
@@ -131,20 +72,29 @@ class Runner:
         self._told: set[str] = set()
 
     def _stage(self, ops: list[Op], later: list[list[Op]]) -> Stage:
-        reads = list(dict.fromkeys(value for op in ops for value in op.reads if value.maker not in ops))
         made = [value for op in ops for value in op.writes]
         wanted = {*self.model.outputs, *(value for stage in later for op in stage for value in op.reads)}
-        takes = [value for value in reads if value.maker and value.maker not in self._why]
+        takes = [value for value in _needs(ops) if value.maker and value.maker not in self._why]
         stage = Stage(ops, takes, [v for v in made if v in self._traced_reads], wanted.intersection(made))
-        if all(self._why[op] == _placing.GROWING for op in ops) and any(op.name in _placing.PRODUCTS for op in ops):
-            # Written-out attention is worth a program for each length, since all layers share it.
-            own = Model(reads, ops, [v for v in made if v in stage.keeps or v in stage.gives], self.model.bound)
+        apart = self._written_out_attention(ops)
+        stage.steps = [
+            (Call.on_arrays if self._is_for_arrays(op) else Call.in_pytorch, op) for op in ops if op not in apart
+        ]
+        if apart:
+            seen = [value for op in apart for value in op.writes if value in stage.keeps or value in stage.gives]
+            own = Model(_needs(apart), apart, seen, self.model.bound)
             if (key := _structure(own)) not in self._apart:
                 self._apart[key] = Runner(_detached(own), [], frozenset(), self._options)
-            stage.steps = [(_run_apart, (self._apart[key], own))]
-        else:
-            stage.steps = [(Call.on_arrays if self._is_for_arrays(op) else Call.in_pytorch, op) for op in ops]
+            stage.steps.append((_run_apart, (self._apart[key], own)))
         return stage
+
+    def _written_out_attention(self, ops: list[Op]) -> list[Op]:
+        """Products on a growing size, and what follows. All layers share their program for each length."""
+        found: list[Op] = []
+        for op in ops if any(op.name in _placing.PRODUCTS for op in ops) else ():
+            if op.name in (*_placing.PRODUCTS, "cat") or any(value.maker in found for value in op.reads):
+                found.append(op)
+        return found if all(self._why[op] == _placing.GROWING for op in found) else []
 
     def _is_for_arrays(self, op: Op) -> bool:
         return self._why[op] == _placing.GROWING and (op.name == "cat" or (op.name == ATTENTION and not op.results[1]))

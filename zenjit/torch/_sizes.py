@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+import operator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from types import SimpleNamespace
@@ -12,11 +14,26 @@ import numpy as np
 import torch
 
 from .._tensors.arrays import to_torch
+from ..kernels.simd.lazy import lazy
 
 _TYPE_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64"
 TYPES = {getattr(torch, name): name for name in _TYPE_NAMES.split()}
 _KINDS = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+_COMBINATIONS: dict[str, Any] = {"Add": sum, "Mul": math.prod, "Max": max, "Min": min}
 Shape = tuple[int, ...]
+
+
+def _as_function(formula: Any) -> Callable[[Mapping[Any, Any]], Any]:
+    """SymPy's own substitution would take a tenth of a small decoder's time."""
+    if formula.is_Symbol:
+        return operator.itemgetter(formula)
+    if formula.is_Integer:
+        number = int(formula)
+        return lambda symbols: number
+    if not (combine := _COMBINATIONS.get(type(formula).__name__)) or not formula.is_integer:
+        return formula.xreplace
+    parts = [_as_function(part) for part in formula.args]
+    return lambda symbols: combine([part(symbols) for part in parts])
 
 
 @dataclass(frozen=True)
@@ -25,6 +42,13 @@ class Size:
 
     formula: Any  # SymPy's
     kind: type
+
+    @lazy
+    def _function(self) -> Callable[[Mapping[Any, Any]], Any]:
+        return _as_function(self.formula)
+
+    def at(self, symbols: Mapping[Any, Any]) -> Any:
+        return self.kind(self._function(symbols))
 
 
 def size_of(number: Any) -> Any:
@@ -68,10 +92,12 @@ class Sizes(dict[Any, Any]):
         self.symbols = symbols
 
     def __missing__(self, key: Any) -> Any:
+        symbols = self.symbols
         if type(key) is Size:
-            value = key.kind(key.formula.xreplace(self.symbols))
-        else:
-            value = tuple(tuple([self[n] if type(n) is Size else n for n in own]) for own in (key.shape, key.strides))
+            return key.at(symbols)
+        value = tuple(
+            [tuple([n.at(symbols) if type(n) is Size else n for n in own]) for own in (key.shape, key.strides)]
+        )
         self[key] = value
         return value
 

@@ -26,7 +26,7 @@ def is_lowered(op: Op) -> bool:
 
 def can_fold(op: Op) -> bool:
     """Whether it gives the same for the same arguments. Nobody knows that of a user's own operator."""
-    is_pure = getattr(op.target, "namespace", "") in ("aten", "prims") and not op.is_random
+    is_pure = getattr(op.target, "namespace", "") in ("aten", "prims", "zenjit") and not op.is_random
     return is_pure and op.name not in NEVER_FOLDED
 
 
