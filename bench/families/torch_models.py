@@ -50,11 +50,14 @@ def network(name: str) -> Any:
     with torch.inference_mode(False):
         torch.manual_seed(0)
         made = getattr(transformers, model)(getattr(transformers, config)(**changes)).eval()
+        made.to(memory_format=torch.channels_last)
     return made.encoder if name == "whisper" else made
 
 
 def job(name: str, shape: tuple[int, ...], backend: str | None) -> Call:
-    """Each contender has a module of its own over the same weights. Eager PyTorch gets images with channels last."""
+    """Each contender has a module of its own over the same weights."""
+    from torch._inductor import config
+
     torch, model = peers.torch(), copy.copy(network(name))
     if backend == "zentorch":
         import zentorch  # noqa: F401 - it registers the backend
@@ -73,10 +76,8 @@ def job(name: str, shape: tuple[int, ...], backend: str | None) -> Call:
         x = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
         given = {"attention_mask": torch.ones_like(ids)} if len(shape) > 1 else {}
         call = lambda: model(x, **given)[0]  # noqa: E731
-    if backend in ("inductor", "zentorch"):
-        import torch._inductor.config as inductor
-
-        inductor.freezing = True
+    with config.patch(freezing=backend != "zenjit"):
+        call()  # compiles every graph that it needs
     return call
 
 

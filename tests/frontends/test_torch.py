@@ -165,7 +165,7 @@ def test_arguments_that_zenjit_refuses_stay_in_pytorch(caplog):
 def test_shapes_that_depend_on_data():
     def function(x):
         y = x * 2
-        return y[y > 0].exp() + 1, y.sum() * (x > 0).sum().item()
+        return y[y > 0].exp() + 1, y.max() * (x > 0).sum().item()
 
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
         fast = compiled(function, fullgraph=True)
@@ -233,6 +233,19 @@ def test_quantized_weights_are_those_of_quantize():
 def test_bad_options_are_named(options, message):
     with pytest.raises(Exception, match=message):
         compiled(mlp(), options=options)(torch.randn(8, 64))
+
+
+def test_inductors_freezing_changes_nothing(packs):
+    """zentorch's users have it set, and PyTorch then hands over parameters in another way."""
+    import torch._inductor.config as inductor
+
+    model, x = mlp(), torch.randn(8, 64)
+    with inductor.patch(freezing=True):
+        fast = compiled(model)
+        fast(x)
+        model[0].weight.mul_(2)
+        close(fast(x), model(x))
+    assert len(packs) == 3
 
 
 def test_autocast():

@@ -2,6 +2,8 @@
 
 import pytest
 
+import zenjit as zj
+
 torch = pytest.importorskip("torch")
 from tests.frontends.torch_tools import compiled, fresh_compiler, steps_of  # noqa: E402, F401
 
@@ -52,6 +54,7 @@ def moves(x, n):
         F.pad(x, (3, 2), "reflect"),
         x.unfold(2, 3, 2).sum(-1),
         (x.transpose(0, 1) * 2).as_strided((3, 3), (8, 2), 1) + 1,
+        (x + 1)[1].as_strided((2, 2), (1, 3), 5) * (x + 2)[1, 1:].as_strided((2, 2), (1, 3)),
     ]
 
 
@@ -69,7 +72,7 @@ def test_operators(function):
     given = torch.randn(2, 4, 8), torch.randint(-9, 10, (2, 4, 8))
     fast = compiled(function, fullgraph=True)
     torch.testing.assert_close(fast(*given), function(*given), check_stride=True)
-    assert "python" not in steps_of(fast, *given)
+    assert not [step.name + ": " + step.why for step in zj.explain(fast, *given).steps if step.op == "python"]
 
 
 class UNet(nn.Module):

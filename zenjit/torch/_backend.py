@@ -126,9 +126,10 @@ def backend(
     _decompositions.keep_resizes_whole(module)
 
     def for_inference(functional: torch.fx.GraphModule, inputs: Sequence[Any]) -> Graph:
-        # AOTAutograd rearranges the inputs only where some are the same tensor, or share memory that is written.
-        places = range(len(inputs)) if len(inputs) == len(examples) else ()
-        return Graph(functional, {n for n in places if isinstance(examples[n], torch.nn.Parameter)}, checked)
+        # AOTAutograd puts the module's own tensors first. It moves others only if they share memory that is written.
+        real = [*module.parameters(), *module.buffers(), *examples]
+        places = range(len(real)) if len(real) == len(inputs) else ()
+        return Graph(functional, {n for n in places if isinstance(real[n], torch.nn.Parameter)}, checked)
 
     return aot_autograd(
         inference_compiler=for_inference,

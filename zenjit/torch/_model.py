@@ -122,9 +122,18 @@ def _plain(item: Any, known: dict[Any, Any]) -> Any:
     return known[item] if isinstance(item, torch.fx.Node) else size_of(item)
 
 
+def _base(x: Any) -> Value:
+    """What it is a view of."""
+    source = x.maker.reads[0] if x.maker and x.maker.is_view else None
+    return _base(source) if source and source.layout and x.layout and source.layout.dtype == x.layout.dtype else x
+
+
 def _op(node: Any, known: dict[Any, Any]) -> Op:
     example = node.meta.get("val")
-    op = Op(node.target, _plain(node.args, known), {name: _plain(item, known) for name, item in node.kwargs.items()})
+    arguments = _plain(node.args, known)
+    if name_of(node.target) == "as_strided" and (base := _base(arguments[0])) is not arguments[0]:
+        arguments = base, *arguments[1:3], size_of(example.storage_offset())  # it counts from the start of the memory
+    op = Op(node.target, arguments, {name: _plain(item, known) for name, item in node.kwargs.items()})
     if op.name in ("eq", "ne", "lt", "le", "gt", "ge"):
         sides = (side.meta["val"] if isinstance(side, torch.fx.Node) else side for side in node.args)
         op.common_type = torch.result_type(*(_number_like(side) for side in sides))

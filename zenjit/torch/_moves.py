@@ -20,6 +20,8 @@ def _along(dim: int, x: Array, index: Any) -> tuple[Any, ...]:
 
 
 def _repeated(site: Site, number: Any) -> Array:
+    if isinstance(number, Traced):
+        return np.broadcast_to(number, site.shape)
     value = torch.full((), number, dtype=getattr(torch, site.dtype), device="cpu").item()  # by PyTorch's rules
     return np.broadcast_to(lifted(site.graph, np.array(value, site.dtype)), site.shape)
 

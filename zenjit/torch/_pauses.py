@@ -13,7 +13,7 @@ from ._layers import attend
 from ._model import Op, Value
 from ._simplifying import ATTENTION
 from ._sizes import Sizes, as_tensor
-from ._tracing import Tracer
+from ._tracing import REFUSALS, Tracer
 
 
 class Call:
@@ -40,7 +40,10 @@ class Call:
         """For what a decoder does in every layer. PyTorch would wake its own threads, which then spin."""
         arguments, keywords = op.given(self.array, self.sizes.__getitem__)
         if op.name == ATTENTION:
-            self.values.update(op.paired(attend(None, *arguments, **keywords)))
+            try:
+                self.values.update(op.paired(attend(None, *arguments, **keywords)))
+            except REFUSALS:
+                self.in_pytorch(op)
             return
         (result,) = op.writes
         out = self.values[result] = np.empty(self.sizes[result.layout][0], result.layout.dtype)  # type: ignore[union-attr]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import torch.nn.functional as F
+
 from ._model import Model, Op, Value, needed_for
 
 ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
@@ -38,18 +40,26 @@ def _unrepeated(x: Value) -> Value:
     return heads if fits and (x.layout.shape[0], *x.layout.shape[2:]) == (batch, *rest) else x
 
 
-def _rewritten(op: Op, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
-    op.arguments, op.keywords = arguments, keywords
+def _in_pytorch(q: Any, k: Any, v: Any, dropout_p: float = 0.0, is_causal: bool = False, **more: Any) -> Any:
+    """Unlike the operator, this takes the simpler arguments."""
+    return F.scaled_dot_product_attention(
+        q, k, v, dropout_p=dropout_p, is_causal=is_causal, enable_gqa=True, **more
+    ), None
+
+
+def _simplify_attention(op: Op) -> None:
+    q, k, v, *rest = op.arguments
+    shared = _unrepeated(k), _unrepeated(v)
+    op.arguments = q, *(shared if shared[0] is not k and shared[1] is not v else (k, v)), *rest
+    op.keywords["attn_mask"] = _boolean(op.keywords.get("attn_mask"))
     op.__post_init__()
+    op.target = _in_pytorch
 
 
 def simplify(model: Model) -> None:
     used = {value for op in model.ops for value in op.reads} | {*filter(lambda v: type(v) is Value, model.outputs)}
     for op in model.ops:
-        if op.name == ATTENTION:
-            q, k, v, *rest = op.arguments
-            shared = _unrepeated(k), _unrepeated(v)
-            keywords = op.keywords | {"attn_mask": _boolean(op.keywords.get("attn_mask"))}
-            _rewritten(op, (q, *(shared if shared[0] is not k and shared[1] is not v else (k, v)), *rest), keywords)
+        if op.name == ATTENTION and not op.results[1]:
+            _simplify_attention(op)
     # One that nobody read before either is there for its effect.
     model.ops = needed_for(model.outputs, model.ops, lambda op: op.is_random or not used.intersection(op.writes))
