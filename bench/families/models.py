@@ -92,7 +92,8 @@ def decoder(case: Case) -> Contest:
     words, *_ = require([], module.MODELS[case.variant], "tokenizer.json", "config.json", "model.safetensors")
     file = None if case.dtype in module.WEIGHTS else llama_cpp_peer.quantized_file(case.variant, case.dtype)
     source = (file,) if file else (case.variant, case.dtype)
-    model = module.Decoder(*source, quantize_input=case.dtype != "bfloat16")
+    how: Any = {} if case.dtype == "bfloat16" else {"quantize_input": True, "precision": "fast"}
+    model = module.Decoder(*source, **how)
     ids = module.Tokenizer.from_file(words).encode(TEXT.read_text()).ids[: sum(case.shape)]
     decoding, kind = len(case.shape) > 1, llama_cpp_peer.KINDS.get(case.dtype, case.dtype)
     contexts = ExitStack()

@@ -1,6 +1,7 @@
 """How closely the models in this folder agree with transformers, and their narrower forms with float32.
 
 python notebooks/models/agreement.py minilm smollm2 granite
+python notebooks/models/agreement.py --precision int16 smollm2 granite resnet50
 """
 
 import argparse
@@ -8,10 +9,12 @@ import multiprocessing
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import resnet
 from decoder import CHAT, MODELS, Decoder
 from minilm import MAX_TOKENS, MINILM, SENTENCES, MiniLM
 
@@ -30,6 +33,7 @@ FORMS: dict[str, dict[str, Any]] = {
 }
 LEAST_COSINE = {"float32": 0.9999, 'precision="bf16"': 0.999}  # with transformers
 STEPS = 32
+SHORT_TEXT = 128  # tokens
 QUESTIONS = ["Why is the sky blue?", "Write a Python function that reverses a string."]
 OPENINGS = ["The three largest cities of France are", "Once upon a time, in a village by the sea,"]
 TEXT = Path(__file__).with_name("ferry.txt").read_text()  # written for this test, so no model has seen it
@@ -127,8 +131,36 @@ def decoder(model: str) -> bool:
     return bool((equal["float32"] == STEPS).all())
 
 
+def _logits_of(model: str) -> Callable[[], np.ndarray]:
+    """With float32 weights, under the options in force."""
+    if model == "resnet50":
+        return partial(resnet.ResNet50(resnet.download()), resnet.photographs())
+    network = Decoder(model)
+    ids = network.tokenizer.encode(TEXT).ids[:SHORT_TEXT]
+    return lambda: network(ids, network.new_cache(len(ids)), keep=len(ids))
+
+
+def under_precision(model: str, precision: str) -> None:
+    """Print how far a precision moves the logits from zenjit's own float32 ones."""
+    logits = _logits_of(model)
+    exact = logits()
+    with zj.options(precision=precision):
+        ours = logits()
+    same, error = (ours.argmax(-1) == exact.argmax(-1)).sum(), np.linalg.norm(ours - exact) / np.linalg.norm(exact)
+    divergence = _divergence(*(zj.softmax(x, log=True, dtype="float64") for x in (exact, ours)))
+    print(f"{model}, {precision}: same guess {same} of {len(exact)}, logits off by {error:.1e}, KL {divergence:.1e}")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Compare the models with transformers; fail if they disagree.")
-    parser.add_argument("models", nargs="+", choices=["minilm", *MODELS])
-    agreed = [minilm() if model == "minilm" else decoder(model) for model in parser.parse_args().models]
-    raise SystemExit(0 if all(agreed) else 1)
+    parser.add_argument("models", nargs="+", choices=["minilm", "resnet50", *MODELS])
+    parser.add_argument("--precision", help="compare only this one, with zenjit's float32")
+    args = parser.parse_args()
+    if ("minilm" if args.precision else "resnet50") in args.models:
+        parser.error("resnet50 needs --precision, and minilm takes none")
+    if args.precision:
+        for name in args.models:
+            under_precision(name, args.precision)
+    else:
+        agreed = [minilm() if name == "minilm" else decoder(name) for name in args.models]
+        raise SystemExit(0 if all(agreed) else 1)
