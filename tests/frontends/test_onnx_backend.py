@@ -23,7 +23,8 @@ from zenjit.onnx._table import LOWERINGS
 REFUSED = {
     r"(average|max)pool_3d_.*|lppool_3d_.*": "3-D",
     r"convtranspose_3d": "3-D",
-    r"(average|lp)pool_2d_dilations.*": "dilation",
+    r"(average|lp)pool_[12]d_dilations.*": "dilation",
+    r"scatter(nd|_elements)_mean.*": "`reduction` other than",
     r"maxpool_with_argmax_.*": "the `Indices` output",
     r"batchnorm_.*_training_mode": "training",
     r"training_dropout.*": "`training_mode` that is not a constant false",

@@ -84,9 +84,9 @@ def global_lp_pool(x: Array, *, p: int = 2) -> Array:
     return _norm(x, tuple(range(2, x.ndim)), p)
 
 
-def standardize(x: Array, *, axes: Any = (0, 2, 3)) -> Array:
+def standardize(x: Array, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Array:
     x = converted(x, np.float64)
-    return (x - x.mean(tuple(axes), keepdims=True)) / (x.std(tuple(axes), keepdims=True) + 1e-9)
+    return (x - x.mean(tuple(axes), keepdims=True)) / (x.std(tuple(axes), keepdims=True) + epsilon)
 
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {
