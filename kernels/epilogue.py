@@ -46,12 +46,18 @@ class Addend(Record):
     """An operand of a step of the chain."""
 
     rows: Rows
+    step: int  # bytes between the rows of a run
     varies: Constant[bool]  # along a row
 
 
-def _locate(operands: Sequence[Addend], row: int, column: int, compute: str, width: int) -> list[Pointer | Value]:
-    """A pointer to each operand that varies along the row, and the value of each other one."""
-    return [o.rows[row] + column if o.varies else simd.splat(o.rows[row][0], compute, width) for o in operands]
+def _starts(operands: Sequence[Addend], row: int, column: int) -> list[Pointer]:
+    return [o.rows[row] + column if o.varies else o.rows[row] for o in operands]
+
+
+def _locate(operands: Sequence[Addend], starts: list[Pointer], i: int, compute: str, width: int) -> list[Any]:
+    """In row `i` of a run: a pointer to each operand that varies along it, and the value of each other one."""
+    places = (simd.advance(start, i * o.step) for o, start in zip(operands, starts, strict=True))
+    return [p if o.varies else simd.splat(p[0], compute, width) for o, p in zip(operands, places, strict=True)]
 
 
 def _chain(steps: list[Step], x: Value, operands: list[Pointer | Value], j: Span) -> Value:
@@ -68,22 +74,33 @@ def epilogue(
     at: Place,
     /,
     out: Rows,
+    step: int,
+    run: int,
     operands: tuple[Addend, ...],
     *,
     source: str,
     compute: str,
     steps: Any,
 ) -> None:
-    """Put sums of type `source` through the chain of steps, and store them."""
+    """Put sums of type `source` through the chain of steps, and store them.
+
+    In every array, rows are evenly spaced within each `run` of them, or with 0 throughout. `step` is that of `out`.
+    """
     width = 2 * simd.lanes(compute)  # two registers fill one with 16-bit results
-    for i in range(at.rows):
-        row, destination = sums.view(source) + i * stride, out[at.row + i] + at.column
-        found = _locate(operands, at.row + i, at.column, compute, width)
-        for j in range(0, at.columns, width):
-            left = Span(j, at.columns - j)
-            simd.prefetch(simd.advance(destination + j, at.rows * out.stride), 2)  # for the strip that comes next
-            x = simd.load_as(compute, row + j, width, left.size)
-            simd.store(destination + j, _chain(steps, x, found, left), left.size)
+    done = 0
+    while done < at.rows:
+        first = at.row + done
+        count = min(at.rows - done, run - first % run) if run else at.rows
+        top, starts = out[first] + at.column, _starts(operands, first, at.column)
+        for i in range(count):
+            row, destination = sums.view(source) + (done + i) * stride, simd.advance(top, i * step)
+            found = _locate(operands, starts, i, compute, width)
+            for j in range(0, at.columns, width):
+                left = Span(j, at.columns - j)
+                simd.prefetch(simd.advance(destination + j, at.rows * step), 2)  # for the strip that comes next
+                x = simd.load_as(compute, row + j, width, left.size)
+                simd.store(destination + j, _chain(steps, x, found, left), left.size)
+        done += count
 
 
 @kernel(Task)

@@ -51,8 +51,17 @@ def epilogue(plan: Plan, source: str, compute: str, out: Operand, chain: Chain =
         contiguous(plan, _unbroadcast(o)).broadcast_to(o.shape, "") if _varies(o) and not o.is_contiguous(-1) else o
         for o in chain.operands
     ]
-    addends = [kernels.Addend(operand.rows(), _varies(operand)) for operand in operands]
-    return kernels.epilogue.bind(out=out.rows(), operands=addends, source=source, compute=compute, steps=chain.steps)
+    addends = [kernels.Addend(o.rows(), o.runs(-1)[-1][1], _varies(o)) for o in operands]
+    run = math.gcd(*(runs[-1][0] for o in (out, *operands) if len(runs := o.runs(-1)) > 1))
+    return kernels.epilogue.bind(
+        out=out.rows(),
+        step=out.runs(-1)[-1][1],
+        run=run,
+        operands=addends,
+        source=source,
+        compute=compute,
+        steps=chain.steps,
+    )
 
 
 def apply(plan: Plan, x: Operand, out: Operand, compute: str, chain: Chain = NO_STEPS) -> Bound:

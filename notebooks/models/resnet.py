@@ -82,21 +82,30 @@ class ResNet50:
     """Logits from [N, H, W, 3] images. `dtype` is "float32", "bfloat16" or "int8".
 
     int8 quantizes each layer's input on the fly, with a scale for each image. With `calibration` images it takes
-    fixed scales from them instead, and the activations stay 8 bits wide between layers.
+    fixed scales from them instead, and the activations stay 8 bits wide between layers. `largest` bounds the
+    filters' codes: up to 64, a CPU without VNNI has a quicker step for them.
     """
 
-    def __init__(self, weights: Weights, dtype: str = "float32", calibration: np.ndarray | None = None) -> None:
+    def __init__(
+        self, weights: Weights, dtype: str = "float32", calibration: np.ndarray | None = None, largest: int = 127
+    ) -> None:
         if calibration is not None and dtype != "int8":
             raise ValueError(f"calibration applies to int8, but dtype is {dtype!r}")
         self.floats = "float32" if dtype == "int8" else dtype
         self.dynamic = dtype == "int8" and calibration is None
         self.layers = {}
         for name, (weight, bias) in folded(weights).items():
-            weight = zj.quantize(weight, axis=3) if dtype == "int8" else weight.astype(dtype)
+            weight = (
+                zj.quantize(weight, axis=3, scale=abs(weight).max((0, 1, 2)).clip(1e-30) / largest)
+                if dtype == "int8"
+                else weight.astype(dtype)
+            )
             self.layers[name] = zj.prepack(weight, "conv2d"), bias
         self.classifier = zj.prepack(weights["fc.weight"].astype(self.floats)), weights["fc.bias"]
         self.quantizers: dict[str, list[Any]] = {}
+        self.input: tuple[Any, ...] = ()  # the scale and the zero point of a static model's images
         if calibration is not None:
+            self.input = zj.quant_params(calibration, "uint8", include_zero=True)
             self.features(calibration, self.calibrate)
 
     def conv(self, name: str, x: Any, stride: int, relu: bool, residual: Any) -> Any:
@@ -112,7 +121,10 @@ class ResNet50:
 
     def features(self, images: np.ndarray, conv: Callable[..., Any]) -> np.ndarray:
         max_pool = partial(zj.max_pool2d, kernel_size=3, stride=2, padding=1)
-        x = features(zj.cast(images, self.floats), conv, max_pool)
+        if self.input:
+            x = features(zj.quantize(images, "uint8", scale=self.input[0], zero_point=self.input[1]), conv, max_pool)
+        else:
+            x = features(images.astype(self.floats, copy=False), conv, max_pool)
         return zj.dequantize(x) if isinstance(x, zj.QuantizedArray) else x
 
     @zj.jit

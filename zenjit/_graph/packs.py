@@ -27,7 +27,7 @@ Finder = Callable[[Sequence[Any]], Any]  # from a call's QuantizedArrays and Pac
 
 def description_of(packed: PackedWeight) -> Hashable:
     """All that operators look at before they ask for a form."""
-    return packed._op, packed._groups, packed._shape, packed._dtype, packed._quantization is not None
+    return packed._op, packed._groups, packed._shape, packed._dtype, packed._quantization is not None, packed._by_column
 
 
 class Requests:

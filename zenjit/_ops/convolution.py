@@ -23,12 +23,12 @@ from ..dispatch.planners.elementwise import Chain
 from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
+from ..kernels.quant.codes import LIMITS
 from . import sliding
 from .sides import quantizes_input
 
-Kind = tuple[
-    tuple[int, ...], np.dtype, bool, bool
-]  # a shape, a type, if it is quantized, if it has a zero point or pack
+# A shape and a type; whether it is quantized; whether it has a zero point, or a pack; and its half of `scaled_once`.
+Kind = tuple[tuple[int, ...], np.dtype, bool, bool, bool]
 
 
 def sides(op: str, x: Any, weight: Any, groups: int, const_weights: Any, dtype: Any, out: Any) -> tuple[Any, ...]:
@@ -36,14 +36,30 @@ def sides(op: str, x: Any, weight: Any, groups: int, const_weights: Any, dtype: 
     if type(x) is not np.ndarray and type(x) is not QuantizedArray:
         x = as_array(x, "x")
     layout, arrays = arguments(x)
-    seen = (x.shape, x.dtype, True, arrays[2] is not None) if layout else (x.shape, x.dtype, False, False)
+    seen = x.shape, x.dtype, bool(layout), bool(layout) and arrays[2] is not None, bool(layout) and _is_even(x)
     if type(weight) is PackedWeight and weight._op == op and weight._groups == groups and const_weights is False:
         packed = weight
     else:
         weight, packed = _filter(op, weight, const_weights, x, groups)
-    kind = weight.shape, weight.dtype, bool(packed and packed._quantization), packed is not None
+    kind = (
+        weight.shape,
+        weight.dtype,
+        bool(packed and packed._quantization),
+        packed is not None,
+        bool(packed and packed._by_column),
+    )
     result = dtype if out is None else (out if type(out) is np.ndarray else as_destination(out, "out")).dtype
     return layout, arrays, weight, packed, (seen, kind, result)
+
+
+def _is_even(x: QuantizedArray) -> bool:
+    """Whether it is bytes with one scale, and a code that is known to stand for 0."""
+    code, (_, scale, zero, offset, _) = x._layout.code, x._arrays
+    if code not in ("int8", "uint8") or scale.size != 1 or offset is not None:
+        return False
+    if type(zero) is not np.ndarray:
+        return zero is None
+    return zero.dtype.kind in "iu" and LIMITS[code][0] <= zero.item() <= LIMITS[code][1]
 
 
 def _filter(op: str, given: Any, const_weights: Any, x: Any, groups: int) -> tuple[Any, Any]:
@@ -61,12 +77,22 @@ def _filter(op: str, given: Any, const_weights: Any, x: Any, groups: int) -> tup
 def problem_of(
     now: settings.Settings, conv: Convolution, x: Kind, weight: Kind, result: Any, precision: Any, quantize_input: Any
 ) -> Problem:
-    (x_shape, x_type, x_quantized, zero_point), (shape, weight_type, quantized, packed) = x, weight
+    (x_shape, x_type, x_quantized, zero_point, even), (shape, weight_type, quantized, packed, by_column) = x, weight
     left, precision = Tensor("x", x_shape, x_type.name, x_quantized), chosen_precision(now, precision)
     dynamic = quantizes_input(quantize_input, left, Tensor("weight", shape, weight_type.name, quantized))
     real = _checks.compute_type(left.float_type if result is None else dtype_name(result))
     return Problem(
-        conv, x_type.name, weight_type.name, real, precision, x_quantized, zero_point, dynamic, quantized, packed
+        conv,
+        x_type.name,
+        weight_type.name,
+        real,
+        precision,
+        x_quantized,
+        zero_point,
+        dynamic,
+        quantized,
+        packed,
+        by_column and (even or dynamic),
     )
 
 

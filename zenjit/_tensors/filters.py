@@ -13,12 +13,12 @@ import numpy as np
 from .._call import Operator, call
 from ..dispatch.machine import settings
 from ..dispatch.planners.conv import transposed, winograd
-from ..dispatch.planners.conv.methods import MATRIX_AXES, TAPS, WINOGRAD, Method, expects_taps, matrix_shape
+from ..dispatch.planners.conv.methods import MATRIX_AXES, STENCIL, TAPS, WINOGRAD, Method, expects_taps, matrix_shape
 from ..dispatch.planners.gemm.methods import packed_type, rounded
 from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from ..kernels.simd import Target
-from . import hooks
+from . import hooks, stencils
 from .packs import LEAST_GROUP, Pack, derived, pack_key
 from .quantized import QuantizedArray
 
@@ -70,6 +70,7 @@ class Filter:
         check_filter(weight.shape, groups)
         self.shape, self.suits_panels = weight.shape, _suits_panels(weight)
         self.one_scale_per_tap = isinstance(weight, QuantizedArray) and weight.block_size[2] >= weight.shape[2]
+        self.by_column = stencils.is_by_column(weight)
         self.groups, self.dtype = groups, weight.dtype.name
         self.pack: Pack | None = None
         self.target = settings.current().isa
@@ -105,6 +106,8 @@ class Filter:
         elif rounded(self.dtype, problem.precision) != self.dtype:
             weight = hooks.cast(weight, rounded(self.dtype, problem.precision))
         weight = weight.astype(problem.real, copy=False).reshape(problem.conv.filter_shape)
+        if method.path == STENCIL:
+            return stencils.of_floats(weight, target)
         if method.path == WINOGRAD:
             return Pack(call(_TRANSFORM, (method.tile,), None, weight).mT, target, problem.real)
         return Pack(weight, target, problem.real, arrange=partial(_arranged, path=method.path, groups=self.groups))
@@ -113,6 +116,10 @@ class Filter:
         """The pack that a call reads, under the options in force. Any but the first is kept in `held`."""
         problem = method.problem
         target, dtype = settings.current().isa, rounded(self.dtype, problem.precision)
+        if method.on_codes:
+            return derived(
+                held, (STENCIL, target.vector_bytes, target.byte_dot), lambda: stencils.of_codes(self._weight(), target)
+            )
         if not method.on_tile or not self.suits_panels:
             key = method.path, method.tile, problem.conv.filter_shape, problem.real, dtype, target.vector_bytes
             return derived(held, key, lambda: self._floats(method, target))
@@ -144,6 +151,8 @@ def _spread(q: QuantizedArray, parameter: np.ndarray, block: tuple[int, ...]) ->
 
 class TransposedFilter:
     """A copy of the weight. The stride and the padding of a call decide which plain filters it falls into."""
+
+    by_column = False
 
     def __init__(self, weight: np.ndarray | QuantizedArray, groups: int) -> None:
         check_transposed_filter(weight.shape, groups)

@@ -50,6 +50,7 @@ class PackedWeight:
 
     __slots__ = (
         "__weakref__",
+        "_by_column",
         "_cache_key",
         "_code",
         "_dtype",
@@ -72,6 +73,7 @@ class PackedWeight:
         self._numba_type_: Any  # set when it is first passed to an @njit function
         self._quantization = None
         self._holds_integers = isinstance(weight, np.ndarray) and weight.dtype.name in SMALL_INTEGERS
+        self._by_column = False  # see `stencils.is_by_column`
         self._whole: Any  # the form that `unpack` reads
         self._code = weight.dtype.name  # what chooses its format
         if isinstance(weight, QuantizedArray):
@@ -80,7 +82,7 @@ class PackedWeight:
             self._quantization = self._oriented(weight).block_size, types, weight.group_index
         if op in FILTERS:
             self._whole = FILTERS[op](weight, groups)
-            self._forms["whole"] = self._whole
+            self._forms["whole"], self._by_column = self._whole, self._whole.by_column
         elif isinstance(weight, QuantizedArray) and not _suits_panels(self._oriented(weight)):
             self._whole = self._forms["whole"] = copy.copy(weight)
         else:
@@ -91,7 +93,7 @@ class PackedWeight:
         """For a stand-in, which holds no forms."""
         self._op, self._groups, self._shape, self._dtype = other._op, other._groups, other._shape, other._dtype
         self._quantization, self._holds_integers, self._code = other._quantization, other._holds_integers, other._code
-        self._forms, self._ready, self._cache_key = {}, {}, None
+        self._forms, self._ready, self._cache_key, self._by_column = {}, {}, None, other._by_column
 
     def _oriented(self, weight: Any) -> Any:
         """[..., N, K] from the caller's axes, or back."""

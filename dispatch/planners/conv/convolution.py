@@ -16,11 +16,28 @@ from ..gemm.methods import rounded
 from ..gemm.packs import Weight
 from ..gemm.sides import has_static_codes
 from ..tensors import Tensor
-from . import direct, transposed, windows, winograd
+from . import direct, stencil, transposed, windows, winograd
 from .direct import Result, Source
-from .methods import DEPTHWISE, LINES, MATRIX_AXES, POINTWISE, TAPS, WINOGRAD, Method, Transposition, matrix_shape
+from .methods import (
+    DEPTHWISE,
+    LINES,
+    MATRIX_AXES,
+    POINTWISE,
+    STENCIL,
+    TAPS,
+    WINOGRAD,
+    Method,
+    Transposition,
+    matrix_shape,
+)
 
-_DIRECT = {POINTWISE: direct.pointwise, TAPS: direct.over_taps, LINES: direct.over_lines, DEPTHWISE: direct.depthwise}
+_DIRECT = {
+    POINTWISE: direct.pointwise,
+    TAPS: direct.over_taps,
+    LINES: direct.over_lines,
+    DEPTHWISE: direct.depthwise,
+    STENCIL: stencil.convolve,
+}
 
 
 def _rounded(plan: Plan, x: Operand, precision: str) -> Operand:
@@ -41,7 +58,7 @@ def _source(plan: Plan, method: Method, x: Tensor, weight: Tensor) -> Source:
             return Source(plain)
         q = windows.quantized_by_image(plan, plain)
     assert q
-    if method.on_tile and problem.real == "float32" and has_static_codes(q, weight):
+    if method.on_codes or (method.on_tile and problem.real == "float32" and has_static_codes(q, weight)):
         scale, zero = (
             p and p.broadcast_to((*q.codes.shape[:-1], 1), "x").view((*shape[:3], 1)) for p in (q.scale, q.zero_point)
         )

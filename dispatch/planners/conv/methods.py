@@ -10,15 +10,18 @@ from ....kernels.conv.taps import TABLE_BYTES
 from ....kernels.simd import Target
 from ..gemm import packs
 from ..gemm.methods import for_rows, rounded, settled
-from . import transposed, winograd
+from . import stencil, transposed, winograd
 from .transposed import Comb, Part
 from .windows import Convolution
 
 POINTWISE, TAPS, LINES, DEPTHWISE, WINOGRAD = "pointwise", "taps", "lines", "depthwise", "winograd"
+STENCIL = "stencil"
 
 _MAX_TAPS = TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
 _INT16_SPEED = 1.5  # in FMAs, where its step is a multiplication and an addition
 _FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
+_SHORT_FILTER = 256  # floats; from here on the product's tile has little to do between its loops
+_SHORT_FOR_INT16 = 64  # up to here a stencil on floats is quicker than rounding them
 
 
 class Problem(NamedTuple):
@@ -32,6 +35,9 @@ class Problem(NamedTuple):
     dynamic: bool  # x is floats, to be quantized on the fly
     weight_quantized: bool
     packed: bool
+    # Whether all of an output's codes share their scales: `x` has one, or is quantized by image, and each column of the
+    # weight has one. The zero points must then be codes that are known now.
+    scaled_once: bool = False
     combs: tuple[Comb, ...] = ()  # for a part of a transposed convolution: its taps along each axis
 
 
@@ -48,6 +54,11 @@ class Method:
     def on_tile(self) -> bool:
         """Whether the product's tile reads both sides in their own types. Other paths need them as floats."""
         return self.path in (TAPS, POINTWISE)
+
+    @property
+    def on_codes(self) -> bool:
+        """Whether it is a stencil on integers."""
+        return self.path == STENCIL and self.problem.scaled_once
 
 
 _shared = lru_cache(maxsize=4096)(Method)
@@ -74,6 +85,8 @@ def choose(target: Target, problem: Problem, algorithm: str, invariant: bool) ->
         if algorithm == "winograd" or allowed:
             return _shared(floats, algorithm, WINOGRAD, winograd.best_tile(judged, problem.packed))
     path = _direct_path(target, conv)
+    if _takes_stencil(target, problem, precision, path):
+        return _shared(floats, algorithm, STENCIL)
     if (conv.down.taps if path == LINES else conv.taps) > _MAX_TAPS:
         raise ValueError(f"weight's filter has {conv.taps} taps; this convolution allows {_MAX_TAPS}")
     return _shared(problem._replace(precision=precision) if path in (TAPS, POINTWISE) else floats, algorithm, path)
@@ -97,6 +110,20 @@ def choose_transposed(target: Target, problem: Problem, algorithm: str, invarian
     problems = (problem._replace(conv=part.conv, combs=(part.down.comb, part.across.comb)) for part in parts)
     chosen = (choose(target, each, algorithm, invariant) for each in problems)
     return _shared_transposition(problem, tuple(zip(parts, chosen, strict=True)))
+
+
+def _takes_stencil(target: Target, problem: Problem, precision: str, path: str) -> bool:
+    """`precision` is settled, and `path` is the one that it would take otherwise."""
+    conv, depth = problem.conv, problem.conv.taps * problem.conv.inputs
+    if not problem.packed or problem.real != "float32" or not stencil.fits(conv, problem.scaled_once):
+        return False
+    if problem.scaled_once or path == LINES:
+        return True
+    if problem.x_quantized or problem.weight_quantized or problem.precision == "int16":
+        return False
+    if target.bfloat16_dot and {rounded(dtype, precision) for dtype in (problem.x, problem.weight)} == {"bfloat16"}:
+        return False
+    return conv.outputs <= target.lanes() or depth <= (_SHORT_FOR_INT16 if precision == "int16" else _SHORT_FILTER)
 
 
 def _against_winograd(problem: Problem) -> str:
