@@ -103,6 +103,11 @@ def in_pytorch(images: np.ndarray, dtype: str, fused: bool) -> Call:
     return lambda: functional.linear(resnet.features(x, conv, max_pool).mean((2, 3)), *classifier)
 
 
+def largest_code() -> int:
+    """Of a filter, for both sides: ONNX Runtime's makers advise 7 bits where its sums would saturate."""
+    return 64 if peers.sums_saturate() else 127
+
+
 def as_onnx(
     images: np.ndarray, ranges: dict[str, tuple[float, float]] | None = None, runner: Any = peers.onnx_runtime
 ) -> Call:
@@ -111,7 +116,6 @@ def as_onnx(
 
     weights, layers = checkpoint(), resnet.folded(checkpoint())
     nodes, held = [], {}
-    largest = 64 if peers.sums_saturate() else 127  # as its makers advise
 
     def node(op: str, *inputs: Any, **attributes: Any) -> str:
         def named(item: Any) -> str:
@@ -132,7 +136,7 @@ def as_onnx(
             y = node("Conv", *x, weight, bias, **geometry)
             y = node("Add", y, *residual) if residual else y
             return (node("Relu", y) if relu else y,)
-        scale, result = abs(weight).max((1, 2, 3)) / largest, codes(*ranges[name])  # a range from 0 is the ReLU
+        scale, result = abs(weight).max((1, 2, 3)) / largest_code(), codes(*ranges[name])  # a range from 0 is the ReLU
         filters = np.rint(weight / scale[:, None, None, None]).astype(np.int8), scale, np.zeros(len(scale), np.int8)
         own = codes(-ranges[name][1] / 2, ranges[name][1] / 2) if residual else result
         y = node("QLinearConv", *x, *filters, *own, np.rint(bias / scale / x[1]).astype(np.int32), **geometry)
@@ -163,7 +167,8 @@ def model(case: Case) -> Contest:
     sizes = {name: weight.size for name, (weight, _) in resnet.folded(checkpoint()).items()}
 
     def ours() -> Call:
-        network = resnet.ResNet50(checkpoint(), case.dtype, images[-1:] if case.dtype == "int8" else None)
+        calibration = images[-1:] if case.dtype == "int8" else None
+        network = resnet.ResNet50(checkpoint(), case.dtype, calibration, largest_code())
         run = zj.jit(network, precision="fast") if FAST in case.bars else network
         return lambda: run(images)
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from .. import simd
 from ..epilogue import Finish, Place
-from ..lang import Bytes, Record, Registers, Span, Table, Task, kernel, nth_span, registers, spans
+from ..grids import Grid
+from ..lang import Bytes, Record, Registers, Span, Table, Task, kernel, registers, spans
 from ..simd import CACHE_LINE, Pointer, Value, round_up
 from .images import Images
 
@@ -112,23 +113,24 @@ def depthwise(
     images: Images,
     groups: Groups,
     finish: Finish,
-    height: int,
+    grid: Grid,
     length: int,
     pace: int,
     *,
     tile: Tile,
 ) -> None:
-    """Compute `height` lines of outputs, with a table for `length` pixels at a time.
+    """Compute a block of a grid of lines by pixels, with a table for `length` pixels at a time.
 
     With a span, `images` has one tap along a line and a stride of one, so the table lists input pixels. The hardware
     cannot follow so many streams, so each vector prefetches `pace` bytes of the input lines that the next line adds.
     """
-    lanes, words, own = simd.lanes(tile.real), simd.lanes("int64"), nth_span(index, height, images.lines)
+    lanes, words = simd.lanes(tile.real), simd.lanes("int64")
+    own, stretch = grid[index]
     table, pitch = scratch.view("int64"), round_up(tile.reach(length), words)
     sums, width = (scratch + TABLE_BYTES).view(tile.real), round_up(min(groups.channels, CHANNELS), lanes) + lanes
     for line in range(own.start, own.stop):
         ahead = images.pixel(line // images.down.out, images.down.end(line % images.down.out))
-        for listed in spans(0, images.across.out, length):
+        for listed in spans(stretch.start, stretch.stop, length):
             images.list_taps(table, pitch, 1, line, Span(listed.start * tile.stride, pitch), lanes=words)
             for pixels in spans(listed.start, listed.stop, PIXELS):
                 taps = Taps(table + (pixels.start - listed.start) * tile.stride, pitch, images.taps)

@@ -177,19 +177,24 @@ def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
     length = min(round_up(across.out, PIXELS), ((fitting - tile.span) // tile.stride + 1) // PIXELS * PIXELS)
     steps = conv.pixels * ceil_div(conv.channels, lanes) * (conv.taps * conv.inputs + 8)  # the epilogue counts as 8
     threads = plan.threads_for(steps / plan.tuning.fmas_per_nanosecond)
-    height = windows.lines_per_task(lines, threads)
-    streaming = x.is_contiguous(1) and conv.down.stride <= conv.down.taps and x.nbytes > isa.cache_bytes()[2]
+    parts = ceil_div(plan.tuning.tasks_per_thread * threads, lines) if threads > 1 else 1  # of a line, as of a signal
+    grid = Grid(
+        lines, across.out, windows.lines_per_task(lines, threads), round_up(ceil_div(across.out, parts), PIXELS)
+    )
+    streaming = (
+        parts == 1 and x.is_contiguous(1) and conv.down.stride <= conv.down.taps and x.nbytes > isa.cache_bytes()[2]
+    )
     added = conv.down.stride * x.strides[1] if streaming else 0
     vectors = ceil_div(across.out, PIXELS) * ceil_div(conv.channels, lanes)
     task = depthwise_kernels.depthwise.bind(
         images=windows.images(x, conv.down, across, windows.zeros(plan, x.shape[3] * x.itemsize)),
         groups=depthwise_kernels.Groups(weight.data, conv.channels, conv.inputs, conv.outputs),
         finish=result.finish(plan),
-        height=height,
+        grid=grid,
         length=length,
         tile=tile,
         pace=ceil_div(added, vectors),
     )
-    plan.phase(task, ceil_div(lines, height), threads)
+    plan.phase(task, grid.tasks, threads)
     kind = "depthwise" if conv.inputs == 1 else f"narrow groups of {conv.inputs} channels"
     plan.describe(task, f"{kind}: a vector runs over the channels of several groups", (PIXELS, lanes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -20,8 +21,8 @@ STENCIL = "stencil"
 _MAX_TAPS = TABLE_BYTES // 16  # one output's addresses must fit each kernel's table
 _INT16_SPEED = 1.5  # in FMAs, where its step is a multiplication and an addition
 _FEW_CHANNELS = 8  # up to here a tap is too short for the tile loop to pay for its addresses
-_SHORT_FILTER = 256  # floats; from here on the product's tile has little to do between its loops
-_SHORT_FOR_INT16 = 64  # up to here a stencil on floats is quicker than rounding them
+_SHORT_TAP, _SHORT_FILTER = 32, 256  # floats; beyond either, the product's tile loses little between its loops
+_FEWEST_ROUNDED = 64 * 64  # weights; for "fast", up to here rounding the input costs more than the int16 step saves
 
 
 class Problem(NamedTuple):
@@ -74,6 +75,8 @@ def choose(target: Target, problem: Problem, algorithm: str, invariant: bool) ->
         )
     precision = for_rows(problem.precision, problem.packed or problem.weight_quantized, conv.pixels, invariant)
     precision = settled(target, precision, problem.weight, conv.outputs, conv.inputs)
+    if problem.precision == "fast" and precision == "int16" and math.prod(conv.filter_shape) <= _FEWEST_ROUNDED:
+        precision = "f32"
     floats = problem._replace(precision="f32" if precision == "int16" else precision)  # for paths with no int16 step
     if not fault and algorithm != "direct":
         judged = conv._replace(batch=1) if invariant else conv
@@ -114,16 +117,17 @@ def choose_transposed(target: Target, problem: Problem, algorithm: str, invarian
 
 def _takes_stencil(target: Target, problem: Problem, precision: str, path: str) -> bool:
     """`precision` is settled, and `path` is the one that it would take otherwise."""
-    conv, depth = problem.conv, problem.conv.taps * problem.conv.inputs
+    conv = problem.conv
     if not problem.packed or problem.real != "float32" or not stencil.fits(conv, problem.scaled_once):
         return False
     if problem.scaled_once or path == LINES:
         return True
-    if problem.x_quantized or problem.weight_quantized or problem.precision == "int16":
+    if problem.x_quantized or problem.weight_quantized:
         return False
     if target.bfloat16_dot and {rounded(dtype, precision) for dtype in (problem.x, problem.weight)} == {"bfloat16"}:
         return False
-    return conv.outputs <= target.lanes() or depth <= (_SHORT_FOR_INT16 if precision == "int16" else _SHORT_FILTER)
+    short = conv.inputs <= _SHORT_TAP and conv.taps * conv.inputs <= _SHORT_FILTER
+    return precision != "int16" and (short or stencil.is_narrower(target, conv.outputs))
 
 
 def _against_winograd(problem: Problem) -> str:

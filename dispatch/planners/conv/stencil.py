@@ -14,6 +14,7 @@ from ....kernels.simd import Target, ceil_div, round_up
 from ...program.operands import Operand, replace
 from ...program.plans import Plan
 from .. import elementwise
+from ..gemm import packs
 from ..gemm.packs import Weight
 from . import windows
 from .direct import Result, Source
@@ -25,7 +26,7 @@ _MOST_DEPTH = 1 << 15  # of codes: no sum then passes int32
 _TALLEST = 8  # more rows would run out of address registers
 _NEAR_BYTES = 1 << 17  # of a window, and of a chunk of panels: both stay in L2
 _WIDEST_CHUNK = 256
-_BATCH_SUMS = 1024  # enough to repay a call of the epilogue, and few enough that its stores drain under the next tiles
+_BATCH_SUMS = 2048  # enough to repay a call of the epilogue, and few enough that its stores drain under the next tiles
 _PIXELS_FOR_A_FILTER = 192  # each task streams its panels again, which at this height costs little
 _SPARE_REGISTERS = {"floats": 1, "bytes": 1, "words": 2, "pairs": 3}  # a broadcast; products; a vector of ones
 _CODES = {"floats": "float32", "bytes": "uint8", "words": "int16", "pairs": "uint8"}
@@ -59,12 +60,23 @@ def geometry(target: Target, columns: int, depth: int, codes: bool, small: bool 
     form = kind("int8", 0, scales="float32", sums="int32") if codes else Format("float32", 0)
 
     def cost(vectors: int) -> float:
-        """Columns, padding included, by a tile's steps and half of its loads."""
+        """Columns, padding included, by the share of loads in a tile. Three vectors leave no register to spare."""
         rows = _rows(target, _step(target, form), vectors)
-        return round_up(columns, vectors * target.lanes()) * (1 + (rows + vectors) / (2 * rows * vectors))
+        return round_up(columns, vectors * target.lanes()) * (
+            1 + (rows + vectors) / (2 * rows * vectors) + (vectors == 3) / 10
+        )
 
     vectors = min((2, 1, 3) if target.registers < 32 else (4, 2, 1, 3), key=cost)
     return _shared(replace(form, columns=vectors * target.lanes()), (), columns, 1, depth, depth, depth, depth)
+
+
+def is_narrower(target: Target, columns: int) -> bool:
+    """Whether its panels of floats hold this many columns with a fifth less padding than the product's."""
+    own, other = (
+        geometry(target, columns, 0, False),
+        packs.fitted(target, packs.format_for(target, "float32")[0], columns),
+    )
+    return own.panels * own.format.columns <= 0.8 * round_up(columns, other.columns)
 
 
 def _simplest(conv: Convolution, x: Operand, joins_images: bool) -> tuple[Convolution, Operand]:
