@@ -11,7 +11,7 @@ from ..grids import Batches
 from ..lang import Bytes, Record, Task, kernel, nth_span, registers
 from ..simd import Pointer, Value, ceil_div
 
-_TOGETHER = 4  # rows to each pass over the sums, which lie in memory so that the input is read in order
+_TOGETHER = 8  # rows to each pass over the sums, which lie in memory so that the input is read in order
 
 
 class Moments(Record):

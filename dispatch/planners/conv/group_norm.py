@@ -15,7 +15,7 @@ from ..rowwise import each_row
 
 _ROW_ELEMENTS = 256  # pixels of few channels are joined up to this, which hides the cost of a row
 # The parts follow from an image's shape alone, so that bits depend on neither the threads nor the batch.
-_PARTS, _LEAST_PART_ROWS, _MOST_PART_ROWS = 8, 32, 512
+_PARTS, _LEAST_PART_ROWS, _MOST_PART_ROWS = 4, 32, 512
 _NANOSECONDS_PER_ELEMENT, _NANOSECONDS_PER_MOMENT = 0.12, 1
 _STEPS = Step("subtract", 1), Step("mul", 1), Step("add", 1)
 
