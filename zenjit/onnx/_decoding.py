@@ -6,9 +6,10 @@ alike layers share. Two trial traces tell which nodes those are, and each run ch
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,6 +70,16 @@ def _structure(part: Part) -> Hashable:
     return repr((len(part.inputs), key, [places[name] for name in part.outputs]))
 
 
+def _readers(nodes: Sequence[Node]) -> Counter[str]:
+    return Counter(name for node in nodes for name in node.reads)
+
+
+class _Pause(NamedTuple):
+    sizing: list[Node]  # those that read only shapes and constants
+    part: Part
+    wanted: list[str]
+
+
 class _Plan:
     """The program for one set of the shapes that stay."""
 
@@ -96,15 +107,31 @@ class _Plan:
         moves = any(name in self._derived and name not in self._frozen for name in static_reads(node))
         return moves or any(map(self._is_outside, node.outputs)) or not self._loose.isdisjoint(node.inputs)
 
-    def _schedule(self, whole: Part) -> list[Node | Part]:
+    def _pause_for(self, wanted: list[str], ready: set[str]) -> _Pause:
+        """Arithmetic on the shapes at hand stays out of the part, since exporters word it anew in each layer."""
+        sizing, nodes, inner = list[Node](), list[Node](), set[str]()
+        for node in self._model.needed_for(wanted, ready):
+            is_inner = not (self._data.isdisjoint(node.outputs) and inner.isdisjoint(node.reads))
+            (nodes if is_inner else sizing).append(node)
+            inner.update(filter(None, node.outputs) if is_inner else ())
+        sizes = {name for node in sizing for name in node.outputs if name}
+        return _Pause(
+            sizing, Part(self._model, nodes, ready, [name for name in wanted if name in inner], sizes), wanted
+        )
+
+    def _schedule(self, whole: Part) -> list[Node | _Pause]:
         """A pause comes just before the first node that needs it."""
-        model, steps = self._model, list[Node | Part]()
+        model, steps, readers = self._model, list[Node | _Pause](), _readers(whole.nodes)
         ready, waiting = {*whole.inputs, *whole.known}, set[str]()
 
         def fetch(names: Sequence[str]) -> None:
             if wanted := [name for name in dict.fromkeys(names) if name in waiting]:
-                steps.append(part := Part(model, model.needed_for(wanted, ready), ready, wanted))
-                made = self._data.intersection(name for node in part.nodes for name in node.outputs)
+                # What other layers read too, such as the mask, gets a pause of its own.
+                own = _readers(model.needed_for(wanted, ready))
+                fetch([name for name in own if name in self._data and readers[name] > own[name] + 1])
+            if wanted := [name for name in wanted if name in waiting]:
+                steps.append(step := self._pause_for(wanted, ready))
+                made = self._data.intersection(name for node in step.part.nodes for name in node.outputs)
                 ready.update(made)
                 waiting.difference_update(wanted, made)
 
@@ -118,31 +145,24 @@ class _Plan:
                 steps.append(node)
                 ready.update(self._data.intersection(node.outputs))
         fetch(whole.outputs)
-        parts, shared = [step for step in steps if isinstance(step, Part)], dict[Hashable, Jitted]()
-        pass_on(
-            parts, self._data, [*whole.outputs, *(n for step in steps if isinstance(step, Node) for n in step.reads)]
-        )
+        parts, shared = [step.part for step in steps if isinstance(step, _Pause)], dict[Hashable, Jitted]()
+        others = [node for step in steps for node in (step.sizing if isinstance(step, _Pause) else [step])]
+        pass_on(parts, self._data, [*whole.outputs, *_readers(others)])
         for part in parts:
             part.program = shared.setdefault(_structure(part), part.program)
         return steps
 
-    def _run_pause(self, part: Part, names: list[str], values: dict[str, Any], *arrays: np.ndarray) -> list[Any]:
-        values.update(zip(names, arrays, strict=True))
-        if self._data.isdisjoint(part.outputs):  # only arithmetic on shapes
-            results = trace(self._model, part.nodes, {n: values[n] for n in part.inputs + part.known}, part.outputs)
-        else:
-            results = part(values)
-        kept = []
-        for name, x in zip(part.outputs, results, strict=True):
-            values[name] = x if name not in self._derived else np.array(x, order="C")
-            if name in self._frozen:
-                if key_of(x) != key_of(self._frozen[name]):
-                    raise _Changed
-            elif name not in self._loose:
-                if x.shape != self._forms[name][0]:
-                    raise _Changed
-                kept.append(x)
-        return kept
+    def _run_pause(self, step: _Pause, given: list[str], made: list[str], values: Any, *arrays: Any) -> list[Any]:
+        values.update(zip(given, arrays, strict=True))
+        for node in step.sizing:
+            if node.outputs[0] not in values:
+                evaluate_if_taken(self._model, node, values)
+        if step.part.outputs:
+            values.update(zip(step.part.outputs, step.part(values), strict=True))
+        differs = any(key_of(values[n]) != key_of(self._frozen[n]) for n in step.wanted if n in self._frozen)
+        if differs or any(values[name].shape != self._forms[name][0] for name in made):
+            raise _Changed
+        return [values[name] for name in made]
 
     def _trace(self, *inputs: Any) -> list[Any]:
         model, graph = self._model, next(x._graph for x in inputs if x is not None)
@@ -153,16 +173,22 @@ class _Plan:
                     graph.origin = step
                     evaluate_if_taken(model, step, values)
                     continue
-                names = [name for name in step.inputs if name in self._data and name not in self._loose]
-                made = [name for name in step.outputs if name not in self._frozen and name not in self._loose]
-                python = Pause(partial(self._run_pause, step, names), "past", "its length changes with each token")
-                results = pause(graph, python, [plain(values[n]) for n in names], [self._forms[n] for n in made])
+                reads = dict.fromkeys([*step.part.inputs, *_readers(step.sizing)])
+                given = [name for name in reads if name in self._data and name not in self._loose]
+                outputs = dict.fromkeys([*step.wanted, *step.part.outputs])
+                made = [name for name in outputs if name not in self._frozen and name not in self._loose]
+                python = Pause(
+                    partial(self._run_pause, step, given, made), "past", "its length changes with each token"
+                )
+                results = pause(graph, python, [plain(values[n]) for n in given], [self._forms[n] for n in made])
                 values.update(zip(made, results, strict=True))
         return [None if name in self._loose else plain(values[name]) for name in self._outputs]
 
     def __call__(self, values: dict[str, Any]) -> list[Any]:
-        values = dict(values)
-        results = with_state(values, self._program, *[values[name] for name in self._inputs])
+        values = self._model.constants | values
+        with np.errstate(all="ignore"):
+            results = with_state(values, self._program, *[values[name] for name in self._inputs])
+        values |= {name: np.array(values[name], order="C") for name in self._derived & self._loose & {*self._outputs}}
         return [np.asarray(values[name] if x is None else x) for name, x in zip(self._outputs, results, strict=True)]
 
 

@@ -71,8 +71,9 @@ def _skeleton(graph: Model, protos: list[Any], unknown: str) -> tuple[list[Any],
                 if name and (source := name + unknown if isinstance(kind, str) else node.input(kind)):
                     typed(source, name)
             continue
-        # A branch need only suit the shapes that it is taken for.
-        hide = [name for name in node.inputs if node.guards and name and name not in graph.constants]
+        # A branch need only suit the shapes that it is taken for. ONNX Runtime lets STFT's signal lack its last axis.
+        is_free = node.guards or node.op == "STFT"
+        hide = [name for name in node.inputs if is_free and name and name not in graph.constants]
         nodes.append(_copy(proto, node, [typed(n, f"{unknown}{len(nodes)}") if n in hide else n for n in node.inputs]))
         if lowering and not nodes[-1].domain:
             checked.append(nodes[-1])

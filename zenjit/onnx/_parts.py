@@ -25,11 +25,14 @@ def key_of(x: np.ndarray | None) -> Any:
 class Part:
     """It reads the tensors that are `ready`, and is traced for each set of their shapes and of the `known` values."""
 
-    def __init__(self, model: Model, nodes: list[Node], ready: set[str], outputs: Sequence[str]) -> None:
+    def __init__(
+        self, model: Model, nodes: list[Node], ready: set[str], outputs: Sequence[str], values: Any = ()
+    ) -> None:
+        """`values` are further tensors that are given, and known."""
         self.model, self.nodes, self.outputs = model, nodes, list(outputs)
         self.reads = dict.fromkeys(name for node in nodes for name in node.reads) | dict.fromkeys(outputs)
         static = {name for node in nodes for name in static_reads(node)}
-        self.known = [name for name in self.reads if name in ready and name in static]
+        self.known = [name for name in self.reads if name in values or (name in ready and name in static)]
         self.inputs = [name for name in self.reads if name in ready and name not in static]
         self.program = Jitted(self._trace)
 
