@@ -78,14 +78,14 @@ class Jitted:
         self._function, self._precision = function, precision
         self._of_instances: dict[int, Jitted] = {}
         self.clear()
-        self._constants = constants or self._constants
+        self._constants: Constants = constants or Constants()
         _every.add(self)
 
     def clear(self) -> None:
         """Forget every trace, so that the next call takes the constants' present values."""
         self._traces: dict[Any, Compiled] = {}
         self._quick: dict[Any, Compiled] = {}  # those of them that take only arrays and `_SIMPLE` values
-        self._constants: Constants = Constants()
+        self._constants = Constants()
         for method in list(self._of_instances.values()):
             method.clear()
 

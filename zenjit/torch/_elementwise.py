@@ -168,7 +168,7 @@ def variance_and_mean(site: Site, x: Array, dim: Axes = None, *, correction: Any
 
 @lowers("linalg_vector_norm")
 def norm(site: Site, x: Array, order: float = 2, dim: Axes = None, keepdim: bool = False, dtype: Any = None) -> Array:
-    x, how = site.wide(x), {"axis": _axes(x, dim), "keepdims": keepdim}
+    x, how = site.wide(x), dict[str, Any](axis=_axes(x, dim), keepdims=keepdim)
     if order == 2:
         return np.sqrt(np.sum(x * x, **how))
     if math.isinf(order):

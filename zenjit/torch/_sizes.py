@@ -95,11 +95,9 @@ class Sizes(dict[Any, Any]):
         symbols = self.symbols
         if type(key) is Size:
             return key.at(symbols)
-        value = tuple(
-            [tuple([n.at(symbols) if type(n) is Size else n for n in own]) for own in (key.shape, key.strides)]
-        )
-        self[key] = value
-        return value
+        shape = tuple([n.at(symbols) if type(n) is Size else n for n in key.shape])
+        self[key] = found = shape, tuple([n.at(symbols) if type(n) is Size else n for n in key.strides])
+        return found
 
 
 def order_of(strides: Shape) -> list[int]:
