@@ -23,7 +23,8 @@ import llvmlite.binding as llvm
 import platformdirs
 
 from ...kernels import lang, runtime
-from ...kernels.gemm import blocking, tasks
+from ...kernels.experts import groups
+from ...kernels.gemm import blocking, streaming, tasks
 from ...kernels.lang import Variant, compiler_lock
 from ...kernels.simd import TIERS, Target
 from ..machine import settings
@@ -36,7 +37,7 @@ _ENTRY = re.compile(r"\w+_[0-9a-f]{32}\.o(\.\w+\.tmp)?")
 _KERNELS_PER_PROCESS = 6  # another process takes as long to start as about four take to compile
 # These have one variant each, so another process can start on them before any call asks.
 _RUNTIME = runtime.launch, runtime.worker, runtime.meeting
-_OF_EVERY_PRODUCT = blocking.blocked, tasks.product_task
+_OF_PRODUCTS = blocking.blocked, tasks.product_task, streaming.streamed, groups.cut_runs, groups.compute_piece
 _addresses: dict[tuple[Variant, Target], int] = {}
 compile_listeners: list[Callable[[str], None]] = []  # told a kernel's name before it compiles
 
@@ -133,7 +134,7 @@ def _load_first() -> int:
     variant, generic, now = runtime.float_mode.bind().variant, TIERS["generic"], settings.current()
     if now.threads > 1 and _read(symbol_of(variant, generic)) is None:
         crew.hire(1)
-        common = [(kernel, generic) for kernel in _RUNTIME] + [(kernel, now.isa) for kernel in _OF_EVERY_PRODUCT]
+        common = [(kernel, generic) for kernel in _RUNTIME] + [(kernel, now.isa) for kernel in _OF_PRODUCTS]
         crew.offer([Job(own := Variant(kernel, []), tier, symbol_of(own, tier)) for kernel, tier in common])
     return _load(variant, generic)
 

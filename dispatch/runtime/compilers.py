@@ -149,7 +149,7 @@ class Crew:
         with self._news:
             processes, self.processes = self.processes, []
             self._waiting.clear()
-            self._jobs.clear()
+            self._jobs = {symbol: job for symbol, job in self._jobs.items() if job.code}  # a call may yet ask
             self._news.notify_all()
         for process in processes:
             process.kill()

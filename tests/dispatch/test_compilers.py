@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from zenjit._ops.products import _LINEAR
-from zenjit.dispatch.machine import isa, settings
+from zenjit.dispatch.machine import isa
 from zenjit.dispatch.runtime import code_cache, compilers
 from zenjit.kernels import lang, runtime
 from zenjit.kernels.gemm import blocking
@@ -61,17 +60,21 @@ def test_an_idle_process_ends(started, monkeypatch):
     started[0].wait(50)
 
 
-def test_an_empty_cache_starts_a_process_on_the_kernels_that_a_product_runs(started, monkeypatch):
+def test_an_empty_cache_starts_a_process_on_the_kernels_that_products_run(started, monkeypatch):
     offered = []
     monkeypatch.setattr(compilers.crew, "offer", offered.extend)
     with zj.options(threads=2):
         code_cache._load_first()
         compilers.crew.dismiss()
-        x = np.ones((40, 23), np.float32)
-        plan = _LINEAR.fill(settings.current(), (None, None, (), None, False, None), (None, x, x), None)
+    with zj.options(threads=1):
+        x, packed = np.ones((200, 64), np.float32), zj.prepack(np.ones((64, 64), np.float32))
+        model = zj.jit(lambda x: (zj.linear(x, packed), zj.gated_mlp(x[:1], packed, x[:64, :32])))
+        model(x)
+        (compiled,) = model._traces.values()
     own = [runtime.launch.bind(), runtime.meeting.bind(), runtime.worker.bind(pool=0, me=0, scratch=0)]
-    used = [*(job_of(b.variant).symbol for b in own), *(compilers.symbol_of(v, plan.target) for v in plan.kernels())]
-    assert len(started) == 1 and offered and {job.symbol for job in offered} <= set(used)
+    used = [b.variant for b in own] + [variant for node in compiled.nodes for variant in node.plan().kernels()]
+    assert len(started) == 1 and offered
+    assert {job.variant.name for job in offered} <= {variant.name for variant in used if not variant.key}
 
 
 STUCK = "import pickle, sys, time; pickle.dump(None, sys.stdout.buffer); sys.stdout.flush(); time.sleep(100)"
