@@ -34,6 +34,12 @@ def test_shapes(rng, shape):
     check(*inputs(rng, *shape), causal=True)
 
 
+def test_every_short_dim_with_heads_cut_from_a_projection(rng):
+    for dim in range(2, 67):
+        q, k, v = normal(rng, (45, 3, 2, dim)).transpose(1, 2, 0, 3)
+        assert relative_error(zj.attention(q, k, v, precision="int16"), attended(q, k, v)[0]) < 4e-4
+
+
 def test_no_keys_and_no_dim(rng):
     assert not rounded(*inputs(rng, 3, 0)).any()
     check(*inputs(rng, 3, 9, 0))

@@ -93,8 +93,8 @@ def _takes_words(target: Target, problem: Problem, batch_invariant: bool) -> boo
 
 
 def _word_microkernel(target: Target, side: Side, form: Format, columns: int) -> Microkernel:
-    """That of a product with a weight that is packed in this format."""
-    weight = packs.Weight(side.x, packs.geometry(target, form, (columns, 1, side.dim)))
+    """That of a product with a weight that is packed in this format. A shorter K might get a loop of fixed length."""
+    weight = packs.Weight(side.x, packs.geometry(target, form, (columns, 1, _BLOCK)))
     rows = products.Input("float32", precision="int16")
     return products.choose(products.Problem(target, rows, weight, "float32", "float32", True)).main
 
