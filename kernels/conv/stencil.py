@@ -166,8 +166,7 @@ def _sum_tile(
             sums[r, v] = start
     for turn in simd.loop(0, weights.turns):
         offset, rows = weights.offsets[turn], panel + tile.b.header_bytes + turn * (tile.unroll * tile.b.row_bytes)
-        if codes is not None:  # filters of floats are short here
-            simd.prefetch(ahead + turn * pace, 2)
+        simd.prefetch(ahead + turn * pace, 2)
         for n in range(tile.unroll):
             right = [tile.weights(rows + n * tile.b.row_bytes, v) for v in vectors]
             for r, start in enumerate(starts):
@@ -208,13 +207,17 @@ def stencil(
     copy: Copy | None,
     line_step: int,
     pixel_step: int,
+    input_pace: int,
     weights: Filter,
     codes: Codes | None,
     finish: Finish,
     *,
     tile: Tile,
 ) -> None:
-    """With no `copy`, the window is the image itself."""
+    """With no `copy`, the window is the image itself.
+
+    Each turn of a tile asks for `input_pace` bytes of the next task's inputs, or with 0 for the next chunk's panels.
+    """
     down, across, nr = images.down, images.across, tile.b.columns
     rest, part = divmod(index, ceil_div(blocks.channels, blocks.columns))
     rest, stretch = divmod(rest, ceil_div(across.out, blocks.pixels))
@@ -228,11 +231,18 @@ def stencil(
     table, sums = (scratch + _TABLE).view("int64"), (scratch + _SUMS).view("float32")
     count, first = ys.size * xs.size, (image * down.out + ys.start) * across.out + xs.start
     _list_pixels(table, window, images, ys.size, xs.size, tile.rows)
-    # While the tiles pass by a chunk's panels, they ask for the next chunk's.
-    pace = min(ceil_div(tile.unroll * tile.b.row_bytes, ceil_div(count, tile.rows)), simd.CACHE_LINE)
+    ahead = images.pixel(image, top, across.end(xs.stop - 1))
+    if xs.size == across.out:
+        ahead = images.pixel(image, down.end(ys.stop - 1))
+    pace = (
+        input_pace
+        if input_pace
+        else min(ceil_div(tile.unroll * tile.b.row_bytes, ceil_div(count, tile.rows)), simd.CACHE_LINE)
+    )
     for chunk in spans(columns.start, columns.stop, blocks.chunk):
         width, panels = round_up(chunk.size, nr), weights.panels + chunk.start // nr * weights.panel_bytes
-        ahead = panels + width // nr * weights.panel_bytes
+        if not input_pace:
+            ahead = panels + width // nr * weights.panel_bytes
         for batch in spans(0, count, blocks.batch):
             for i in range(0, batch.size, tile.rows):
                 panel = panels

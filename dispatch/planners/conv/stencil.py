@@ -47,7 +47,8 @@ def fits(conv: Convolution, codes: bool) -> bool:
 
 
 def _rows(target: Target, step: str, vectors: int) -> int:
-    return min((target.registers - vectors - _SPARE_REGISTERS[step]) // vectors, _TALLEST)
+    spare = max(_SPARE_REGISTERS[step], 2 * (vectors == 3))  # with every register in use, LLVM spills that tile
+    return min((target.registers - vectors - spare) // vectors, _TALLEST)
 
 
 def _step(target: Target, form: Format) -> str:
@@ -60,11 +61,9 @@ def geometry(target: Target, columns: int, depth: int, codes: bool, small: bool 
     form = kind("int8", 0, scales="float32", sums="int32") if codes else Format("float32", 0)
 
     def cost(vectors: int) -> float:
-        """Columns, padding included, by the share of loads in a tile. Three vectors leave no register to spare."""
+        """Columns, padding included, by the share of loads in a tile."""
         rows = _rows(target, _step(target, form), vectors)
-        return round_up(columns, vectors * target.lanes()) * (
-            1 + (rows + vectors) / (2 * rows * vectors) + (vectors == 3) / 10
-        )
+        return round_up(columns, vectors * target.lanes()) * (1 + (rows + vectors) / (2 * rows * vectors))
 
     vectors = min((2, 1, 3) if target.registers < 32 else (4, 2, 1, 3), key=cost)
     return _shared(replace(form, columns=vectors * target.lanes()), (), columns, 1, depth, depth, depth, depth)
@@ -157,12 +156,15 @@ def convolve(plan: Plan, conv: Convolution, source: Source, weight: Weight, resu
             code=code,
         )
     unroll, offsets = _turns(conv, form.unit, steps)
+    added = rows * conv.down.stride * conv.across.stride * x.strides[2]  # input bytes, for each tile
+    streams_input = packed.nbytes <= _NEAR_BYTES < x.nbytes and added > 0
     task = kernels.stencil.bind(
         images=images,
         blocks=blocks,
         copy=copy,
         line_step=steps[0],
         pixel_step=steps[1],
+        input_pace=min(ceil_div(added, packed.panels * len(offsets)), simd.CACHE_LINE) if streams_input else 0,
         weights=kernels.Filter(weight.data, packed.panel_bytes, offsets, len(offsets)),  # type: ignore[arg-type]
         codes=scale and kernels.Codes(scale, scale.step(0), source.zero, 128 * (x.dtype == "int8")),
         finish=result.finish(plan),
