@@ -22,9 +22,11 @@ def test_page(page, tmp_path, monkeypatch):
     code = "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
     script = tmp_path / "example.py"  # a file, so that examples can be inspected as users' code can
     script.write_text(code)
-    exec(compile(code, str(script), "exec"), {"__name__": "example"})
     links = re.findall(r"\]\((?!http)([^)#\s]+)", re.sub(r"```.*?```", "", text, flags=re.DOTALL))
     assert [link for link in links if not (page.parent / link).exists()] == []
+    if "import torch" in code:
+        pytest.importorskip("torch")
+    exec(compile(code, str(script), "exec"), {"__name__": "example"})
 
 
 def public_names():
