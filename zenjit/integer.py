@@ -14,7 +14,7 @@ from ._call import Operator, call
 from ._keys import remembered
 from ._tensors import granularity
 from ._tensors.arguments import arguments
-from ._tensors.arrays import as_array
+from ._tensors.arrays import as_array, as_integers
 from ._tensors.quantized import QuantizedArray
 from ._tensors.values import number, refuse, vector
 from .dispatch.planners import integer as _integer
@@ -98,9 +98,42 @@ def _plan_softmax(plan: Plan, code: str, x: Operand, numbers: Operand) -> None:
     _integer.softmax(plan, x, numbers, plan.result(x.shape, code))
 
 
+def _plan_surrogate(plan: Plan, code: str, x: Operand, *scores: Operand) -> None:
+    _row_shape(x)
+    del plan.shown[1:]
+    spread = [operand.broadcast_to(x.shape[:-1], "surrogate") for operand in scores]
+    _integer.surrogate_softmax(plan, x, spread, plan.result(x.shape, code))
+
+
+@remembered()
+def _scores(bias: Any, slope: Any, limit: Any, code: str) -> tuple[Any, ...]:
+    """The least score, the slope, and the limit cut to the greatest distance that these codes can have."""
+    given = {"bias": bias, "slope": slope, "limit": limit}
+    arrays = {name: as_integers(value, f"the surrogate's {name}", strict=True) for name, value in given.items()}
+    try:
+        broadcast_shapes(*(array.shape for array in arrays.values()))
+    except ValueError:
+        shapes = ", ".join(str(array.shape) for array in arrays.values())
+        raise ValueError(f"the surrogate's parts have shapes {shapes}, which do not broadcast together") from None
+    for name, array in arrays.items():
+        least, wide = int(name == "bias"), array.astype(np.int64)
+        refuse(
+            (wide < least) | (wide >= 2**31),
+            array,
+            f"the surrogate's {name} must be from {least} to 2**31 - 1, got {{}}",
+        )
+        arrays[name] = wide
+    bias, slope, limit = arrays.values()
+    limit = np.minimum(limit, LIMITS[code][1] - LIMITS[code][0])
+    lowest = (bias - slope * limit)[...]
+    refuse(lowest < 0, lowest, "the surrogate's score bias - slope * limit is {}; it must not be negative")
+    return lowest, slope, limit[...]
+
+
 _ADD = Operator("integer.add", "a b", _plan_add)
 _LAYER_NORM = Operator("integer.layer_norm", "x weight bias", _plan_layer_norm)
 _SOFTMAX = Operator("integer.softmax", "x", _plan_softmax)
+_SURROGATE = Operator("integer.softmax", "x surrogate", _plan_surrogate)
 _PROBABILITIES = {code: _encoding(1 / (LIMITS[code][1] + 1), 0, code) for code in ("uint8", "int16")}
 
 
@@ -136,9 +169,17 @@ def layer_norm(
     return result.wrap(call(_LAYER_NORM, (result.code, eps), None, codes, weight, bias, numbers))
 
 
-def softmax(x: QuantizedArray, *, dtype: Any = "uint8") -> QuantizedArray:
-    """Softmax over the last axis: uint8 codes of scale 1/256, or int16 codes of scale 1/32768."""
+def softmax(x: QuantizedArray, *, dtype: Any = "uint8", surrogate: Any = None) -> QuantizedArray:
+    """Softmax over the last axis: uint8 codes of scale 1/256, or int16 codes of scale 1/32768.
+
+    `surrogate=(bias, slope, limit)`, for models trained with it, replaces the exponential by the integer score
+    `bias - slope * min(row maximum - code, limit)`. Each is an integer or an array over the leading axes.
+    """
     codes, x_scale, _ = _opened(x, "x")
     known = type(dtype) is str and dtype in _PROBABILITIES
     result = _PROBABILITIES[dtype if known else granularity.type_among(dtype, "dtype", list(_PROBABILITIES))]
-    return result.wrap(call(_SOFTMAX, (result.code,), None, codes, vector(x_scale)))
+    if surrogate is None:
+        return result.wrap(call(_SOFTMAX, (result.code,), None, codes, vector(x_scale)))
+    if not _checks.is_sequence(surrogate) or len(surrogate) != 3:
+        raise TypeError(f"surrogate must be (bias, slope, limit), got {surrogate!r}")
+    return result.wrap(call(_SURROGATE, (result.code,), None, codes, *_scores(*surrogate, arguments(x)[0].code)))

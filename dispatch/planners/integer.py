@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ...kernels.post_ops import Step
@@ -57,3 +58,13 @@ def softmax(plan: Plan, x: Operand, numbers: Operand, out: Operand) -> None:
         kernel, cost = kernels.integer_softmax, _PER_ROW + size * _PER_LOOKUP
         task = each_row(plan, kernel, x.size // size, cost, x=x.rows(), scale=numbers, out=out.rows(), size=size)
         plan.describe(task, "exponentials come from a table")
+
+
+def surrogate_softmax(plan: Plan, x: Operand, scores: Sequence[Operand], out: Operand) -> None:
+    """`scores` are the fields of a `Surrogate`, in the shape of the leading axes."""
+    if x.size:
+        x, size = contiguous(plan, x), x.shape[-1]
+        each = kernels.Surrogate(*(operand.rows(None) for operand in scores))
+        kernel, cost = kernels.surrogate_softmax, _PER_ROW + size * _PER_NORMALIZED
+        task = each_row(plan, kernel, x.size // size, cost, x=x.rows(), scores=each, out=out.rows(), size=size)
+        plan.describe(task, "a row's maximum, the exact sum of its scores, then one pass to the new codes")

@@ -128,3 +128,35 @@ def integer_softmax(
     _tabulate(tables, nbytes, scale[0])
     for i in rows[index]:
         _softmax_row(x[i], out[i], size, scale[0], tables, kept)
+
+
+class Surrogate(Record):
+    """For each row, an int64 of each. A code scores `least + slope * its excess` over the best code less `limit`."""
+
+    least: Rows
+    slope: Rows
+    limit: Rows
+
+
+def _surrogate_row(x: Pointer, out: Pointer, size: int, least: Value, slope: Value, limit: Value) -> None:
+    """The sum is exact, and no term is negative, so float32 loses nothing by cancelling."""
+    whole = Sweep.over("int32", 4)
+    threshold = whole.largest(size, lambda read: read(x), -(2**31)) - limit.to("int32")
+
+    def excess(read: Read) -> Value:
+        return simd.at_least(read._replace(sweep=Sweep("int32", read.width))(x) - threshold, 0)
+
+    least, slope = least.to("float64"), slope.to("float64")
+    unit = (LIMITS[out.dtype][1] + 1) / (least * size + slope * whole.sums(size, excess, 1)[0])
+    base, step = (least * unit).to("float32"), (slope * unit).to("float32")
+    Sweep.over("float32", 4).fill(
+        out, size, lambda read: _code(simd.fma(excess(read).to("float32"), step, base), out.dtype)
+    )
+
+
+@kernel(Task)
+def surrogate_softmax(
+    index: int, scratch: Bytes, /, x: Rows, scores: Surrogate, out: Rows, size: int, rows: Batches
+) -> None:
+    for i in rows[index]:
+        _surrogate_row(x[i], out[i], size, scores.least[i][0], scores.slope[i][0], scores.limit[i][0])

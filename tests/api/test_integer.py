@@ -122,3 +122,48 @@ def test_parameters_may_come_from_another_array(rng):
 def test_bad_arguments_are_named(rng, call, error, message):
     with pytest.raises(error, match=message):
         call(random(rng, (3, 4)))
+
+
+def check_surrogate(x, surrogate, code, softmax=zj.integer.softmax):
+    bias, slope, limit = (np.asarray(part, np.int64)[..., None] for part in surrogate)
+    codes = x.codes.astype(np.int64)
+    scores = bias - slope * np.minimum(codes.max(-1, keepdims=True) - codes, limit)
+    result = softmax(x, dtype=code, surrogate=surrogate)
+    assert_encodes(result, scores / scores.sum(-1, keepdims=True), code, 2**-8 if code == "uint8" else 2**-15)
+
+
+@pytest.mark.parametrize(("source", "code"), [("int8", "uint8"), ("int16", "int16")])
+def test_the_surrogate(rng, vector_width, source, code):
+    reach = LIMITS[source][1] - LIMITS[source][0]
+    for size in (1, 5, 64, 77, 5000):
+        x = random(rng, (2, 3, size), source)
+        for surrogate in (120, 3, 40), (7, 0, 0), (reach, 1, 10**9), (2**31 - 1, (2**31 - 1) // reach, reach):
+            check_surrogate(x, surrogate, code)
+        check_surrogate(x, (np.uint8([[200], [255]]), np.int8([1, 2, 0]), np.arange(95, 101).reshape(2, 3)), code)
+
+
+def test_the_surrogate_of_one_row_of_none_and_inside_jit(rng):
+    check_surrogate(random(rng, 9), (120, 3, 40), "uint8")
+    assert zj.integer.softmax(random(rng, (0, 9)), surrogate=(120, 3, 40)).shape == (0, 9)
+    traced, x = zj.jit(zj.integer.softmax), random(rng, (3, 40))
+    check_surrogate(x, (120, np.arange(3), 40), "uint8", traced)
+    with pytest.raises(ValueError, match="is -40; it must not be negative"):
+        traced(x, dtype="uint8", surrogate=(120, np.arange(2, 5), 40))
+
+
+@pytest.mark.parametrize(
+    ("surrogate", "error", "message"),
+    [
+        ((119, 3, 40), ValueError, "is -1; it must not be negative"),
+        ((0, 0, 0), ValueError, "bias must be from 1"),
+        ((9, -1, 4), ValueError, "slope must be from 0"),
+        ((9, 1, np.uint64(2**63)), ValueError, "limit must be from 0"),
+        ((9.0, 1, 4), TypeError, "bias has dtype float64"),
+        ((9, 1), TypeError, r"must be \(bias, slope, limit\)"),
+        (([9, 9], [1, 1, 1], 4), ValueError, "do not broadcast together"),
+        (([9, 9], 1, 4), ValueError, "surrogate"),
+    ],
+)
+def test_a_bad_surrogate(rng, surrogate, error, message):
+    with pytest.raises(error, match=message):
+        zj.integer.softmax(random(rng, (3, 8)), surrogate=surrogate)
