@@ -10,10 +10,10 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --dist loadfile -q $(ARGS)
 
-# The tests that skip without PyTorch or transformers, and those that download models.
-NEED_TORCH = $(shell grep -rlE --include='test_*.py' --exclude-dir=models 'importorskip."(torch|transformers)' tests)
+# The tests that skip without PyTorch, transformers or hls4ml, and those that download models.
+NEED_TORCH = $(shell grep -rlE --include='test_*.py' --exclude-dir=models 'importorskip."(torch|transformers|hls4ml)' tests)
 test-models: $(VENV)/.has-models
-	$(BIN)/python -c "import torch, transformers"
+	$(BIN)/python -c "import torch, transformers, hls4ml"
 	ZENJIT_TEST_MODELS=1 $(BIN)/pytest -n auto --dist loadfile -q -rs tests/models $(NEED_TORCH) $(ARGS)
 
 # The tests on the oldest release of each dependency that pyproject.toml admits; then those that drive

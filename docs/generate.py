@@ -16,6 +16,7 @@ import numpy as np
 
 import zenjit as zj
 import zenjit.distributed
+import zenjit.hls4ml
 import zenjit.onnx
 from zenjit.dispatch.machine import isa
 from zenjit.dispatch.program.plans import Plan

@@ -37,7 +37,7 @@ LAYERS = [
     "_chains _ops",
     "_custom _files formats integer post simd",
     "_graph",
-    "_cluster _njit distributed onnx torch",
+    "_cluster _njit distributed hls4ml onnx torch",
     "_tools genomics testing",
 ]
 
@@ -131,7 +131,7 @@ def test_every_package_is_shipped():
 
 
 def test_the_public_names_are_declared():
-    subpackages = {"dispatch", "kernels", "onnx", "torch", "distributed"}  # attributes only because they were imported
+    subpackages = {"dispatch", "kernels", "hls4ml", "onnx", "torch", "distributed"}  # attributes once imported
     assert {name for name in dir(zj) if not name.startswith("_")} - subpackages == set(zj.__all__)
 
 
