@@ -6,6 +6,7 @@ The table's plugin is registered by a session's first call, so a project that ma
 from __future__ import annotations
 
 import platform
+import sys
 import warnings
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,8 +15,6 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-
-import zenjit
 
 from .._graph.jitted import Jitted
 from ..dispatch.machine import isa, settings
@@ -48,6 +47,7 @@ def _work(op: Any, args: Any, kwargs: Any, result: Any, records: list[tracing.Re
     """The bytes or None, and the operations by the type that they multiply in."""
     if isinstance(op, partial):
         return _work(op.func, op.args + args, op.keywords | kwargs, result, records)
+    nbytes: float | None
     if isinstance(op, Jitted):
         nbytes, counts = work_of(op, args, kwargs)
     else:
@@ -80,7 +80,7 @@ def run(fixture: Any, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
         op(*args, **kwargs)
     result, info, now = fixture(op, *args, **kwargs), fixture.extra_info, settings.current()
     main = max(records, key=lambda record: (record.flops, record.seconds), default=None)
-    versions = {module.__name__: module.__version__ for module in (zenjit, numba, llvmlite, np)}
+    versions = {module.__name__: module.__version__ for module in (sys.modules["zenjit"], numba, llvmlite, np)}
     info.update(cpu=isa.cpu_name(), isa=now.isa.name, threads=now.threads, kernel=main and main.kernel)
     info["versions"] = versions | {"python": platform.python_version()}
     if fixture.stats:  # there are none under --benchmark-disable

@@ -64,7 +64,7 @@ class _Candidate:
         _restore(self.written)
 
     def take_turn(self) -> None:
-        times, call, end = [], self.call, perf_counter() + _TURN_SECONDS
+        times, call, end = list[float](), self.call, perf_counter() + _TURN_SECONDS
         try:
             with options(**self.options):
                 while not times or perf_counter() < end:
