@@ -73,7 +73,7 @@ class Layout:
     symbols: frozenset[Any]  # of its shape
 
 
-_layout = lru_cache(maxsize=4096)(lambda dtype, shape, strides: Layout(dtype, shape, strides, symbols_in(shape)))
+_interned = lru_cache(maxsize=4096)(lambda dtype, shape, strides: Layout(dtype, shape, strides, symbols_in(shape)))
 
 
 def layout_of(example: Any) -> Layout | None:
@@ -82,7 +82,7 @@ def layout_of(example: Any) -> Layout | None:
         return None
     if example.layout != torch.strided or example.is_nested or example.is_neg():
         return None
-    return _layout(TYPES[example.dtype], tuple(map(size_of, example.shape)), tuple(map(size_of, example.stride())))
+    return _interned(TYPES[example.dtype], tuple(map(size_of, example.shape)), tuple(map(size_of, example.stride())))
 
 
 class Sizes(dict[Any, Any]):
