@@ -10,7 +10,7 @@ from ..program.plans import Phase, Stream
 
 def by_rows(first: Phase, second: Phase) -> Phase:
     """Both take rows whole, and each row of the second needs only that row of the first."""
-    assert first.rows and second.rows and first.rows.count == second.rows.count
+    assert first.rows and second.rows and first.rows.total == second.rows.total
     task = joins.in_order.bind(first=first.rows.task(second.rows.height), second=second.task)
     return Phase(task, second.tasks, min(max(first.threads, second.threads), second.expected), second.expected)
 

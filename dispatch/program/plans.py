@@ -32,7 +32,7 @@ class Stream(NamedTuple):
 class Rowwise(NamedTuple):
     """How a phase's tasks share out rows that they take whole."""
 
-    count: int
+    total: int
     height: int  # rows to a task
     task: Callable[[int], Bound]  # for another height
     source: Operand | None = None  # if its rows are all that the tasks read of earlier results
@@ -127,7 +127,7 @@ class Plan:
         self.workspace_bytes = part.workspace_bytes
 
     def phase_by_rows(self, rows: Rowwise, threads: int) -> Bound:
-        task, tasks = rows.task(rows.height), ceil_div(rows.count, rows.height)
+        task, tasks = rows.task(rows.height), ceil_div(rows.total, rows.height)
         if tasks:
             self.phases.append(Phase(task, tasks, min(threads, tasks), tasks, rows=rows))
         return task

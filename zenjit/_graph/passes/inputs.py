@@ -132,7 +132,7 @@ def _norm_before(product: Node) -> Node | None:
         x.dtype,
         rows.source.size,
     )
-    return norm if same and own and own.count == rows.count and _can_move(norm, norm, product) else None
+    return norm if same and own and own.total == rows.total and _can_move(norm, norm, product) else None
 
 
 def _joined(norm: Node | None, products: Sequence[Node]) -> Node:
