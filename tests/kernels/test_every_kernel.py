@@ -21,7 +21,9 @@ from zenjit.kernels.simd import TIERS
 
 # For the kernels that the plainest cases of the table do not reach.
 MORE = [
+    "linear float32 by plain float32, 1 rows",
     "linear float32 by turned float32, 1 rows",
+    "linear float32 by turned float32, 30 rows",
     "linear float32 by int8 per column, 12 rows",
     "linear float32 by int4 group 32, 30 rows",
     "linear float32 by reordered groups",
