@@ -66,6 +66,8 @@ def run_every_kernel():
     zj.jit(lambda x: [zj.linear(y, w, quantize_input=True) for y in [zj.rms_norm(x)] for w in packs])(x)
     zj.conv1d(x, zj.prepack(np.ones((3, 8, 8), np.float32), "conv1d"), padding=1)
     zj.integer.softmax(zj.quantize(x), surrogate=(9, 1, 9))
+    blocks = zj.formats.from_gguf(bytes(144), "Q4_K", (1, 256))
+    zj.prepack(blocks), zj.dequantize(blocks), blocks.codes
     moe.CHUNK_BYTES = 256
     zj.fused_moe(x, np.ones((2, 8, 8), np.float32), np.ones((2, 8, 4), np.float32), ids, activation="swiglu_oai")
 
