@@ -22,7 +22,7 @@ from notebooks.models.decoder import WEIGHTS, Decoder
 
 MODEL = "smollm2"
 FILES = ("Q8_0", "Q6_K", "Q5_K_M", "Q4_K_M", "IQ4_NL", "Q4_0", "Q3_K_M", "Q2_K")
-PROMPT, STEPS, ROUNDS = 128, 16, 5
+PROMPT, STEPS, ROUNDS = 128, 16, 3
 
 
 def decoder(form: str) -> Decoder:
