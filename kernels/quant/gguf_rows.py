@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from .. import simd
 from ..addresses import Addresses, Rows
 from ..formats.gguf import KINDS, STEP
@@ -29,11 +31,11 @@ def block_values(row: int, out: Bytes, /, rows: Addresses, blocks: int, *, kind:
         _put_values(kind, source, index, out.view(floats))
 
 
-def _put_parts(name: str, row: Pointer, index: int, codes: Pointer, scale: Pointer, offset: Pointer | None) -> None:
+def _put_parts(name: str, row: Pointer, index: int, codes: Pointer, scale: Pointer, offset: Any) -> None:
     kind = KINDS[name]
     block = row + index * kind.nbytes
     for place, values in zip((scale, offset), kind.parameters(block), strict=False):
-        simd.store(place + index * kind.groups, values)  # type: ignore[operator]
+        simd.store(place + index * kind.groups, values)
     for k in range(0, kind.size, STEP):
         store_codes(codes, kind.dtype, index * kind.size + k, kind.elements(block, k))
 

@@ -70,6 +70,7 @@ class Reader(gguf.GGUFReader):
             return numbers.tolist() if keep else [], offset + numbers.nbytes
         self._require(offset, _LEAST_ITEM * count)
         content: Any = self.data.base
+        item: Any
         items, last = [], len(content) - _LENGTH.size
         for _ in range(count):
             if offset > last:
@@ -97,8 +98,8 @@ class Reader(gguf.GGUFReader):
             yield name, self._array(start, keep=True)[0] if field.types == [Type.ARRAY] else field.contents()
 
     def _tensor(self, start: int, field: gguf.ReaderField) -> Tensor:
-        *_, sizes, number, offset = field.parts
-        name, shape, kind, offset = field.name, tuple(sizes.tolist()[::-1]), int(number[0]), int(offset[0])
+        *_, sizes, number, place = field.parts
+        name, shape, kind, offset = field.name, tuple(sizes.tolist()[::-1]), int(number[0]), int(place[0])
         if len(shape) > _MAX_AXES:
             raise ValueError(f"its header is damaged: tensor {name!r:.80} has {len(shape)} axes")
         if kind not in gguf.GGML_QUANT_SIZES:

@@ -89,7 +89,7 @@ def check_scales(kind: str, blocks: np.ndarray, name: str) -> None:
         if blocks[:, form.scale_at].max(initial=0) == 255:
             raise ValueError(f"{name} holds the exponent 255, which stands for NaN; it must be 0 to 254")
         return
-    for at in {form.scale_at, form.offset_at} - {None}:
-        high = blocks[:, at + 1]  # type: ignore[operator]
+    for at in [form.scale_at] if form.offset_at is None else [form.scale_at, form.offset_at]:
+        high = blocks[:, at + 1]
         if high.max(initial=0) >= 0xFC or high.view(np.int8).max(initial=0) >= 0x7C:  # all of the exponent's bits
             raise ValueError(f"each scale in {name} must be finite in float16, got an infinity or NaN")

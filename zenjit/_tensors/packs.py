@@ -140,7 +140,7 @@ class Pack:
         kind = KINDS[name]
         form = replace(form, scales=kind.scale_type, offsets=kind.offset_type)
         self.geometry = packs.geometry(target, form, (*(rows or [1]), 1, depth), kind.group, depth // kind.group)
-        self.order: np.ndarray | None = None
+        self.order = None
         self.data = pack_memory.empty(self.geometry.nbytes)
         with tracing.packing():
             call(_REPACK, (name, self.geometry, self.raised), None, weight._arrays[0], self.data)
