@@ -60,7 +60,7 @@ def _module(variant: Variant, tier: Target, symbol: str) -> Any:
     module, *others = map(llvm.parse_assembly, library.modules.values())
     for other in others:
         module.link_in(other)
-    return _optimized(module, symbol, tier)
+    return _optimized(module, symbol, tier, variant.kernel.levels)
 
 
 @functools.cache
@@ -73,18 +73,19 @@ def _target_machine(tier: Target) -> Any:
     return llvm.Target.from_triple(tier.triple).create_target_machine(cpu, features, opt=2, **model)
 
 
-def _optimized(module: Any, symbol: str, tier: Target) -> Any:
+def _optimized(module: Any, symbol: str, tier: Target, levels: tuple[int, ...]) -> Any:
     machine = _target_machine(tier)
     module.data_layout = str(machine.target_data)
     for item in (*module.functions, *module.global_variables):
         if not item.is_declaration and item.name != symbol:
             item.linkage = "internal"
-    tuning = llvm.create_pipeline_tuning_options(2)
-    # Kernels spell out their vectors and their unrolling; more of either only costs compile time.
-    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
-    tuning.inlining_threshold = 100_000
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    for level in levels:
+        tuning = llvm.create_pipeline_tuning_options(level)
+        # Kernels spell out their vectors and their unrolling; more of either only costs compile time.
+        tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = False
+        tuning.inlining_threshold = 100_000
+        passes = llvm.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
     # The loader ends the process on a symbol that it cannot find.
     if outside := [f.name for f in module.functions if f.is_declaration and not f.name.startswith("llvm.")]:
         raise RuntimeError(f"kernel {symbol} calls {outside}, but a kernel may only use the vocabulary")

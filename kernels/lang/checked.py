@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import dis
 import inspect
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from numba.core import errors, ir
+from numba.core import controlflow, errors, ir
 
 from .. import simd
 from ..simd import Pointer, Value
@@ -24,10 +25,12 @@ from ..simd.values import ADDRESS, I32
 from . import folding, loops
 from .frontend import context, lowered
 from .kinds import ConstantType, at_run_time, from_numba, is_constant, to_numba
+from .records import Constant
 from .staging import is_rehearsing
 
 FAULT, SCRATCH, FRAME_WORDS = range(3)  # of a frame: what `leave` reported, and the address of the task's scratch
 _LEFT = 1  # a status
+_MOST_INSTRUCTIONS = 100_000  # ten times a large GEMM tile's; LLVM then takes up to half a minute
 _STRUCTURAL = ("cast", "build_tuple", "iternext")
 _REFUSED = {
     "make_function": "a comprehension, lambda or def; define a helper outside, and keep vectors in a simd.tile",
@@ -67,7 +70,22 @@ class Guard:
         self.routines: dict[Any, Routine | Mistake] = {}
 
     def __call__(self, names: tuple[str, ...], function: Any, *arguments: Any) -> Any:
-        """Stage a call, whose last arguments have these names. An operator comes as its function in `operator`."""
+        """Stage a call, whose last arguments have these names."""
+        if not is_rehearsing():
+            compiling[-1].blocks = builder().function.blocks
+        count = len(arguments) - len(names)
+        try:
+            return self.stage(function, arguments[:count], dict(zip(names, arguments[count:], strict=True)))
+        except Mistake:
+            raise
+        except Exception as error:
+            problem = str(error) if type(error) is TypeError else f"{type(error).__name__}: {error}"
+        if is_rehearsing():
+            raise Mistake(problem)  # Numba adds the line
+        raise Mistake(problem, compiling[-1].function.__code__.co_filename, line())
+
+    def stage(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """An operator comes as its function in `operator`."""
         raise NotImplementedError
 
 
@@ -77,9 +95,43 @@ class Routine:
     stack_bytes: int = 0  # of its arrays of registers, with those of all that it calls
     scratch_bytes: int = 0
     code: Any = None  # Numba's result
+    blocks: Any = ()  # LLVM's, while it compiles
+    instructions: int = 0  # with its loops unrolled and its callees inlined
 
 
 compiling: list[Routine] = []  # each is called by the one before; the compiler's lock guards the list
+
+
+class Unrolled(loops.Unrolled):
+    """It tells the routine how many times its body will be written out."""
+
+    turns: Constant[int]
+
+    def holds(self, item: Value) -> Value:
+        _note_growth(turns=self.turns)
+        return super().holds(item)
+
+
+def _note_growth(turns: int = 0, inlined: int = 0) -> None:
+    if not is_rehearsing():
+        block = builder().block
+        block.turns, block.inlined = turns or getattr(block, "turns", 1), inlined + getattr(block, "inlined", 0)
+
+
+def _instructions(blocks: Any) -> int:
+    graph, numbers = controlflow.CFGraph(), {block: n for n, block in enumerate(blocks)}
+    for n in numbers.values():
+        graph.add_node(n)
+    for block, n in numbers.items():
+        for following in filter(numbers.__contains__, block.terminator.operands):
+            graph.add_edge(n, numbers[following])
+    graph.set_entry_point(0)
+    graph.process()
+    return sum(
+        (len(blocks[n].instructions) + getattr(blocks[n], "inlined", 0))
+        * math.prod(getattr(blocks[loop.header], "turns", 1) for loop in graph.in_loops(n))
+        for n in graph.nodes()
+    )
 
 
 class _Folder(folding.Folder):
@@ -124,6 +176,12 @@ def _routine(guard: Guard, function: Any, kinds: tuple[Any, ...]) -> Routine:
         compiling.append(made := Routine(function))
         try:
             made.code = lowered(function, kinds, target(), partial(_Folder, guard))
+            made.instructions, made.blocks = _instructions(made.blocks) if made.blocks else 0, ()
+            if made.instructions > _MOST_INSTRUCTIONS:
+                raise TypeError(
+                    f"its unrolled loops and inlined helpers come to {made.instructions:,} instructions, and may come"
+                    f" to {_MOST_INSTRUCTIONS:,}; unroll less, or loop with range"
+                )
             guard.routines[key] = made
         except (errors.NumbaError, errors.UnsupportedBytecodeError, TypeError, ValueError, NameError) as error:
             guard.routines[key] = Mistake.of(error, function)
@@ -149,6 +207,7 @@ def call(guard: Guard, function: Any, frame: Pointer, *arguments: Any, **keyword
     code, emit = routine.code, builder()
     if not is_rehearsing():
         context().active_code_library.add_linking_library(code.library)
+    _note_growth(inlined=routine.instructions)
     callee = context().declare_function(emit.module, code.fndesc)
     result = on_stack(callee.args[0].type.pointee)
     words = context().get_arg_packer(code.fndesc.argtypes).as_arguments(emit, [value for _, value in pairs])

@@ -75,6 +75,8 @@ class Task(Closure):
 class Kernel:
     """See `kernel`."""
 
+    levels: tuple[int, ...] = (2,)  # of LLVM's passes, for each time that they run
+
     def __init__(self, function: Callable[..., Any], signature: type[Closure]) -> None:
         self.function, self.signature, self.routine = function, signature, routine(function)
         self.name = function.__name__

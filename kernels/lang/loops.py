@@ -47,7 +47,7 @@ class Range(Loop):
         return item.like(builder().add(item.ir, simd.convert(self.step, "int64").ir, flags=["nsw"]))
 
 
-class _Unrolled(Range):
+class Unrolled(Range):
     pass
 
 
@@ -62,7 +62,7 @@ def run_time_range(*bounds: Any) -> Range:
 
 def unroll(*bounds: Any) -> Any:
     """A `range` whose turns are written out. Its bounds must be constants once all routines are inlined."""
-    return _Unrolled(*_bounds(*bounds))
+    return Unrolled(*_bounds(*bounds))
 
 
 class Span(Record):
@@ -120,7 +120,7 @@ def begin(loop: Any) -> Iterator:
 def advance(iterator: Iterator) -> tuple[Any, Any]:
     """The next item, and whether there is one."""
     loop, item = iterator.loop, iterator.upcoming[0]
-    builder().block.unrolled = isinstance(loop, _Unrolled)
+    builder().block.unrolled = isinstance(loop, Unrolled)
     iterator.upcoming[0] = loop.after(item)
     return item, loop.holds(item)
 

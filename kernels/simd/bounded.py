@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
-from llvmlite import ir
+from collections.abc import Callable, Iterator
 
 from .arithmetic import at_least, at_most, clamp, where, zeros
 from .control import local, loop
 from .dtypes import itemsize
 from .lanewise import first_lanes
+from .memory import store
 from .targets import instruction, suffix, target
-from .values import I32, Pointer, Value, branch
+from .values import I32, Pointer, Value, branch, constant
 
 
 def is_below(index: Value, size: Value) -> Value:
@@ -29,9 +28,27 @@ def _overlap(size: Value, index: Value, lanes: int) -> tuple[Value, Value]:
     return start, first_lanes(size - start, lanes) & ~first_lanes(clamp(-start, 0, lanes), lanes)
 
 
-def _is_masked(dtype: str, lanes: int) -> bool:
-    """Where the CPU has no mask, LLVM writes a branch for each lane, which only a short vector can afford."""
-    return target().native.masks_loads(dtype) or lanes <= 4
+def _inside(size: Value, start: Value, lanes: int) -> Iterator[Value]:
+    """A run-time loop over the lanes that lie inside the array."""
+    return loop(at_least(-start, 0), at_most(size - start, lanes))
+
+
+def _load_unmasked(array: Pointer, size: Value, start: Value, lanes: int) -> Value:
+    """For a CPU with no mask for this type. The lanes outside the array are zero."""
+    buffer = local(array.dtype, 3 * lanes)
+    buffer.write(zeros("uint8", 3 * lanes * itemsize(array.dtype)))
+
+    def from_nearest_vector() -> Value:
+        nearest = clamp(start, 0, size - lanes)
+        (buffer + lanes).write((array + nearest).read(lanes))
+        return start - nearest + lanes
+
+    def lane_by_lane() -> Value:
+        for lane in _inside(size, start, lanes):
+            (buffer + lane).write(array[start + lane])
+        return constant(0, "int64")
+
+    return (buffer + branch(size >= lanes, from_nearest_vector, lane_by_lane)).read(lanes)
 
 
 def load_within(
@@ -42,16 +59,12 @@ def load_within(
 
     def edge() -> Value:
         start, mask = _overlap(size, index, lanes)
-        found = zeros("uint8", lanes * itemsize(array.dtype)).view(array.dtype)
-        if _is_masked(array.dtype, lanes):
-            name = f"llvm.masked.load.{suffix(found.ir.type)}.p0"
-            found = found.like(instruction(name, found.ir.type, (array + start).ir, I32(1), mask.ir, found.ir))
+        if target().native.masks_loads(array.dtype) or lanes <= 4:  # LLVM's stand-in has a branch for each lane
+            zero = zeros("uint8", lanes * itemsize(array.dtype)).view(array.dtype)
+            name = f"llvm.masked.load.{suffix(zero.ir.type)}.p0"
+            found = zero.like(instruction(name, zero.ir.type, (array + start).ir, I32(1), mask.ir, zero.ir))
         else:
-            buffer = local(array.dtype, lanes)
-            buffer.write(found)
-            for lane in loop(at_least(-start, 0), at_most(size - start, lanes)):
-                (buffer + lane).write(array[start + lane])
-            found = buffer.read(lanes)
+            found = _load_unmasked(array, size, start, lanes)
         return where(mask, convert(found, fill.dtype), fill)
 
     return branch(_fits(size, index, lanes), lambda: convert((array + index).read(lanes), fill.dtype), edge)
@@ -61,18 +74,14 @@ def store_within(array: Pointer, size: Value, index: Value, value: Value) -> Non
     """Store a vector at `index` of `size` elements. Lanes outside them are dropped."""
     value, lanes = value.to(array.dtype), value.lanes
 
-    def whole() -> None:
-        (array + index).write(value)
+    def before_the_start() -> None:
+        start, buffer = at_least(index, -lanes), local(array.dtype, lanes)
+        buffer.write(value)
+        for lane in _inside(size, start, lanes):
+            (array + (start + lane)).write(buffer[lane])
 
     def edge() -> None:
-        start, mask = _overlap(size, index, lanes)
-        if _is_masked(array.dtype, lanes):
-            name = f"llvm.masked.store.{suffix(value.ir.type)}.p0"
-            instruction(name, ir.VoidType(), value.ir, (array + start).ir, I32(1), mask.ir)
-        else:
-            buffer = local(array.dtype, lanes)
-            buffer.write(value)
-            for lane in loop(at_least(-start, 0), at_most(size - start, lanes)):
-                (array + (start + lane)).write(buffer[lane])
+        left = clamp(size - index, 0, lanes - 1)
+        branch(index >= 0, lambda: store(array + index, value, left), before_the_start)
 
-    branch(_fits(size, index, lanes), whole, edge)
+    branch(_fits(size, index, lanes), lambda: store(array + index, value), edge)

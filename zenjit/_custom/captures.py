@@ -76,7 +76,7 @@ class Captures:
 
     def _add(self, value: Any, depth: int, watched: bool = True) -> None:
         if isinstance(value, _PLAIN):
-            self.values.append(value)
+            self.values.append(repr(value))
         elif id(value) in self._seen or depth > _DEEPEST:
             return
         elif is_helper(function := _attribute(value, "py_func") or value):
@@ -99,16 +99,18 @@ class Captures:
             self._add((value.func, value.args, value.keywords), depth)
         elif isinstance(value, MethodType):
             self._add((value.__func__, value.__self__), depth)
-        elif not (is_library(value.__name__) if isinstance(value, ModuleType) else _is_librarys_callable(value)):
+        elif callable(value) and is_helper(wrapped := _attribute(value, "__wrapped__")):  # as under functools.cache
+            self._add(wrapped, depth)
+        elif callable(value) and is_library(getattr(value, "__module__", None) or "builtins"):
+            self.values.append(value)
+        elif not (isinstance(value, ModuleType) and is_library(value.__name__)):
+            if not isinstance(value, ModuleType) and type(value).__repr__ is not object.__repr__:
+                self.values.append(repr(value))  # its state may have no name, as a Fraction's
             for name in sorted(self._names):
                 if isinstance(member := getattr(type(value), name, None), property):
                     self._add(member.fget, depth)
                 if _attribute(value, name) is not None or name in getattr(value, "__dict__", ()):
                     self._watch(partial(_attribute, value, name), depth)
-
-
-def _is_librarys_callable(value: Any) -> bool:
-    return callable(value) and is_library(getattr(value, "__module__", None) or "builtins")
 
 
 def _are_equal(a: Any, b: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -13,11 +14,12 @@ from ..kernels.formulas.operations import cast
 from ..kernels.lang import checked
 from ..kernels.lang.staging import is_rehearsing
 from ..kernels.runtime import SCRATCH_BYTES
-from ..kernels.simd import CACHE_LINE, Value, bounded, target
+from ..kernels.simd import CACHE_LINE, Value, bounded, elementary, floats, target
 from . import rules
 from .indexing import Array, Tile
 from .operands import converted, described, integer, operand, ufunc, vector
 
+_MODERATE = 60.0  # the exp of its negative, times a unit in the last place, is still a normal float32
 STACK_BYTES = 1 << 14  # for all tiles: many times any CPU's registers, and a part of the smallest stack of a thread
 
 
@@ -125,6 +127,19 @@ def dot(sums: Any, a: Any, b: Any) -> Value:
     return simd.dot_bytes(sums, a, (b ^ top).view("int8")) - simd.dot_bytes(sums * 0, a, top.view("int8"))
 
 
+def exp(x: Any) -> Value:
+    """Most vectors have no lane near overflow or underflow, and get the same bits for two thirds of the work."""
+    if not rules.lanes_of(x) or x.dtype not in ("float32", "float64"):
+        return ufunc("exp", x)
+
+    def moderate() -> Value:
+        n, e = elementary.exp_parts(x)
+        return simd.fma(e, floats.two_to(n, x), floats.two_to(n, x))
+
+    sizes = functools.reduce(simd.at_least, simd.split(abs(x), builtins.min(x.lanes, target().lanes(x.dtype))))
+    return simd.branch(~simd.any_lane(~(sizes < _MODERATE)), moderate, lambda: simd.exp(x))
+
+
 def _reduced(x: Any, combine: Callable[[Value, Value], Value]) -> Any:
     x = operand(x)
     return simd.reduce(x.to(rules.widened(x.dtype)), combine) if rules.lanes_of(x) else x
@@ -136,12 +151,18 @@ def sum(x: Any) -> Any:
     return _reduced(x, operator.add)
 
 
+def _extreme(x: Any, combine: Callable[[Value, Value], Value]) -> Any:
+    """NaN is looked for beside the chain of comparisons, which would be three times as long with it."""
+    found = _reduced(x, combine)
+    return simd.where(simd.any_lane(x != x), math.nan, found) if rules.lanes_of(x) and simd.is_float(x.dtype) else found
+
+
 def max(x: Any) -> Any:
-    return _reduced(x, simd.maximum)
+    return _extreme(x, simd.at_least)
 
 
 def min(x: Any) -> Any:
-    return _reduced(x, simd.minimum)
+    return _extreme(x, simd.at_most)
 
 
 def _first_lane(x: Any, extreme: Callable[[Any], Any]) -> Any:
@@ -170,9 +191,9 @@ def all(x: Any) -> Value:
 
 def unroll(start: Any, stop: Any, step: Any) -> Any:
     bounds = (0, start, step) if stop is None else (start, stop, step)
-    turns = range(*(rules.constant(each, "each bound of unroll", -(2**62), 2**62 - 1) for each in bounds))
+    turns = range(*(rules.constant(each, "each bound of unroll", -(2**61), 2**61) for each in bounds))
     rules.constant(len(turns), "the number of unrolled turns", 0, rules.MOST_TURNS)
-    return lang.unroll(turns.start, turns.stop, turns.step)
+    return checked.Unrolled(turns.start, turns.stop, turns.step, len(turns))
 
 
 def use_stack(nbytes: int) -> None:

@@ -16,7 +16,6 @@ import numpy as np
 from ..kernels import simd
 from ..kernels.lang import Record, checked, loops
 from ..kernels.lang.kinds import is_constant
-from ..kernels.lang.staging import is_rehearsing
 from ..kernels.simd import Value, targets
 from . import compiled, faults, indexing, rules
 from .indexing import Array, Slice, Tile
@@ -159,20 +158,11 @@ def _holds_tile(value: Any) -> bool:
 
 
 class Guard(checked.Guard):
-    def __call__(self, names: tuple[str, ...], function: Any, *arguments: Any) -> Any:
-        count = len(arguments) - len(names)
-        try:
-            result = self._call(function, arguments[:count], dict(zip(names, arguments[count:], strict=True)))
-            if type(result) is int and not -(2**63) <= result < 2**64:
-                raise TypeError("a kernel's integers have 64 bits, and this one has more")
-            return result
-        except checked.Mistake:
-            raise
-        except Exception as error:
-            problem = str(error) if type(error) is TypeError else f"{type(error).__name__}: {error}"
-        if is_rehearsing():
-            raise checked.Mistake(problem)  # Numba adds the line
-        raise checked.Mistake(problem, checked.compiling[-1].function.__code__.co_filename, checked.line())
+    def stage(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        result = self._call(function, arguments, keywords)
+        if type(result) is int and not -(2**63) <= result < 2**64:
+            raise TypeError("a kernel's integers have 64 bits, and this one has more")
+        return result
 
     def _call(self, function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if not is_constant(function) or not callable(function):

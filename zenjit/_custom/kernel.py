@@ -7,6 +7,7 @@ import inspect
 import operator
 import os
 import struct
+import sys
 import weakref
 from collections.abc import Callable
 from types import FunctionType
@@ -20,12 +21,12 @@ from ..dispatch.machine import settings
 from ..dispatch.program.operands import name_of
 from ..dispatch.runtime import code_cache, pool, tracing
 from . import simulated
-from .tasks import ARRAY, NONE, NUMBERS, SCALAR, Body, Edition, check_array, operator_for
+from .tasks import ARRAY, NONE, NUMBERS, SCALAR, Body, Edition, Refusal, check_array, operator_for, written
 
 _MOST_KEPT = 512  # plans of one kernel, and launches
 _MOST_TASKS = 2**62
 _FORMS = {np.ndarray: ARRAY, int: "q", float: "d", bool: "?", type(None): NONE}
-_state, _listeners, _current, _empty = pool.state, tracing.listeners, settings.current, np.empty
+_state, _arenas, _listeners, _current = pool.state, pool.arenas, tracing.listeners, settings.current
 _kernels: weakref.WeakSet[Kernel] = weakref.WeakSet()
 
 
@@ -111,24 +112,33 @@ class Launch:
         return self.kernel._signature
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
-        kernel, key = self.kernel, None
-        types = (*map(type, arguments),)
+        kernel, key, types = self.kernel, None, (*map(type, arguments),)
         if form := kernel._forms.get(types):
-            pick_arrays, pick_numbers, count, pack = form
-            arrays, words = pick_arrays(arguments), _empty(count, np.int64)
-            key = self.tasks, types, _current(), pool.signature(_state, *arrays)
+            arrays, edition = form.arrays(arguments), kernel._edition
+            key = self.tasks, types, _current(), pool.signature(*((_state,) + arrays))  # noqa: RUF005 - no list
             try:
                 if keywords:
                     key += (*keywords.items(), *map(type, keywords.values()))
-                pack(words, 0, *pick_numbers(arguments))
-                plan = kernel._edition.plans.get(key)
-            except (TypeError, struct.error):  # the checks below say why
+                plan = edition.plans.get(key)
+                if plan and not _listeners and not edition.captures.have_changed():
+                    arena, workspace = borrowed = _arenas.pop()  # `pool.run`, with the numbers in the idle workspace
+                    form.pack(workspace, 0, *form.numbers(arguments))
+                else:
+                    plan = None
+            except (TypeError, IndexError, struct.error):  # the long way says why, or makes an arena
                 plan = key = None
-            if plan and not _listeners and not kernel._edition.captures.have_changed():
-                if stop := pool.run(plan.table, 0, *arrays, words):
-                    raise plan.program.error(stop)
+            if plan:
+                if stopped := pool.launch(*((_state, plan.table, arena, workspace) + arrays + (workspace,))):  # noqa: RUF005
+                    raise plan.program.error(pool.stop_in(arena, stopped))
+                _arenas.append(borrowed)
                 return
-        self._checked(arguments, keywords, key)
+        try:
+            self._checked(arguments, keywords, key)
+        except Refusal as refusal:  # its traceback would be a page of the compiler's
+            problem = str(refusal)
+        else:
+            return
+        raise TypeError(problem)
 
     def _checked(self, given: tuple[Any, ...], keywords: dict[str, Any], quick_key: Any) -> None:
         """A first launch of its kind, or one with tensors, traced arrays, defaults or listeners."""
@@ -138,9 +148,9 @@ class Launch:
         form, plans = _Form.of(body.forms), body.edition.plans
         arrays = (*form.arrays(arguments), form.table(arguments))
         if traced := abstract_among(arrays):
-            updates = tuple(
-                i for i, x in enumerate(arrays) if isinstance(x, Abstract) and x.ndim and x._is_destination()
-            )
+            if (places := written(body, arrays[:-1], now.isa)) is None:
+                places = {i for i, x in enumerate(arrays) if isinstance(x, Abstract) and x._is_destination()}
+            updates = tuple(sorted(places))
             traced[0]._record(operator_for(self.__name__, updates), (body, self.tasks), None, arrays)
             return
         layouts = pool.signature(_state, *arrays)
@@ -160,9 +170,10 @@ class Launch:
         try:
             run_plan(plan, None, arrays)
         finally:
-            for tensor in originals:
-                if is_tensor(tensor) and not tensor.requires_grad:
-                    note_write(tensor)
+            if tensors := {i: x for i, x in enumerate(form.arrays(originals)) if is_tensor(x)}:
+                places = written(body, arrays[:-1], now.isa)
+                for i in tensors if places is None else places & tensors.keys():
+                    note_write(tensors[i])
 
 
 class _Simulator:
@@ -227,6 +238,12 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}{self._signature}>"
+
+    def __reduce__(self) -> Any:
+        """By name, as a function is. One from a script or a notebook needs a pickler that sends functions whole."""
+        module = self._function.__module__
+        named = module != "__main__" and getattr(sys.modules.get(module), self.__name__, None) is self
+        return self.__name__ if named else (kernel, (self._function,))
 
     def _bind(self, given: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         """The arguments as given and as checked, and the constants."""

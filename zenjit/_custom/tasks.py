@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from types import FunctionType
 from typing import Any
 
 from .._call import Operator
-from ..dispatch.program.operands import Operand
+from ..dispatch.program.operands import Operand, name_of
 from ..dispatch.program.plans import Plan
+from ..dispatch.runtime import code_cache
 from ..kernels import simd
-from ..kernels.lang import Bytes, Kernel, Task, checked
+from ..kernels.lang import Bytes, Kernel, Task, checked, staging
 from ..kernels.runtime import Fault
 from ..kernels.simd import Pointer
 from . import faults, rules
@@ -28,6 +30,10 @@ _BATCHES_PER_THREAD = 32  # of tasks, whose cost is unknown: enough to even out 
 _MEANINGS = "compiled faults guard indexing operands rules tasks vectors"  # the modules that the code follows from
 
 
+class Refusal(TypeError):
+    """A kernel cannot compile."""
+
+
 class Edition:
     """A kernel's function with all that it captures, as they are now."""
 
@@ -36,6 +42,7 @@ class Edition:
         self.plans: dict[Any, Plan] = {}
         self.task = Kernel(_run_tasks, Task)
         self.task.routine = _run_tasks  # staged, so that a mistake comes straight out
+        self.task.levels = 2, 3  # the second moves checks out of loops, once the first has written out each `unroll`
         self._bodies: dict[Any, Body] = {}
 
     def body(self, forms: str, constants: dict[str, Any], key: Any) -> Body:
@@ -59,6 +66,7 @@ class Body:
     edition: Edition = field(compare=False)
     captures: Captures = field(compare=False)  # of the constants
     guard: Guard = field(compare=False)
+    writes: dict[Any, set[int] | None] = field(default_factory=dict, compare=False)  # see `written`
 
     def __str__(self) -> str:
         settings = ", ".join(f"{name}={getattr(value, '__name__', value)}" for name, value in self.constants.items())
@@ -104,7 +112,48 @@ def _run_tasks(
         simd.branch(left, lambda: fault.report(frame[checked.FAULT]), likely=False)
     else:
         return
-    raise TypeError(message)
+    raise Refusal(message)
+
+
+@dataclass(eq=False)
+class _Witness:
+    """Stands for an array's being writable, and notes that a store has asked."""
+
+    place: int
+    note: Callable[[int], None]
+
+    def __bool__(self) -> bool:
+        self.note(self.place)
+        return True
+
+
+def _probed(body: Body, kinds: tuple[tuple[str, int], ...], tier: simd.Target) -> set[int] | None:
+    found: set[int] = set()
+
+    def call() -> None:
+        frame, zero = checked.frame(), simd.constant(0, "int64")
+        arrays: Any = (
+            Array(frame.view(dtype), [zero] * ndim, [zero] * (ndim - 1), _Witness(place, found.add))
+            for place, (dtype, ndim) in enumerate(kinds)
+        )
+        checked.call(Guard(), body.edition.function, frame, zero, *body.arguments(arrays, frame), **body.constants)
+
+    with contextlib.suppress(checked.Mistake), simd.targets.emitting(None, tier):
+        staging.rehearse(call, [])
+        return found
+    return None
+
+
+def written(body: Body, arrays: Sequence[Any], tier: simd.Target) -> set[int] | None:
+    """The places of the arrays that the code stores to. None if one variable may be either of two, or on a mistake.
+
+    This types the kernel once more, so only `jit` and tensors ask.
+    """
+    key = tuple((name_of(x.dtype), x.ndim) for x in arrays), tier
+    if key not in body.writes:
+        known = all(dtype in simd.ELEMENTS for dtype, _ in key[0])
+        body.writes[key] = code_cache.compiling(partial(_probed, body, *key)) if known else None
+    return body.writes[key]
 
 
 def check_array(name: str, dtype: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> None:

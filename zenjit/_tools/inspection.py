@@ -22,6 +22,16 @@ from ..kernels.simd.lazy import lazy
 from .notebook import cards
 
 
+def _leads_to(lines: list[str], labels: dict[str, int], start: int, end: int) -> bool:
+    """Without leaving these lines. A jump back from a rare case, which lies after the rest, closes no loop."""
+    reached = {start}
+    for i in range(start, end):
+        if i in reached:
+            words = lines[i].split() or [""]
+            reached |= {labels.get(words[-1], i), i if words[0] in ("jmp", "b", "ret", "retq") else i + 1}
+    return end in reached
+
+
 class Explanation:
     """What a call would run. `asm` and `llvm_ir` hold all its kernels, the one with the inner loop first."""
 
@@ -57,7 +67,7 @@ class Explanation:
         lines = self._listings[0].splitlines() if self._listings else []
         labels = {line.rstrip(":"): i for i, line in enumerate(lines) if line.endswith(":")}
         jumps = ((labels.get(line.split()[-1], i), i) for i, line in enumerate(lines) if line.strip())
-        loops = [(start, end) for start, end in jumps if start < end]
+        loops = [(start, end) for start, end in jumps if start < end and _leads_to(lines, labels, start, end)]
         innermost = [(s, e) for s, e in loops if not any(s <= a and b <= e and (a, b) != (s, e) for a, b in loops)]
         bodies = ("\n".join(lines[start : end + 1]) for start, end in innermost)
         return max(
