@@ -4,18 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from llvmlite import ir
+
 from .arithmetic import at_least, at_most, clamp, where, zeros
 from .control import local, loop
-from .dtypes import itemsize
+from .dtypes import integer_like, itemsize
 from .lanewise import first_lanes
 from .memory import store
-from .targets import instruction, suffix, target
+from .targets import builder, instruction, suffix, target
 from .values import I32, Pointer, Value, branch, constant
 
 
 def is_below(index: Value, size: Value) -> Value:
     """`0 <= index < size`, in one comparison."""
     return index.to("uint64") < size.to("uint64")
+
+
+def opaque(number: Value) -> Value:
+    """For a rare path. LLVM would otherwise keep what it computes from a loop's index up to date in every turn."""
+    return number.like(builder().asm(ir.FunctionType(number.ir.type, [number.ir.type]), "", "=r,0", [number.ir], False))
 
 
 def _fits(size: Value, index: Value, lanes: int) -> Value:
@@ -33,22 +40,36 @@ def _inside(size: Value, start: Value, lanes: int) -> Iterator[Value]:
     return loop(at_least(-start, 0), at_most(size - start, lanes))
 
 
-def _load_unmasked(array: Pointer, size: Value, start: Value, lanes: int) -> Value:
-    """For a CPU with no mask for this type. The lanes outside the array are zero."""
-    buffer = local(array.dtype, 3 * lanes)
-    buffer.write(zeros("uint8", 3 * lanes * itemsize(array.dtype)))
+def _load_masked(source: Pointer, mask: Value) -> Value:
+    zero = zeros("uint8", mask.lanes * itemsize(source.dtype)).view(source.dtype)
+    name = f"llvm.masked.load.{suffix(zero.ir.type)}.p0"
+    return zero.like(instruction(name, zero.ir.type, source.ir, I32(1), mask.ir, zero.ir))
 
-    def from_nearest_vector() -> Value:
-        nearest = clamp(start, 0, size - lanes)
-        (buffer + lanes).write((array + nearest).read(lanes))
-        return start - nearest + lanes
+
+def _load_unmasked(array: Pointer, size: Value, start: Value, lanes: int) -> Value:
+    """For a CPU with no mask for this type. The lanes outside the array hold anything."""
+    per_word = 4 // itemsize(array.dtype)
 
     def lane_by_lane() -> Value:
+        buffer = local(array.dtype, lanes)
+        buffer.write(zeros("uint8", lanes * itemsize(array.dtype)))
         for lane in _inside(size, start, lanes):
             (buffer + lane).write(array[start + lane])
-        return constant(0, "int64")
+        return buffer.read(lanes)
 
-    return (buffer + branch(size >= lanes, from_nearest_vector, lane_by_lane)).read(lanes)
+    def by_words() -> Value:
+        """A mask for the whole words, and then each element that a last word may have."""
+        count = size - start
+        words = _load_masked((array + start).view("int32"), first_lanes(count // per_word, lanes // per_word))
+        found, places = words.view(array.dtype), constant(range(lanes), integer_like(array.dtype, signed=False))
+        for back in range(1, per_word):
+            lane = at_least(count - back, 0)
+            found = where(places == lane, (array + start)[lane], found)
+        return found
+
+    if not target().native.masks_loads("int32"):
+        return lane_by_lane()
+    return branch(is_below(start, size), by_words, lane_by_lane)
 
 
 def load_within(
@@ -58,11 +79,9 @@ def load_within(
     lanes = fill.lanes
 
     def edge() -> Value:
-        start, mask = _overlap(size, index, lanes)
+        start, mask = _overlap(size, opaque(index), lanes)
         if target().native.masks_loads(array.dtype) or lanes <= 4:  # LLVM's stand-in has a branch for each lane
-            zero = zeros("uint8", lanes * itemsize(array.dtype)).view(array.dtype)
-            name = f"llvm.masked.load.{suffix(zero.ir.type)}.p0"
-            found = zero.like(instruction(name, zero.ir.type, (array + start).ir, I32(1), mask.ir, zero.ir))
+            found = _load_masked(array + start, mask)
         else:
             found = _load_unmasked(array, size, start, lanes)
         return where(mask, convert(found, fill.dtype), fill)
@@ -74,14 +93,15 @@ def store_within(array: Pointer, size: Value, index: Value, value: Value) -> Non
     """Store a vector at `index` of `size` elements. Lanes outside them are dropped."""
     value, lanes = value.to(array.dtype), value.lanes
 
-    def before_the_start() -> None:
-        start, buffer = at_least(index, -lanes), local(array.dtype, lanes)
+    def before_the_start(start: Value) -> None:
+        buffer = local(array.dtype, lanes)
         buffer.write(value)
         for lane in _inside(size, start, lanes):
             (array + (start + lane)).write(buffer[lane])
 
     def edge() -> None:
-        left = clamp(size - index, 0, lanes - 1)
-        branch(index >= 0, lambda: store(array + index, value, left), before_the_start)
+        start = clamp(opaque(index), -lanes, size)
+        left = at_most(size - start, lanes - 1)
+        branch(start >= 0, lambda: store(array + start, value, left), lambda: before_the_start(start))
 
     branch(_fits(size, index, lanes), lambda: store(array + index, value), edge)

@@ -278,7 +278,8 @@ def test_the_new_functions_work_in_njit_and_in_a_step(rng):
         return simd.min(v), simd.max(v)
 
     x = np.abs(normal(rng, simd.lanes(), scale=3))
-    assert loop(x, out := np.zeros((6, len(x)), np.float32)) == (x.min(), x.max())
+    out = np.zeros((6, len(x)), np.float32)
+    assert loop(x, out) == (x.min(), x.max())
     assert_near(out, [f(f64(x)) for f in NEW.values()], ulps=4)
     step = post.custom(lambda v: sum(getattr(simd, name)(v) for name in NEW))
     assert_near(step(x), sum(f(f64(x)) for f in NEW.values()), ulps=8)

@@ -44,14 +44,21 @@ class Captures:
         self.functions: list[FunctionType] = []
         self.values: list[Any] = []  # for the digest
         self._watched: list[tuple[Callable[[], Any], Any]] = []
+        self._globals: dict[
+            Any, tuple[dict[str, Any], str, Any]
+        ] = {}  # most are, and these are the quickest to look at
         self._names: set[str] = set()
         known = -1
         while known < len(self._names):  # a helper that is met late may name an attribute of an earlier object
             known, self._seen = len(self._names), dict[int, Any]()
             self.functions, self.values, self._watched = [], [], []
             self._add(roots, 0)
+        self._bindings = list(self._globals.values())
 
     def have_changed(self) -> bool:
+        for names, name, value in self._bindings:
+            if names.get(name) is not value:
+                return True
         for read, value in self._watched:
             if (now := read()) is not value and not (type(now) is type(value) and _are_equal(now, value)):
                 return True
@@ -69,7 +76,9 @@ class Captures:
         self._names |= names_in(function.__code__)
         for name in sorted(_globals_in(function.__code__)):
             if name in function.__globals__ or name not in function.__builtins__:
-                self._watch(partial(function.__globals__.get, name))
+                names = function.__globals__
+                self._globals[id(names), name] = names, name, names.get(name)
+                self._add(names.get(name), 0)
         for cell in function.__closure__ or ():
             self._watch(partial(contents, cell))
         self._add([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()], 0, watched=False)

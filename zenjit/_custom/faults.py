@@ -14,6 +14,7 @@ from .. import _ipython
 from ..kernels import simd
 from ..kernels.lang import checked
 from ..kernels.simd import Value
+from ..kernels.simd.bounded import opaque
 
 INDEX, STRIDED, STEP = 1, 2, 3
 _KINDS = {
@@ -37,7 +38,11 @@ def require(condition: Value, kind: int, value: Any = 0) -> None:
 
     def word() -> Value:
         site = _site(checked.compiling[-1].function, checked.line())
-        return simd.clamp(value, -_LARGEST, _LARGEST) << _VALUE_SHIFT | site << _KIND_BITS | kind
+        return (
+            simd.clamp(opaque(simd.convert(value, "int64")), -_LARGEST, _LARGEST) << _VALUE_SHIFT
+            | site << _KIND_BITS
+            | kind
+        )
 
     checked.leave_if(~condition, word)
 

@@ -11,11 +11,11 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .._call import _run as run_plan
+from .._call import _run
 from .._tensors.arrays import Abstract, abstract_among, as_destination, is_tensor, note_write
 from ..dispatch.machine import settings
 from ..dispatch.program.operands import name_of
@@ -36,25 +36,21 @@ def _picker(places: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
     return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
 
 
-class _Form(NamedTuple):
+class _Form:
     """How arguments of certain types become a launch's arrays, the last of which holds its numbers."""
 
-    arrays: Callable[..., Any]
-    numbers: Callable[..., Any]
-    count: int
-    pack: Callable[..., None]
-
-    @classmethod
-    def of(cls, forms: str) -> _Form:
+    def __init__(self, forms: str) -> None:
         numbers = [i for i, form in enumerate(forms) if form in NUMBERS]
-        codes = "".join(forms[i] for i in numbers).replace("?", "q")
-        arrays = [i for i, form in enumerate(forms) if form in (ARRAY, SCALAR)]
-        return cls(_picker(arrays), _picker(numbers), len(numbers) or 1, struct.Struct(codes).pack_into)
+        self.arrays, self.numbers = (
+            _picker([i for i, form in enumerate(forms) if form in (ARRAY, SCALAR)]),
+            _picker(numbers),
+        )
+        self.pack = struct.Struct("".join(forms[i] for i in numbers).replace("?", "q") + "8x").pack  # never empty
+        self.latest: tuple[bytes, Any] = b"", None  # numbers, and a tuple of their table
 
-    def table(self, arguments: tuple[Any, ...]) -> np.ndarray:
-        words = np.zeros(self.count, np.int64)
-        self.pack(words, 0, *self.numbers(arguments))
-        return words
+    def table(self, packed: bytes) -> tuple[np.ndarray]:
+        self.latest = latest = packed, (np.frombuffer(packed, np.int64),)
+        return latest[1]
 
 
 def _argument(value: Any, name: str) -> Any:
@@ -112,24 +108,24 @@ class Launch:
         return self.kernel._signature
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> None:
-        kernel, key, types = self.kernel, None, (*map(type, arguments),)
-        if form := kernel._forms.get(types):
+        kernel = self.kernel
+        key: Any = None
+        plan: Any
+        borrowed: Any
+        if form := kernel._forms.get((*map(type, arguments),)):
             arrays, edition = form.arrays(arguments), kernel._edition
-            key = self.tasks, types, _current(), pool.signature(*((_state,) + arrays))  # noqa: RUF005 - no list
+            key = self.tasks, form, _current(), pool.signature(*((_state,) + arrays))  # noqa: RUF005 - no list
             try:
                 if keywords:
                     key += (*keywords.items(), *map(type, keywords.values()))
-                plan = edition.plans.get(key)
-                if plan and not _listeners and not edition.captures.have_changed():
-                    arena, workspace = borrowed = _arenas.pop()  # `pool.run`, with the numbers in the idle workspace
-                    form.pack(workspace, 0, *form.numbers(arguments))
-                else:
-                    plan = None
+                plan, packed, (latest, table) = edition.plans.get(key), form.pack(*form.numbers(arguments)), form.latest
+                borrowed = plan and not _listeners and not edition.captures.have_changed() and _arenas.pop()
             except (TypeError, IndexError, struct.error):  # the long way says why, or makes an arena
-                plan = key = None
-            if plan:
-                if stopped := pool.launch(*((_state, plan.table, arena, workspace) + arrays + (workspace,))):  # noqa: RUF005
-                    raise plan.program.error(pool.stop_in(arena, stopped))
+                borrowed = key = None
+            if borrowed:  # `pool.run`, without the cost of a call
+                table = table if packed == latest else form.table(packed)
+                if stopped := pool.launch(*((_state, plan.table) + borrowed + arrays + table)):  # noqa: RUF005
+                    raise plan.program.error(pool.stop_in(borrowed[0], stopped))
                 _arenas.append(borrowed)
                 return
         try:
@@ -145,8 +141,8 @@ class Launch:
         kernel, now = self.kernel, _current()
         originals, arguments, constants = kernel._bind(given, keywords)
         body = kernel._body(arguments, constants)
-        form, plans = _Form.of(body.forms), body.edition.plans
-        arrays = (*form.arrays(arguments), form.table(arguments))
+        form, plans = _Form(body.forms), body.edition.plans
+        arrays = (*form.arrays(arguments), *form.table(form.pack(*form.numbers(arguments))))
         if traced := abstract_among(arrays):
             if (places := written(body, arrays[:-1], now.isa)) is None:
                 places = {i for i, x in enumerate(arrays) if isinstance(x, Abstract) and x._is_destination()}
@@ -164,11 +160,11 @@ class Launch:
         # A key by equality alone must not meet 0.0 and -0.0, or (1,) and (1.0,).
         plain = keywords.keys() <= constants.keys() and all(type(v) in (int, bool, str) for v in keywords.values())
         if layouts and plain and len(given) == len(arguments) and all(type(each) in _FORMS for each in given):
-            kernel._forms[(*map(type, given),)] = form
+            kernel._forms.setdefault((*map(type, given),), form)
             if quick_key and not now.verbose:
                 plans[quick_key] = plan
         try:
-            run_plan(plan, None, arrays)
+            _run(plan, None, arrays)
         finally:
             if tensors := {i: x for i, x in enumerate(form.arrays(originals)) if is_tensor(x)}:
                 places = written(body, arrays[:-1], now.isa)

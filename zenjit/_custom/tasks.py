@@ -98,6 +98,8 @@ def _run_tasks(
     body: Body,
 ) -> None:
     function, frame = body.edition.function, simd.local("int64", checked.FRAME_WORDS)
+    # Checks fold into a loop's own test once LLVM knows that no size is negative.
+    arrays = tuple(x.replace(shape=[size & (2**63 - 1) for size in x.shape]) for x in arrays)
     arguments = list(body.arguments(iter(arrays), numbers.view("int64")))
     frame[checked.SCRATCH] = simd.address(scratch)
     for task in simd.loop(index * each, index * each + simd.at_most(each, tasks - index * each)):
