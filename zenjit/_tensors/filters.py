@@ -144,8 +144,10 @@ class Filter1d(Filter):
 def _spread(q: QuantizedArray, parameter: np.ndarray, block: tuple[int, ...]) -> np.ndarray:
     """A parameter for each of these smaller blocks."""
     for axis, (size, step) in enumerate(zip(q.shape, block, strict=True)):
-        indexed = q.group_index is not None and axis == q._layout.axis
-        parameter = parameter.take(q.group_index if indexed else np.arange(0, size, step) // q.block_size[axis], axis)
+        places: Any = np.arange(0, size, step) // q.block_size[axis]
+        if q.group_index is not None and axis == q._layout.axis:
+            places = q.group_index
+        parameter = parameter.take(places, axis)
     return parameter
 
 

@@ -165,7 +165,7 @@ def convolve(plan: Plan, conv: Convolution, source: Source, weight: Weight, resu
         line_step=steps[0],
         pixel_step=steps[1],
         input_pace=min(ceil_div(added, packed.panels * len(offsets)), simd.CACHE_LINE) if streams_input else 0,
-        weights=kernels.Filter(weight.data, packed.panel_bytes, offsets, len(offsets)),  # type: ignore[arg-type]
+        weights=kernels.Filter(weight.data, packed.panel_bytes, offsets, len(offsets)),
         codes=scale and kernels.Codes(scale, scale.step(0), source.zero, 128 * (x.dtype == "int8")),
         finish=result.finish(plan),
         tile=Tile(step, form, rows, unroll),
