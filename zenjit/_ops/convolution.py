@@ -36,7 +36,13 @@ def sides(op: str, x: Any, weight: Any, groups: int, const_weights: Any, dtype: 
     if type(x) is not np.ndarray and type(x) is not QuantizedArray:
         x = as_array(x, "x")
     layout, arrays = arguments(x)
-    seen = x.shape, x.dtype, bool(layout), bool(layout) and arrays[2] is not None, bool(layout) and _is_even(x)
+    seen = (
+        x.shape,
+        x.dtype,
+        bool(layout),
+        bool(layout) and arrays[2] is not None,
+        bool(layout) and _is_even(layout.code, *arrays[1:4]),
+    )
     if type(weight) is PackedWeight and weight._op == op and weight._groups == groups and const_weights is False:
         packed = weight
     else:
@@ -52,9 +58,8 @@ def sides(op: str, x: Any, weight: Any, groups: int, const_weights: Any, dtype: 
     return layout, arrays, weight, packed, (seen, kind, result)
 
 
-def _is_even(x: QuantizedArray) -> bool:
-    """Whether it is bytes with one scale, and a code that is known to stand for 0."""
-    code, (_, scale, zero, offset, _) = x._layout.code, x._arrays
+def _is_even(code: str, scale: Any, zero: Any, offset: Any) -> bool:
+    """Whether an input is bytes with one scale, and a code that is known to stand for 0."""
     if code not in ("int8", "uint8") or scale.size != 1 or offset is not None:
         return False
     if type(zero) is not np.ndarray:
