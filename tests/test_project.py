@@ -151,7 +151,9 @@ def private_names_in(path):
         ours += re.findall(r"(?<!as )\b(?!as\b)\w+", names)
     yield from (name for name in ours if name not in public and not name.startswith("__"))
     yield from re.findall(r"(?<=[\w)\]])\._(?!_|repr_)[a-z]\w*|from zenjit\S* import .*\b_\w+", text)
-    yield from re.findall(r"\.(?:why|tile|tasks|kernel|asm|inner_loop|llvm_ir)\b(?!\()|explain\(.*\)\.name", text)
+    yield from re.findall(
+        r"(?<!zj)(?<!simd)\.(?:why|tile|tasks|kernel|asm|inner_loop|llvm_ir)\b(?!\()|explain\(.*\)\.name", text
+    )
     yield from re.findall(r"\btests\.(?!api\b|support\b)\w+|from tests import .*", text)
 
 

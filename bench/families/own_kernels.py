@@ -15,8 +15,8 @@ import zenjit as zj
 from bench import data
 from bench.case import Bar, Call, Case, Contest, Peer
 
-NORM = Bar("own-norm", 0.9, floor=0.0)  # the bar is on the mean
-SOFTMAX = Bar("own-softmax", 0.9, floor=0.0)
+NORM = Bar("own-norm", 0.9, floor=0.81)
+SOFTMAX = Bar("own-softmax", 0.9, floor=0.81)
 GEMM = Bar("own-gemm", 0.8, floor=0.8)
 NEAREST = Bar("own-nearest", 1.0, floor=1.0)
 NF4 = Bar("own-nf4", 3.0, floor=3.0)

@@ -143,7 +143,7 @@ class _Folder(folding.Folder):
     def is_arithmetic(node: Any) -> bool:
         return False
 
-    def as_call(self, node: Any) -> tuple[Any, ...] | None:  # type: ignore[override]
+    def as_call(self, node: Any) -> tuple[Any, ...] | None:
         op, parts = getattr(node, "op", None), super().as_call(node)
         if op == "build_list":
             return folding.as_tuple, *node.items

@@ -48,7 +48,8 @@ def load(array: Any, index: Any, fill: Any, *, lanes: Any, dtype: Any) -> Value:
 def store(array: Any, index: Any, value: Any) -> None:
     _array(array).require_writable()
     value = converted(value, array.start.dtype, rules.lanes_of(value) or lanes(array))
-    bounded.store_within(*array.flat(), integer(index), value)
+    start, size = array.flat()
+    bounded.store_within(start, size, integer(index), value)
 
 
 def prefetch(array: Any, index: Any) -> None:

@@ -172,7 +172,7 @@ class Guard(checked.Guard):
             return self._call(function.func, (*function.args, *arguments), function.keywords | keywords)
         if isinstance(function, MethodType) and is_helper(function.__func__):
             return self._call(function.__func__, (function.__self__, *arguments), keywords)
-        key = function if type(function).__hash__ else None
+        key = function if type(function).__hash__ is not None else None
         if key in _ALWAYS:
             return _ALWAYS[key](*arguments, **keywords)
         if meaning := getattr(function, "_in_kernel", None):

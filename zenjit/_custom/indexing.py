@@ -63,7 +63,7 @@ class Array(Record):
     noun = "an array"
 
     @property
-    def size(self) -> Value:
+    def size(self) -> Any:
         return functools.reduce(operator.mul, self.shape)
 
     def flat(self) -> tuple[Pointer, Value]:
@@ -82,7 +82,7 @@ class Array(Record):
 
     def at(self, index: Any) -> Any:
         """A view, or the pointer to one element."""
-        indices, shape, start = _as_list(index), list(self.shape), self.start
+        indices, shape, start = _as_list(index), list[Any](self.shape), self.start
         strides = [*self.strides, integer(simd.itemsize(start.dtype))]
         if len(indices) > len(shape):
             raise TypeError(f"too many indices: the array has {len(shape)} axes, and got {len(indices)}")

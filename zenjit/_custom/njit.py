@@ -57,7 +57,7 @@ def _place(array: Any, index: Any) -> tuple[Pointer, Value, Value]:
 
 def load(array: Any, index: Any, fill: Any) -> Value:
     start, size, index = _place(array, index)
-    return bounded.load_within(start, size, index, *numbers(fill, beside=simd.zeros(start.dtype, lanes(start.dtype))))
+    return bounded.load_within(start, size, index, numbers(fill, beside=simd.zeros(start.dtype, lanes(start.dtype)))[0])
 
 
 def store(array: Any, index: Any, value: Any) -> None:

@@ -191,7 +191,7 @@ def dot(sums: Any, a: Vector, b: Vector) -> Vector:
     return _result(_converted(sums, dtype, count) + products.sum(1), dtype)
 
 
-def _reduction(function: Callable[..., Any]) -> Callable[[Any], Any]:
+def _reduction(function: Any) -> Callable[[Any], Any]:
     return lambda x: _number(function(np.asarray(x, rules.widened(rules.type_of(x)))))
 
 
