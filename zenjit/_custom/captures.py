@@ -5,6 +5,7 @@ These are compiled in as constants. So each launch looks whether any has changed
 
 from __future__ import annotations
 
+import builtins
 import dis
 import operator
 from collections.abc import Callable
@@ -75,7 +76,7 @@ class Captures:
         self.functions.append(function)
         self._names |= names_in(function.__code__)
         for name in sorted(_globals_in(function.__code__)):
-            if name in function.__globals__ or name not in function.__builtins__:
+            if name in function.__globals__ or not hasattr(builtins, name):
                 names = function.__globals__
                 self._globals[id(names), name] = names, name, names.get(name)
                 self._add(names.get(name), 0)

@@ -258,7 +258,7 @@ class Kernel:
 
 
 def kernel(function: Callable[..., None]) -> Kernel:
-    """Make a kernel of a function written with `zenjit.simd`. `kernel[n](...)` runs it for each index below `n`.
+    """Make a kernel of a function written with `zenjit.simd`. A call of `kernel[n]` runs each index below `n`.
 
     The function takes that index, then arrays and numbers. Its keyword-only parameters are compile-time constants.
     """
