@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-models test-lowest lint bench bench-compare peers notebooks docs clean
+.PHONY: demo test test-models test-lowest test-arm test-windows lint bench bench-compare peers notebooks docs clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/zenjit demo
@@ -28,6 +28,13 @@ test-lowest: $(VENV)/.has-lint
 	  $(VENV)/lowest/bin/pytest -n auto --dist loadfile -q tests/kernels tests/api/test_user_simd.py \
 	    tests/api/test_stored_vectors.py tests/api/test_custom.py || exit 1; \
 	done
+
+# The table of cases under qemu on each Arm tier (ARGS=--short for a sample), and that sample under Wine.
+test-arm: $(VENV)/.has-test
+	$(BIN)/python -m scripts.emulate arm $(ARGS)
+
+test-windows: $(VENV)/.has-test
+	$(BIN)/python -m scripts.emulate windows --short
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

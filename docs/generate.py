@@ -32,7 +32,10 @@ STEPS = {
     "FP16": r"vfn?m(add|sub)\d+ph",
     "VNNI": "vpdp(busd|wssd)",
     "madd": "pmadd(ubsw|wd)",
-    "FMA": r"vfn?m(add|sub)\d+p",
+    "MMLA": "[su]mmla",
+    "dot": r"\bu?[su]dot",
+    "mull": "smull",
+    "FMA": r"vfn?m(add|sub)\d+p|fml[as]",
 }
 
 
@@ -125,7 +128,9 @@ def _main_kernel(call: Callable[[], Any]) -> lang.Variant:
 def _cell(variant: lang.Variant, tier: Target) -> str:
     assembly = lang.assembly(variant, tier)
     width = next(
-        bits for bits, register in ((512, "%zmm"), (256, "%ymm"), (128, "%xmm"), (64, "")) if register in assembly
+        bits
+        for bits, register in ((512, "%zmm"), (256, "%ymm"), (128, r"%xmm|\bv\d+\."), (64, ""))
+        if re.search(register, assembly)
     )
     return " ".join([str(width), *[name for name, pattern in STEPS.items() if re.search(pattern, assembly)][:1]])
 

@@ -114,6 +114,12 @@ def test_only_the_vocabulary_names_an_x86_feature():
     assert not {module: words for module, words in found.items() if words and not under(module, "zenjit.kernels.simd")}
 
 
+def test_one_module_knows_the_operating_system():
+    marks = re.compile(r"sys\.platform|os\.name|hasattr\(os\b|CDLL|WinDLL|windll|/proc/|/sys/")
+    users = {module for module, tree in TREES.items() if marks.search(ast.unparse(tree))}
+    assert users == {"zenjit.dispatch.machine.system", "zenjit.kernels.lang.digests"}  # the last only for its keys
+
+
 def test_only_the_tensors_reach_into_a_tensor():
     users = {module for module, tree in TREES.items() if {"_arrays", "_layout", "_ready"} & set(words_of_code(tree))}
     assert users and all(under(module, "zenjit._tensors") for module in users), users

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from ._keys import current_value, token
 from ._tensors.arrays import Abstract, abstract_among, as_array, as_destination, note_write
-from .dispatch.machine import settings
+from .dispatch.machine import settings, system
 from .dispatch.program.plans import Plan
 from .dispatch.program.programs import Program
 from .dispatch.runtime import code_cache, pool, results, tracing
@@ -198,5 +197,5 @@ def report(plan: Plan, arrays: Any, seconds: float) -> None:
         listener(record)
 
 
-if hasattr(os, "register_at_fork"):  # planning again is what starts the child's own workers
-    os.register_at_fork(after_in_child=_plans.clear)
+# Planning again is what starts the child's own workers.
+system.at_fork(after_in_child=_plans.clear)

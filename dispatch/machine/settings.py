@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from ...kernels.simd import TIERS, Target
-from . import isa
+from . import isa, system
 
 MAX_THREADS = 1024  # the seats of the pool
 
@@ -88,7 +88,7 @@ def _parse_flag(text: str) -> bool:
 def _default_threads() -> int:
     # OpenMP's variable may list one count for each level of nesting. It is not ours to refuse.
     text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(int(text) if text.isdecimal() and int(text) else isa.usable_cores(), MAX_THREADS)
+    return min(int(text) if text.isdecimal() and int(text) else system.usable_cores(), MAX_THREADS)
 
 
 # name: environment variable, parser of its text, check, default
@@ -99,7 +99,7 @@ _OPTIONS: dict[str, tuple[str, Callable[[str], Any], Callable[[Any, str], Any], 
     "precision": ("ZENJIT_PRECISION", str, precision, lambda: "f32"),
     "batch_invariant": ("ZENJIT_BATCH_INVARIANT", _parse_flag, flag, lambda: False),
     "native_f16": ("ZENJIT_NATIVE_F16", _parse_flag, flag, lambda: True),
-    "weight_cache_bytes": ("ZENJIT_WEIGHT_CACHE_BYTES", int, _amount, lambda: isa.memory_bytes() // 4),
+    "weight_cache_bytes": ("ZENJIT_WEIGHT_CACHE_BYTES", int, _amount, lambda: system.memory_bytes() // 4),
     "verbose": ("ZENJIT_VERBOSE", _parse_flag, flag, lambda: False),
 }
 

@@ -39,10 +39,14 @@ _NARROW = Tiling(panel_vectors=2, mr=6, decoding_mr=4, widening_mr=4, unroll=4, 
 _WIDE = Tiling(panel_vectors=4, mr=6, decoding_mr=4, widening_mr=6, unroll=2)
 # For weights that would leave much of a wide panel empty. More than eight rows run out of address registers.
 _SLIM = _WIDE._replace(panel_vectors=2, mr=8, unroll=4)
+# With vectors of 16 bytes, a row of a wide panel is one cache line.
+_SHORT_VECTORS = _WIDE._replace(unroll=4, widening_mr=4)
 
 
 def tiling(target: Target, slim: bool = False) -> Tiling:
-    return _NARROW if target.registers < 32 else _SLIM if slim else _WIDE
+    if target.registers < 32:
+        return _NARROW
+    return _SLIM if slim else _SHORT_VECTORS if target.vector_bytes == 16 else _WIDE
 
 
 class Tuning(NamedTuple):

@@ -9,7 +9,7 @@ import numpy as np
 from ...kernels import limits as kernels
 from ...kernels.gemm.microkernels import Microkernel
 from ...kernels.simd import Target, is_float
-from ..machine import isa, settings
+from ..machine import settings, system
 from ..program.operands import Operand
 from ..program.plans import Plan
 from ..program.programs import Program
@@ -53,7 +53,7 @@ def peak_gflops(dtype: str = "float32") -> float:
 def read_bandwidth() -> float:
     """GB/s of reading from memory, over eight times the last cache."""
     threads = settings.current().threads
-    data = pool.aligned_empty(8 * max(isa.cache_bytes().values()))
+    data = pool.aligned_empty(8 * max(system.cache_bytes().values()))
     data[::4096] = 1  # untouched pages would all be the one page of zeros
     plan, tasks = Plan(settings.current(), [data], None), 8 * threads
     share = data.nbytes // tasks // 4096 * 4096

@@ -27,7 +27,7 @@ from ...kernels.experts import groups
 from ...kernels.gemm import blocking, streaming, tasks
 from ...kernels.lang import Variant, compiler_lock
 from ...kernels.simd import TIERS, Target
-from ..machine import settings
+from ..machine import settings, system
 from . import interrupts, threads, tracing
 from .compilers import Job, crew, symbol_of
 
@@ -189,9 +189,9 @@ def compile_together(kernels: Iterable[tuple[Variant, Target]], cores: int) -> N
             address(job.variant, job.tier)
 
 
-if hasattr(os, "register_at_fork"):  # a child forked in the middle of a compile would wait for its lock forever
-    os.register_at_fork(
-        before=compiler_lock.acquire,
-        after_in_parent=compiler_lock.release,
-        after_in_child=compiler_lock.release,
-    )
+# A child forked in the middle of a compile would wait for its lock forever.
+system.at_fork(
+    before=compiler_lock.acquire,
+    after_in_parent=compiler_lock.release,
+    after_in_child=compiler_lock.release,
+)

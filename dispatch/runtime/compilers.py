@@ -11,7 +11,6 @@ import contextlib
 import io
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -24,7 +23,7 @@ from typing import Any
 from ...kernels import lang
 from ...kernels.lang import Kernel, Variant
 from ...kernels.simd import Target
-from ..machine import isa
+from ..machine import system
 
 # It takes its path from this process before it imports anything of ours.
 _SCRIPT = f"import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); from {__name__} import serve; serve()"
@@ -103,7 +102,7 @@ def _affordable(count: int) -> int:
     # Where Python is embedded or frozen, `sys.executable` is the application.
     if getattr(sys, "frozen", False) or not Path(sys.executable or "").name.lower().startswith("python"):
         return 0
-    return min(count, _MOST, isa.usable_cores() - 1, isa.memory_bytes() // _PROCESS_BYTES)
+    return min(count, _MOST, system.usable_cores() - 1, system.memory_bytes() // _PROCESS_BYTES)
 
 
 class Crew:
@@ -117,7 +116,10 @@ class Crew:
 
     def hire(self, count: int) -> None:
         """Start processes until there are this many."""
-        with contextlib.suppress(OSError, RuntimeError), isa.unbound():  # the system may refuse a process or a thread
+        with (
+            contextlib.suppress(OSError, RuntimeError),
+            system.unbound(),
+        ):  # the system may refuse a process or a thread
             for _ in range(_affordable(count) - len(self.processes)):
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-c", _SCRIPT],
@@ -172,8 +174,7 @@ class Crew:
             process.stdin.flush()
             return pickle.load(process.stdout)
 
-        if sys.platform != "win32":  # where a program has made it fatal, writing to a dead process would be
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        system.block_broken_pipes()
         with contextlib.suppress(Exception), process, contextlib.ExitStack() as ending:  # the process may die
             ending.callback(self._forget, process)
             ask([entry for entry in sys.path if isinstance(entry, str)])
@@ -202,5 +203,4 @@ def _disown() -> None:
 
 
 _disowned: list[Any] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_disown)
+system.at_fork(after_in_child=_disown)

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import mmap
-import sys
 import weakref
 from collections import deque
 
 import numpy as np
 
 from ...kernels.simd import round_up
-from . import pool, results
-from .results import HUGE_PAGE, MADV_HUGEPAGE
+from ..machine import system
+from . import pool
+from .results import HUGE_PAGE
 
 _LEAST_BYTES = 16 * mmap.PAGESIZE  # a pack takes whole small pages, so that it can give them back
 _REGION_BYTES = 1 << 26  # of addresses; only the pages that packs have reached take memory
 _MOST_BYTES = _REGION_BYTES // 4  # a larger pack fills huge pages of its own, for which NumPy asks
-_MADV_DONTNEED, _MADV_NOHUGEPAGE = 4, 15
 
 
 class _Region:
@@ -25,12 +24,13 @@ class _Region:
 
     def __init__(self) -> None:
         self.pages = mmap.mmap(-1, _REGION_BYTES, mmap.MAP_PRIVATE)
-        self.pages.madvise(MADV_HUGEPAGE)
+        self.pages.madvise(system.MADV_HUGEPAGE)
         self.bytes = np.frombuffer(self.pages, np.uint8)
         self.used = -self.bytes.ctypes.data % HUGE_PAGE
 
     def give_back(self, start: int, nbytes: int) -> None:
-        for advice in (_MADV_NOHUGEPAGE, _MADV_DONTNEED):  # without the first, the system would fill the hole again
+        # Without the first, the system would fill the hole again.
+        for advice in (system.MADV_NOHUGEPAGE, system.MADV_DONTNEED):
             with contextlib.suppress(OSError):
                 self.pages.madvise(advice, start, nbytes)
 
@@ -60,7 +60,7 @@ def _region_with(nbytes: int) -> _Region:
 
 def empty(nbytes: int) -> np.ndarray:
     """As `pool.aligned_empty`."""
-    if sys.platform == "linux" and _LEAST_BYTES <= nbytes <= _MOST_BYTES and not results.is_rationed():
+    if system.madvise and _LEAST_BYTES <= nbytes <= _MOST_BYTES and not system.is_rationed():
         with contextlib.suppress(OSError):  # the system has no huge pages, or no memory
             region = _region_with(nbytes)
             lease = _Lease(region, nbytes)

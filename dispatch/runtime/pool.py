@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -15,9 +14,9 @@ import numpy as np
 from ...kernels import runtime
 from ...kernels.lang import Kernel
 from ...kernels.simd import CACHE_LINE, TIERS
-from ..machine import isa
+from ..machine import system
 from ..machine.settings import MAX_THREADS
-from . import code_cache, interrupts, results, threads
+from . import code_cache, interrupts, results
 from .code_cache import immortal
 
 WORKSPACE_BYTES = 1 << 22  # comes with each arena; a call that needs more allocates its own
@@ -87,10 +86,6 @@ def _new_state() -> np.ndarray:
     words[:] = 0
     words[runtime.NDARRAY], words[runtime.NONE] = id(np.ndarray), id(None)
     api = ctypes.pythonapi
-    if sys.platform == "win32":
-        give_way = ctypes.windll.kernel32.SwitchToThread
-    else:
-        give_way = ctypes.CDLL(None).sched_yield
     for word, function in {
         runtime.NEW_BYTES: api.PyBytes_FromStringAndSize,
         runtime.NEW_INT: api.PyLong_FromLong,
@@ -98,7 +93,7 @@ def _new_state() -> np.ndarray:
         runtime.TAKE_GIL: api.PyEval_RestoreThread,
         runtime.SLEEP: api.PyThread_acquire_lock,
         runtime.WAKE: api.PyThread_release_lock,
-        runtime.YIELD: give_way,
+        runtime.YIELD: system.give_way,
     }.items():
         words[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
     return immortal(words)
@@ -156,7 +151,7 @@ def hire(team: int) -> None:
         if not seats:
             return
         scratches = aligned_empty(len(seats) * runtime.SCRATCH_BYTES, results.HUGE_PAGE).reshape(len(seats), -1)
-        with isa.unbound():  # a new thread inherits the affinity of this one
+        with system.unbound():  # a new thread inherits the affinity of this one
             for me, scratch in zip(seats, scratches, strict=True):
                 if not _start_worker(code, me, scratch):
                     return
@@ -170,7 +165,7 @@ def _start_worker(code: int, me: int, scratch: np.ndarray) -> bool:
     bound = runtime.worker.bind(pool=state.ctypes.data, me=me, scratch=scratch.ctypes.data)
     closure = np.array([code, *bound.words], np.int64)
     with interrupts.deferred():
-        if not threads.start(code, closure.ctypes.data, _STACK_BYTES):
+        if not system.start_thread(code, closure.ctypes.data, _STACK_BYTES):
             _python("PyThread_free_lock", None, ctypes.c_void_p)(lock)
             return False
         immortal((closure, scratch))
@@ -184,5 +179,4 @@ def _forget_workers() -> None:
     _hiring = threading.Lock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_workers)
+system.at_fork(after_in_child=_forget_workers)

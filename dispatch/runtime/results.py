@@ -5,20 +5,15 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
-import sys
 import weakref
 from collections import deque
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 
-if sys.platform != "win32":
-    import resource
+from ..machine import system
 
 LARGE_BYTES = 1 << 25  # from here on, glibc's malloc maps fresh pages for each array
 HUGE_PAGE = 1 << 21
-MADV_FREE, MADV_HUGEPAGE = 8, 14  # Linux's; a Python built on old headers, as conda's is, lacks the names
 # A layer's worth of dead results. The system may take their pages back whenever it is short.
 _idle: deque[mmap.mmap] = deque(maxlen=4)
 
@@ -32,29 +27,16 @@ def can_map(nbytes: int) -> bool:
     return True
 
 
-def is_rationed() -> bool:
-    """Whether idle pages count against a limit, so that keeping them could fail anyone's next allocation."""
-    limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return _never_overcommits() or any(limit != resource.RLIM_INFINITY for limit in limits)
-
-
-@cache
-def _never_overcommits() -> bool:
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/vm/overcommit_memory").read_bytes().strip() == b"2"
-    return False
-
-
 def _retire(pages: mmap.mmap) -> None:
-    if is_rationed():
+    if system.is_rationed():
         return
     with contextlib.suppress(OSError):
-        pages.madvise(MADV_FREE)
+        pages.madvise(system.MADV_FREE)
         _idle.append(pages)
 
 
 def _pages(nbytes: int) -> mmap.mmap:
-    if is_rationed():
+    if system.is_rationed():
         _idle.clear()
     for pages in list(_idle):
         if len(pages) == nbytes:
@@ -63,7 +45,7 @@ def _pages(nbytes: int) -> mmap.mmap:
                 return pages
     pages = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE)
     with contextlib.suppress(OSError):
-        pages.madvise(MADV_HUGEPAGE)
+        pages.madvise(system.MADV_HUGEPAGE)
     return pages
 
 
@@ -82,7 +64,7 @@ def is_large(shape: tuple[int, ...], dtype: np.dtype) -> bool:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """As `np.empty`."""
-    if sys.platform == "linux" and is_large(shape, dtype):
+    if system.madvise and is_large(shape, dtype):
         with contextlib.suppress(OSError, OverflowError):  # NumPy says better that memory has run out
             nbytes = math.prod(shape) * dtype.itemsize
             return np.ndarray(shape, dtype, np.asarray(_Lease(_pages(nbytes + -nbytes % HUGE_PAGE))))

@@ -8,7 +8,7 @@ from .geometry import Geometry
 from .gguf import KINDS, Kind
 from .nibbles import SHORT_RUN, Float4, Nibbles
 from .planes import TABLE_ZERO, Planes
-from .words import Bfloat16Pairs, BytePairs, ByteQuads, WholeWordPairs, WordPairs
+from .words import Bfloat16Pairs, ByteOctets, BytePairs, ByteQuads, WholeWordPairs, WordPairs
 
 SCALED_INT16 = "scaled_int16"  # what floats are packed as for `precision="int16"`
 PAIRED_INT16 = "paired_int16"  # and int16 codes
@@ -38,8 +38,8 @@ def format_for(target: Target, dtype: str, columns: int, unsigned_input: bool = 
     if dtype == "float4_e2m1fn":
         return Float4(dtype, columns, Float4.ZERO, Float4.FACTOR), 0
     if dtype in ("int8", "uint8"):
-        # The dot step multiplies unsigned by signed bytes, so the weight takes the sign that the input lacks.
-        code = "uint8" if target.byte_dot and not unsigned_input else "int8"
+        # The weight takes the sign that the dot step wants beside the input's.
+        code = "uint8" if target.byte_dot and unsigned_input == target.alike_bytes else "int8"
         raised = 0 if code == dtype else 128 if code == "uint8" else -128
         return (ByteQuads if target.byte_dot else BytePairs)(code, columns, raised), raised
     return (Bfloat16Pairs if dtype == "bfloat16" else Format)(dtype, columns), 0

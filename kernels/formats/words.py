@@ -39,3 +39,9 @@ class ByteQuads(Format):
 
     def element(self, row: Value, k: Any) -> Value:
         return (row << (24 - 8 * k)) >> 24 if self.code == "int8" else simd.byte_of(row, k)
+
+
+class ByteOctets(Format):
+    """What blocks are decoded to for the step on two rows and two columns. No pack is stored so."""
+
+    unit = 8

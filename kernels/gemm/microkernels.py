@@ -7,7 +7,9 @@ from typing import Any, ClassVar, NamedTuple
 
 from .. import simd
 from ..formats import Format, Scaling
+from ..lang import Registers
 from ..simd import Pointer, Target, Value
+from .operands import Lines
 
 
 class Shape(NamedTuple):
@@ -30,6 +32,7 @@ class Microkernel:
 
     by_runs: ClassVar[bool] = False  # whether sums leave the registers after each run, to be scaled
     integer: ClassVar[bool] = False
+    step_rows: ClassVar[int] = 1  # of A, in one step
     depth_factor: ClassVar[int] = 1  # narrower elements of A make a deeper block of the same bytes
 
     def __str__(self) -> str:
@@ -76,13 +79,21 @@ class Microkernel:
         return self.b.scaling(header, self.real, part)
 
     def left(self, row: Pointer, step: Any) -> Value:
-        return simd.splat(row.view(self.a)[step], self.real, self.b.columns)
+        return simd.broadcast(row.view(self.a)[step], self.real, self.b.columns)
 
     def right(self, row: Value, step: Any, scaling: Scaling) -> Value:
         return self.b.values(row, step, self.real, scaling)
 
     def dot(self, sums: Value, a: Value, b: Value) -> Value:
-        return simd.fma(a, b, sums)
+        return simd.dot_floats(sums, a, b)
+
+    def advance(self, sums: Registers, r: Any, panel: Any, a: Lines, step: Any, weights: Value) -> None:
+        """One step of a tile's row `r`, or of its r-th pair of rows."""
+        sums[r, panel] = self.dot(sums[r, panel], self.left(a[r], step), weights)
+
+    def row(self, sums: Registers, r: Any, panel: Any) -> Value:
+        """With `by_runs`: a row's sums in the order of its columns."""
+        return sums[r, panel]
 
     def start(self, fields: Pointer) -> Value:
         """With `by_runs`: what a row's sums of a run start from."""
@@ -119,7 +130,7 @@ class _DotStep(Microkernel):
         return Scaling()
 
     def left(self, row: Pointer, step: Any) -> Value:
-        return simd.splat(row.view("int32")[step], "int32", self.b.columns)
+        return simd.broadcast(row.view("int32")[step], "int32", self.b.columns)
 
     def right(self, row: Value, step: Any, scaling: Scaling) -> Value:
         return self.b.codes(row, step)
@@ -162,7 +173,7 @@ class _IntegerDot(_DotStep):
             simd.store(place, result + total)
 
     def _scaled(self, total: Value, columns: Any, row: Value, result: Value) -> Value:
-        return simd.fma(total, columns * row, result)
+        return simd.dot_floats(result, total, columns * row)
 
 
 class WordDot(_IntegerDot):
@@ -200,6 +211,38 @@ class ByteDot(_IntegerDot):
 
     def _unsigned_first(self, a: Value, b: Value) -> tuple[Value, Value]:
         return (a, b) if self.a == "uint8" else (b, a)
+
+
+class AlikeByteDot(ByteDot):
+    """Bytes of A's type by bytes that fit it."""
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.dot_alike_bytes(sums, a, b, self.a)
+
+
+class ByteBlocks(ByteDot):
+    """The same, two rows by two columns at a time. A pair of rows keeps its blocks in both rows' registers: the first
+    half of the columns in the even row's, and the second half in the odd row's."""
+
+    step_rows = 2
+
+    def dot(self, sums: Value, a: Value, b: Value) -> Value:
+        return simd.dot_byte_blocks(sums, a, b, self.a)
+
+    def advance(self, sums: Registers, pair: Any, panel: Any, a: Lines, step: Any, weights: Value) -> None:
+        rows = simd.join([simd.load(a[2 * pair + r].view("int64"), 1) for r in (0, 1)] * (self.b.columns // 4))
+        for r, half in enumerate(simd.split(weights, self.b.columns // 2)):
+            sums[2 * pair + r, panel] = self.dot(sums[2 * pair + r, panel], rows, half)
+
+    def row(self, sums: Registers, r: Any, panel: Any) -> Value:
+        halves = simd.join([sums[r & -2, panel], sums[r | 1, panel]]).view("int64")
+        return simd.where(r & 1 == 0, halves[0::2], halves[1::2]).view("int32")
+
+    def start(self, fields: Pointer) -> Value:
+        return self.zeros()
+
+    def add_run(self, place: Pointer, sums: Value, fields: Pointer, header: Scaling) -> None:
+        super().add_run(place, sums + super().start(fields), fields, header)
 
 
 class ShortByteDot(ByteDot):

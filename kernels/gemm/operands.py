@@ -65,6 +65,9 @@ class Lines(Record):
     def __getitem__(self, line: int) -> Pointer:
         return self.starts[line] + self.offset
 
+    def after(self, nbytes: Any) -> Lines:
+        return Lines(self.starts, self.offset + nbytes)
+
 
 class Cursor(Record):
     """It reads its lines side by side, so they share one index register."""

@@ -126,15 +126,19 @@ class Packed(Record):
     segment: int
 
 
-def _widen_row(source: Format, wide: Format, row: Value, scaling: Scaling, out: Pointer) -> None:
-    for n in range(source.unit // wide.unit):
+def _widen_rows(source: Format, wide: Format, first: Pointer, scaling: Scaling, out: Pointer) -> None:
+    """As many elements as fill whole rows of both formats."""
+    depth = max(source.unit, wide.unit)
+    rows = [source.load(first + n * source.row_bytes) for n in range(depth // source.unit)]
+    for n in range(depth // wide.unit):
         if simd.is_float(wide.code):
-            values = [source.values(row, n * wide.unit + k, "float32", scaling) for k in range(wide.unit)]
+            values = [source.values(rows[0], n * wide.unit + k, "float32", scaling) for k in range(wide.unit)]
             lanes = wide.encode(simd.interleave(values), 0)
         elif wide.code == "int16":
-            lanes = (source.words(row, n).view("int16") - (source.zero - wide.zero)).view("int32")
+            lanes = (source.words(rows[0], n).view("int16") - (source.zero - wide.zero)).view("int32")
         else:
-            lanes = source.codes(row, n)
+            steps = (divmod(k // 4, source.steps) for k in range(n * wide.unit, (n + 1) * wide.unit, 4))
+            lanes = simd.interleave([source.codes(rows[row], step) for row, step in steps]).view(wide.lane)
         simd.store((out + n * wide.row_bytes).view(wide.lane), lanes)
 
 
@@ -163,6 +167,7 @@ def unpack(
 ) -> None:
     """Decode packed panels once for all the rows that will use them: to floats, or to integers with headers."""
     start = matrix + part.tap * packed.tap_bytes + source.bytes_for(part.k, packed.segment)
+    depth = max(source.unit, wide.unit)
     for p in range(ceil_div(part.columns, source.columns)):
         row, out = start + (part.column // source.columns + p) * packed.panel_bytes, panels + p * stride
         for segment in spans(0, part.depth, packed.segment):
@@ -171,9 +176,9 @@ def unpack(
                 scaling = source.scaling(header, "float32", n)
                 _widen_header(source, wide, header, scaling, out)
                 out += wide.header_bytes
-                for _ in range(segment.size // source.parts // source.unit):
-                    _widen_row(source, wide, source.load(row), scaling, out)
-                    row, out = row + source.row_bytes, out + source.unit // wide.unit * wide.row_bytes
+                for _ in range(segment.size // source.parts // depth):
+                    _widen_rows(source, wide, row, scaling, out)
+                    row, out = row + depth // source.unit * source.row_bytes, out + depth // wide.unit * wide.row_bytes
 
 
 @kernel(Task)

@@ -99,7 +99,7 @@ def scaled_tile(tile: Tile, a: Strip, b: Stream, c: Block) -> None:
                 for p in unroll(tile.panels):
                     header = m.b.scaling(headers[p], "float32", run.index)  # where there are parts, each is a run
                     for r in unroll(tile.rows):
-                        m.add_run(tile.place(c, r, p), sums[r, p], fields[r], header)
+                        m.add_run(tile.place(c, r, p), m.row(sums, r, p), fields[r], header)
 
 
 @routine
@@ -138,8 +138,8 @@ def multiply_rows(tile: Tile, sums: Registers, a: Cursor, b: Stream, scalings: R
             row = m.b.load(right[p] + n * m.b.row_bytes)
             for step in unroll(m.steps):
                 weights = m.right(row, step, scalings[p])
-                for r in unroll(tile.rows):
-                    sums[r, p] = m.dot(sums[r, p], m.left(left[r] + n * m.a_bytes, step), weights)
+                for r in unroll(tile.rows // m.step_rows):
+                    m.advance(sums, r, p, left.after(n * m.a_bytes), step, weights)
 
 
 @routine
@@ -155,7 +155,7 @@ def put(tile: Tile, sums: Registers, c: Block) -> None:
 def prefetched_lines(m: Microkernel, rows: int) -> int:
     """In a turn, for each panel. A short tile asks for as much as it reads, headers included."""
     nbytes = m.unroll * m.b.row_bytes
-    if rows > _SHORT:
+    if rows * m.step_rows > _SHORT:
         return ceil_div(nbytes, 2 * CACHE_LINE)
     return ceil_div(nbytes + m.b.header_bytes // m.b.parts * min(m.turn_depth, SHORT_RUN) // SHORT_RUN, CACHE_LINE)
 

@@ -39,9 +39,13 @@ from .lanewise import (
 )
 from .memory import CACHE_LINE, address, advance, gather, load, load_as, pointer, prefetch, store, stream
 from .special import (
+    broadcast,
     byte_of,
+    dot_alike_bytes,
     dot_bfloat16,
+    dot_byte_blocks,
     dot_bytes,
+    dot_floats,
     dot_small_bytes,
     dot_words,
     fence,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .arithmetic import clamp, fma, where
+from .arithmetic import clamp, fma, splat, where
 from .dtypes import is_float, is_signed
-from .targets import Target, builder
+from .targets import ARCHITECTURE, PROCESS_TRIPLE, Target, builder
 from .values import Value, constant
 
 
@@ -32,6 +32,12 @@ class Portable:
     def masks_loads(self, dtype: str) -> bool:
         return False
 
+    def broadcast(self, scalar: Value, dtype: str, lanes: int) -> Value:
+        return splat(scalar, dtype, lanes)
+
+    def dot_floats(self, sums: Value, a: Value, b: Value) -> Value:
+        return fma(a, b, sums)
+
     def dot_bfloat16(self, sums: Value, a: Value, b: Value) -> Value:
         (a_even, a_odd), (b_even, b_odd) = halves(a), halves(b)
         return fma(a_even, b_even, fma(a_odd, b_odd, sums))  # in the order of x86's instruction
@@ -43,6 +49,17 @@ class Portable:
     def dot_bytes(self, sums: Value, unsigned: Value, signed: Value) -> Value:
         u, s = unsigned.view("uint16"), signed.view("int16")
         return self.dot_words(self.dot_words(sums, u & 0xFF, (s << 8) >> 8), u >> 8, s >> 8)
+
+    def dot_alike_bytes(self, sums: Value, a: Value, b: Value, dtype: str) -> Value:
+        x, y = (side.view("int16" if is_signed(dtype) else "uint16") for side in (a, b))
+        return self.dot_words(self.dot_words(sums, (x << 8) >> 8, (y << 8) >> 8), x >> 8, y >> 8)
+
+    def dot_byte_blocks(self, sums: Value, a: Value, b: Value, dtype: str) -> Value:
+        for half in (0, 1):
+            rows = a.view("int32")[[lane & -2 | half for lane in range(sums.lanes)]]
+            columns = b.view("int32")[[lane & -4 | (lane & 1) << 1 | half for lane in range(sums.lanes)]]
+            sums = self.dot_alike_bytes(sums, rows, columns, dtype)
+        return sums
 
     def dot_small_bytes(self, sums: Value, unsigned: Value, signed: Value) -> Value:
         u, s = unsigned.view("uint16"), signed.view("int16")
@@ -76,6 +93,7 @@ class Portable:
         return constant(0, "int64")
 
 
-def generic_tier(instruction_set: type[Portable]) -> Target:
-    """What every CPU of a family has."""
-    return Target("generic", instruction_set, frozenset(), vector_bytes=16, registers=16)
+def generic_tier(instruction_set: type[Portable], architecture: str = ARCHITECTURE) -> Target:
+    """What every CPU of a family has. Another family's code can be generated and read here, as for Linux."""
+    triple = PROCESS_TRIPLE if architecture == ARCHITECTURE else f"{architecture}-unknown-linux-gnu"
+    return Target("generic", instruction_set, frozenset(), vector_bytes=16, registers=16, triple=triple)

@@ -12,6 +12,16 @@ from .targets import target
 from .values import Scalar, Value
 
 
+def broadcast(scalar: Scalar, dtype: str, lanes: int) -> Value:
+    """`splat`, for a number that was just loaded and is one side of a dot step."""
+    return target().native.broadcast(scalar, dtype, lanes)
+
+
+def dot_floats(sums: Value, a: Value, b: Value) -> Value:
+    """`fma`, as a tile's step."""
+    return target().native.dot_floats(sums, a, b)
+
+
 def dot_bfloat16(sums: Value, a: Value, b: Value) -> Value:
     """float32 sums of bfloat16 pairs."""
     return target().native.dot_bfloat16(sums, a, b)
@@ -25,6 +35,16 @@ def dot_words(sums: Value, a: Value, b: Value) -> Value:
 def dot_bytes(sums: Value, unsigned: Value, signed: Value) -> Value:
     """int32 sums of four uint8 by four int8, exact for all values."""
     return target().native.dot_bytes(sums, unsigned, signed)
+
+
+def dot_alike_bytes(sums: Value, a: Value, b: Value, dtype: str) -> Value:
+    """The same for two sides of one type, int8 or uint8."""
+    return target().native.dot_alike_bytes(sums, a, b, dtype)
+
+
+def dot_byte_blocks(sums: Value, a: Value, b: Value, dtype: str) -> Value:
+    """Each four int32 sums are a 2 x 2 block, by rows. Beside it, `a` has its rows and `b` its columns, of 8 bytes."""
+    return target().native.dot_byte_blocks(sums, a, b, dtype)
 
 
 def dot_small_bytes(sums: Value, unsigned: Value, signed: Value) -> Value:

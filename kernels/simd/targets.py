@@ -14,6 +14,9 @@ from llvmlite import ir
 from .dtypes import itemsize
 from .lazy import lazy
 
+PROCESS_TRIPLE: str = llvm.get_process_triple()
+ARCHITECTURE = PROCESS_TRIPLE.partition("-")[0].replace("arm64", "aarch64")
+
 
 @dataclass(frozen=True, repr=False)
 class Target:
@@ -27,11 +30,14 @@ class Target:
     # The CPUs, by LLVM's names, whose best tier it is. NUMBA_CPU_NAME may give one with no list of features.
     cpus: tuple[str, ...] = field(default=(), compare=False)
     byte_dot: bool = False  # a dot step multiplies four pairs of bytes
+    alike_bytes: bool = False  # that step wants both signed or both unsigned, and not one of each
+    byte_blocks: bool = False  # a step multiplies two rows by two columns, of eight bytes each
+    word_dot: bool = True  # the step on int16 is faster than an FMA
     bfloat16_dot: bool = False  # a dot step multiplies two pairs of bfloat16
     float16_fma: bool = False
     float_lookup: bool = False  # one instruction turns four-bit codes into floats
     host: Target | None = None  # set when emulated: the tier whose instructions stand in
-    triple: str = llvm.get_process_triple()
+    triple: str = PROCESS_TRIPLE
 
     def __repr__(self) -> str:
         return f"Target({self.name!r}, host={self.host})"
@@ -49,9 +55,15 @@ class Target:
         """The instructions that may appear in the code."""
         return self.machine.instruction_set(self.features & self.machine.features, self.triple)
 
+    def extended(self, name: str, features: str, cpus: str, **more: Any) -> Target:
+        """The tier that has these features too."""
+        return replace(
+            self, name=name, features=self.features | set(features.split()), cpus=tuple(cpus.split()), **more
+        )
+
     def emulated_on(self, host: Target) -> Target:
         """This tier's tiles and algorithms in the host's instructions, to test them on a CPU that lacks the tier."""
-        return replace(self, host=host)
+        return replace(self, host=host, triple=host.triple)
 
 
 class _Emitting(threading.local):

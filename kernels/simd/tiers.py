@@ -2,12 +2,12 @@
 
 from . import arm, x86
 from .generic import Portable, generic_tier
-from .targets import Target
+from .targets import ARCHITECTURE
 
-_FAMILIES = {"x86_64": x86.X86, "aarch64": arm.Arm, "arm64": arm.Arm}
-_GENERIC = generic_tier(_FAMILIES.get(Target.triple.partition("-")[0], Portable))
+_GENERIC = {"x86_64": x86.BASELINE, "aarch64": arm.BASELINE}.get(ARCHITECTURE) or generic_tier(Portable)
 
-TIERS = {tier.name: tier for tier in (_GENERIC, *x86.TIERS)}
+TIERS = {tier.name: tier for tier in (_GENERIC, *x86.TIERS, *arm.TIERS)}
+PROBES = arm.PROBES if ARCHITECTURE == "aarch64" else {}  # the features to ask the operating system about
 
 
 def lost_without(feature: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 from llvmlite import ir
@@ -13,7 +12,7 @@ from .control import local
 from .dtypes import is_signed, itemsize, llvm_type
 from .generic import Portable, generic_tier
 from .lanewise import join, split
-from .targets import Target, builder, instruction
+from .targets import builder, instruction
 from .values import I32, Value, constant
 
 
@@ -165,17 +164,12 @@ class X86(Portable):
         return old.to("int64")
 
 
-def _extended(tier: Target, name: str, features: str, cpus: str, **more: Any) -> Target:
-    return replace(tier, name=name, features=tier.features | set(features.split()), cpus=tuple(cpus.split()), **more)
-
-
-_BASELINE = generic_tier(X86)
-_AVX2 = _extended(
-    _BASELINE, "avx2", "avx avx2 fma f16c", "haswell broadwell skylake znver1 znver2 znver3 x86-64-v3", vector_bytes=32
+BASELINE = generic_tier(X86, "x86_64")
+_AVX2 = BASELINE.extended(
+    "avx2", "avx avx2 fma f16c", "haswell broadwell skylake znver1 znver2 znver3 x86-64-v3", vector_bytes=32
 )
-_AVX2_VNNI = _extended(_AVX2, "avx2_vnni", "avxvnni", "alderlake", byte_dot=True)
-_AVX512 = _extended(
-    _AVX2,
+_AVX2_VNNI = _AVX2.extended("avx2_vnni", "avxvnni", "alderlake", byte_dot=True)
+_AVX512 = _AVX2.extended(
     "avx512",
     "avx512f avx512bw avx512dq avx512vl",
     "skylake-avx512 x86-64-v4",
@@ -183,7 +177,7 @@ _AVX512 = _extended(
     registers=32,
     float_lookup=True,
 )
-_AVX512_VNNI = _extended(_AVX512, "avx512_vnni", "avx512vnni", "cascadelake icelake-server", byte_dot=True)
-_AVX512_BF16 = _extended(_AVX512_VNNI, "avx512_bf16", "avx512bf16", "cooperlake znver4 znver5", bfloat16_dot=True)
-_AVX512_FP16 = _extended(_AVX512_BF16, "avx512_fp16", "avx512fp16", "sapphirerapids", float16_fma=True)
+_AVX512_VNNI = _AVX512.extended("avx512_vnni", "avx512vnni", "cascadelake icelake-server", byte_dot=True)
+_AVX512_BF16 = _AVX512_VNNI.extended("avx512_bf16", "avx512bf16", "cooperlake znver4 znver5", bfloat16_dot=True)
+_AVX512_FP16 = _AVX512_BF16.extended("avx512_fp16", "avx512fp16", "sapphirerapids", float16_fma=True)
 TIERS = (_AVX2, _AVX2_VNNI, _AVX512, _AVX512_VNNI, _AVX512_BF16, _AVX512_FP16)

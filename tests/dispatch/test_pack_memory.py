@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from tests.dispatch.soak import resident_bytes
+from zenjit.dispatch.machine import system
 from zenjit.dispatch.runtime import pack_memory, results
 
 pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not Path("/sys/kernel/mm/transparent_hugepage").exists() or results.is_rationed(),
+    sys.platform != "linux" or not Path("/sys/kernel/mm/transparent_hugepage").exists() or system.is_rationed(),
     reason="it needs Linux's huge pages",
 )
 NBYTES = 20 * mmap.PAGESIZE - 64

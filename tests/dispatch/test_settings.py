@@ -1,10 +1,13 @@
 """Settings of the process, the detection of tiers and cores, and the split of a product."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import zenjit as zj
-from zenjit.dispatch.machine import isa, settings
+from zenjit.dispatch.machine import isa, settings, system
+from zenjit.kernels.simd import arm
 
 
 def test_set_options_reaches_into_open_blocks_and_round_trips(monkeypatch):
@@ -52,6 +55,7 @@ def test_a_bad_variable_is_named(monkeypatch):
     ("flags", "tiers"),
     [
         ("sse4.2 avx", "generic"),
+        ("neon dotprod", "generic neon neon_dot"),
         ("avx avx2 fma f16c avxvnni", "generic avx2 avx2_vnni"),
         (
             "avx avx2 fma f16c avx512f avx512bw avx512dq avx512vl avx512vnni avx512bf16",  # Zen 4
@@ -62,6 +66,18 @@ def test_a_bad_variable_is_named(monkeypatch):
 def test_tiers_are_sets_of_features(monkeypatch, flags, tiers):
     monkeypatch.setattr(isa, "cpu_features", lambda: frozenset(flags.split()))
     assert list(isa.available.__wrapped__()) == tiers.split()
+
+
+def test_macos_is_asked_for_arms_features(monkeypatch):
+    known = {b"hw.optional.neon": 1, b"hw.optional.arm.FEAT_DotProd": 1, b"hw.optional.arm.FEAT_I8MM": 0}
+
+    def sysctlbyname(name, value, *rest):
+        value._obj.value = known[name]
+
+    monkeypatch.setattr(system, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(system, "_library", SimpleNamespace(sysctlbyname=sysctlbyname))
+    monkeypatch.setattr(isa, "PROBES", arm.PROBES)
+    assert isa.cpu_features.__wrapped__() == {"neon", "dotprod"}
 
 
 @pytest.mark.parametrize(
@@ -78,7 +94,7 @@ def test_a_cgroup_quota_limits_the_threads_of_a_large_host(tmp_path, monkeypatch
     for name, text in {"proc/self/cgroup": membership, **{f"sys/fs/cgroup/{n}": t for n, t in files.items()}}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert isa.usable_cores(tmp_path) == threads
+    assert system.usable_cores(tmp_path) == threads
 
 
 def test_explain_shows_the_split_and_writes_nothing():

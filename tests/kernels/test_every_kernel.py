@@ -82,7 +82,8 @@ def compile_for_every_tier():
         first.setdefault((variant.kernel.function.__module__, variant.kernel.name), variant)
     assert set(first) == set(kernels()), f"no call reaches {set(kernels()) ^ set(first)}"
     for target in TIERS.values():
-        assert all(code_cache.address(variant, target) for variant in first.values())  # loaded, never run
+        if target.triple == TIERS["generic"].triple:  # `make test-arm` compiles and runs the other family's
+            assert all(code_cache.address(variant, target) for variant in first.values())  # loaded, never run
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")

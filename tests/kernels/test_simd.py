@@ -5,18 +5,19 @@ from __future__ import annotations
 import math
 import platform
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
 import zenjit as zj
+from scripts import arm_estimates
 from tests.kernels.native import run
 from tests.support import assert_near, f64, normal
 from tests.support.internals import tier
 from zenjit.kernels import lang, simd
 from zenjit.kernels.lang import Bytes, Task, kernel
-from zenjit.kernels.simd import Pointer
-from zenjit.kernels.simd.arm import Arm
+from zenjit.kernels.simd import Pointer, arm
 
 FUNCTIONS = {
     "exp": (simd.exp, np.exp),
@@ -42,6 +43,9 @@ def _dot(step, sums_type):
 
 FORMULAS = {name: ours for name, (ours, _) in FUNCTIONS.items()} | {
     "transpose": _transposed,
+    "signed bytes": _dot(partial(simd.dot_alike_bytes, dtype="int8"), "int32"),
+    "unsigned bytes": _dot(partial(simd.dot_alike_bytes, dtype="uint8"), "int32"),
+    "blocks": _dot(partial(simd.dot_byte_blocks, dtype="int8"), "int32"),
     "words": _dot(simd.dot_words, "int32"),
     "bytes": _dot(simd.dot_bytes, "int32"),
     "small bytes": _dot(simd.dot_small_bytes, "int16"),
@@ -83,7 +87,7 @@ def test_transpose(vector_width):
     np.testing.assert_array_equal(mapped("transpose", x, x.size), x.T)
 
 
-@pytest.mark.parametrize("name", simd.TIERS)
+@pytest.mark.parametrize("name", [name for name in simd.TIERS if not name.startswith("neon")])
 def test_dot_steps(rng, name):
     lanes = simd.TIERS[name].lanes()
     words = rng.integers(-(2**31), 2**31, (4, lanes)).astype(np.int32)
@@ -102,6 +106,17 @@ def test_dot_steps(rng, name):
             start = x[0].view(sums)
             expected = start + (f64(x[1].view(a)) * f64(x[2].view(b))).reshape(start.size, -1).sum(1)
             np.testing.assert_allclose(mapped(step, x, x.size)[0].view(sums), expected, rtol=0, atol=1e-6)
+
+
+def test_arms_dot_steps(rng):
+    words = rng.integers(-(2**31), 2**31, (4, 4)).astype(np.int32)
+    words[0] >>= 12
+    with zj.options(isa=tier("neon_i8mm")):
+        for step, kind in ("signed bytes", "i1"), ("unsigned bytes", "u1"):
+            products = (f64(words[1].view(kind)) * words[2].view(kind)).reshape(4, 4).sum(1)
+            np.testing.assert_array_equal(mapped(step, words, words.size)[0], words[0] + products)
+        rows, columns = (f64(side.view("i1")).reshape(2, 8) for side in words[1:3])
+        np.testing.assert_array_equal(mapped("blocks", words, words.size)[0], words[0] + (rows @ columns.T).ravel())
 
 
 def kernels_on(target, *calls):
@@ -141,7 +156,24 @@ def test_each_real_tier_compiles_to_its_own_instructions_and_no_others(name, pre
     assert [pattern for pattern in [*absent, r"callq?\s+[a-zA-Z_]"] if re.search(pattern, assembly)] == []
 
 
-def test_the_generic_tier_compiles_for_arm():
-    arm = simd.Target("generic", Arm, frozenset(), 16, 16, triple="aarch64-unknown-linux-gnu")
-    assembly = kernels_on(arm, *products())
-    assert "fmla" in assembly and not re.search(r"\bbl\s", assembly)
+@pytest.mark.parametrize(
+    ("target", "present", "absent"),
+    [
+        (arm.BASELINE, ["fmla", "fcvtn"], ["sdot"]),
+        (simd.TIERS["neon"], ["smull", "tbl"], ["sdot", "smmla"]),
+        (simd.TIERS["neon_dot"], [r"sdot.*\.4b\["], ["smmla", "usdot"]),
+        (simd.TIERS["neon_i8mm"], ["smmla"], []),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_each_arm_tier_compiles_to_its_own_instructions(target, present, absent):
+    assembly = kernels_on(target, *products())
+    assert [pattern for pattern in present if not re.search(pattern, assembly)] == []
+    assert [pattern for pattern in [*absent, r"\bbl\s"] if re.search(pattern, assembly)] == []
+
+
+@pytest.mark.parametrize(("name", "job"), [("neon_dot", "float32"), ("neon_dot", "int8"), ("neon_i8mm", "int8")])
+def test_arms_sums_stay_in_registers(name, job):
+    loop = arm_estimates.loop_of(name, job)
+    assert len(loop.products) >= 64 and not loop.spills
+    assert not re.search(r"\b(dup|ld1r)\b", loop.text)  # A is read from a lane

@@ -60,12 +60,17 @@ def assert_same_bits(actual, expected):
     np.testing.assert_array_equal(*(np.ascontiguousarray(a).view(f"u{a.itemsize}") for a in (actual, expected)))
 
 
-_mprotect = ctypes.CDLL(None).mprotect
+_libc = None if sys.platform == "win32" else ctypes.CDLL(None)
 
 
 def forbid(address):
     """Make the page at this address unreadable."""
-    assert _mprotect(ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access = 1
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(ctypes.c_ulong()))
+    else:
+        assert _libc.mprotect(*page, 0) == 0
 
 
 def guarded(array, at="end"):

@@ -6,7 +6,7 @@ import zenjit as zj
 from tests.api.test_distributed import cluster, shard
 from tests.support import normal
 from zenjit._cluster.sharded import submit
-from zenjit.dispatch.machine import isa
+from zenjit.dispatch.machine import system
 
 
 def test_packs_stay_where_they_were_made(client, rng):
@@ -19,7 +19,7 @@ def test_packs_stay_where_they_were_made(client, rng):
 def test_workers_share_the_cores(client, rng):
     sharded = shard(normal(rng, (256, 8)), client)
     threads = [submit(client, s, zj.get_options).result()["threads"] for s in sharded._shards]
-    assert threads == [max(1, min(4, isa.usable_cores() // 2))] * 2
+    assert threads == [max(1, min(4, system.usable_cores() // 2))] * 2
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from .._tensors.arguments import RemoteWeight
 from .._tensors.arrays import as_array, as_destination, dtype_name
 from .._tensors.packed import PackedWeight
 from .._tensors.quantized import QuantizedArray
-from ..dispatch.machine import isa
+from ..dispatch.machine import system
 from ..dispatch.planners import elementwise
 from ..dispatch.planners.tensors import Tensor
 from ..dispatch.program.operands import Operand
@@ -74,7 +74,7 @@ def in_worker(
 ) -> Any:
     """Run a job with the caller's options, on no more than this worker's share of its machine."""
     chosen = {name: value for name, value in chosen.items() if name != "isa" or value in available_isas()}
-    with options(threads=max(1, min(threads, isa.usable_cores() // neighbours)), **chosen):
+    with options(threads=max(1, min(threads, system.usable_cores() // neighbours)), **chosen):
         return job(*arguments, **keywords)
 
 

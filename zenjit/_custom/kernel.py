@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-import os
 import struct
 import sys
 import weakref
@@ -17,7 +16,7 @@ import numpy as np
 
 from .._call import _run
 from .._tensors.arrays import Abstract, abstract_among, as_destination, is_tensor, note_write
-from ..dispatch.machine import settings
+from ..dispatch.machine import settings, system
 from ..dispatch.program.operands import name_of
 from ..dispatch.runtime import code_cache, pool, tracing
 from . import simulated
@@ -275,5 +274,5 @@ def _forget_plans() -> None:
         each._edition.plans.clear()
 
 
-if hasattr(os, "register_at_fork"):  # planning again is what starts the child's own workers
-    os.register_at_fork(after_in_child=_forget_plans)
+# Planning again is what starts the child's own workers.
+system.at_fork(after_in_child=_forget_plans)

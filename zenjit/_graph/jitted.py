@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,7 +14,7 @@ import numpy as np
 
 from .._call import overlap
 from .._tensors.arrays import Abstract, as_array, as_destination, note_write
-from ..dispatch.machine import settings
+from ..dispatch.machine import settings, system
 from ..dispatch.runtime import code_cache, pool, tracing
 from . import surroundings
 from .compiled import Alias, Compiled
@@ -235,5 +234,4 @@ def _after_fork() -> None:
         function._quick.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+system.at_fork(after_in_child=_after_fork)

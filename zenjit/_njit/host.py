@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dispatch.machine import settings
+from ..dispatch.machine import settings, system
 from ..dispatch.runtime import code_cache, results, tracing
 from ..dispatch.runtime.code_cache import immortal
 from ..kernels import njit_calls, njit_memory
@@ -39,15 +39,14 @@ def interpreter(ask: int) -> njit_calls.Interpreter:
 
 
 def heap() -> njit_memory.Heap:
-    is_linux = sys.platform == "linux"
     made = njit_memory.Heap(
         allocate=address_of(_api.PyMem_RawMalloc),
         free=address_of(_api.PyMem_RawFree),
-        advise=address_of(ctypes.CDLL(None).madvise) if is_linux else 0,
-        huge_pages=results.MADV_HUGEPAGE,
-        may_take_back=results.MADV_FREE,
+        advise=address_of(system.madvise) if system.madvise else 0,
+        huge_pages=system.MADV_HUGEPAGE,
+        may_take_back=system.MADV_FREE,
         retire=0,
-        large_bytes=results.LARGE_BYTES if is_linux and not results.is_rationed() else sys.maxsize,
+        large_bytes=results.LARGE_BYTES if system.madvise and not system.is_rationed() else sys.maxsize,
         idle=_idle.ctypes.data,
     )
     variant = njit_memory.retire.bind(block=njit_memory.Block(0, 0, made)).variant

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._graph.compiled import Compiled
+from ..dispatch.machine import system
 from ..dispatch.runtime import pool
 from ..dispatch.runtime.code_cache import immortal
 from ..kernels import njit_calls as native
@@ -132,5 +132,4 @@ def _after_fork() -> None:
     _clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+system.at_fork(after_in_child=_after_fork)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +14,7 @@ from .._checks import chosen_precision
 from .._tensors.arguments import arguments
 from .._tensors.arrays import dtype_name
 from .._tensors.quantized import QuantizedArray
+from ..dispatch.machine import system
 from ..dispatch.machine.settings import Settings
 from ..dispatch.planners import checks
 from ..dispatch.planners.attention import phases as planning
@@ -223,5 +223,5 @@ def attention(
     return call(_ATTENTION, static, out, q, k, v, mask, key_lengths, *k_rest, *v_rest)
 
 
-if hasattr(os, "register_at_fork"):  # planning again is what starts the child's own workers
-    os.register_at_fork(after_in_child=_shared.clear)
+# Planning again is what starts the child's own workers.
+system.at_fork(after_in_child=_shared.clear)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from array import ArrayType
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dispatch.machine import settings
+from ..dispatch.machine import settings, system
 from ..dispatch.runtime import tracing
 from .arrays import is_tensor, view_of
 from .packed import PackedWeight
@@ -170,5 +169,5 @@ class WeightCache:
 
 weight_cache = WeightCache()
 
-if hasattr(os, "register_at_fork"):  # the thread that held the lock does not exist in the child
-    os.register_at_fork(after_in_child=lambda: setattr(weight_cache, "_lock", threading.RLock()))
+# The thread that held the lock does not exist in the child.
+system.at_fork(after_in_child=lambda: setattr(weight_cache, "_lock", threading.RLock()))

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._graph.compiled import Compiled
 from .._graph.nodes import Node
-from ..dispatch.machine import isa, settings
+from ..dispatch.machine import isa, settings, system
 from ..dispatch.program.plans import Plan
 from ..dispatch.runtime import code_cache, tracing
 from ..kernels import lang
@@ -30,6 +30,17 @@ def _leads_to(lines: list[str], labels: dict[str, int], start: int, end: int) ->
             words = lines[i].split() or [""]
             reached |= {labels.get(words[-1], i), i if words[0] in ("jmp", "b", "ret", "retq") else i + 1}
     return end in reached
+
+
+def inner_loop(listing: str, products: str) -> str:
+    """The innermost loop with the most mnemonics that match this pattern."""
+    lines = listing.splitlines()
+    labels = {line.rstrip(":"): i for i, line in enumerate(lines) if line.endswith(":")}
+    jumps = ((labels.get(line.split()[-1], i), i) for i, line in enumerate(lines) if line.strip())
+    loops = [(start, end) for start, end in jumps if start < end and _leads_to(lines, labels, start, end)]
+    innermost = [(s, e) for s, e in loops if not any(s <= a and b <= e and (a, b) != (s, e) for a, b in loops)]
+    bodies = ("\n".join(lines[start : end + 1]) for start, end in innermost)
+    return max(bodies, key=lambda body: len(re.findall(rf"\b({products})", body)), default="")
 
 
 class Explanation:
@@ -64,15 +75,7 @@ class Explanation:
     @property
     def inner_loop(self) -> str:
         """The assembly of the main kernel's innermost loop that does the most vector work."""
-        lines = self._listings[0].splitlines() if self._listings else []
-        labels = {line.rstrip(":"): i for i, line in enumerate(lines) if line.endswith(":")}
-        jumps = ((labels.get(line.split()[-1], i), i) for i, line in enumerate(lines) if line.strip())
-        loops = [(start, end) for start, end in jumps if start < end and _leads_to(lines, labels, start, end)]
-        innermost = [(s, e) for s, e in loops if not any(s <= a and b <= e and (a, b) != (s, e) for a, b in loops)]
-        bodies = ("\n".join(lines[start : end + 1]) for start, end in innermost)
-        return max(
-            bodies, key=lambda body: len(re.findall(rf"\b({self._plan.target.native.products})", body)), default=""
-        )
+        return inner_loop(self._listings[0] if self._listings else "", self._plan.target.native.products)
 
     def _fields(self) -> dict[str, Any]:
         tile = {"tile": " x ".join(map(str, self.tile))} if self.tile else {}
@@ -202,10 +205,10 @@ def cpu_info() -> CpuInfo:
     """The CPU's name, cores, caches and features, with the ISA tiers and threads that zenjit uses on it."""
     now, known = settings.current(), frozenset().union(*(tier.features for tier in TIERS.values()))
     return CpuInfo(
-        isa.cpu_name(),
+        system.cpu_name(),
         isa.microarchitecture(),
-        isa.usable_cores(),
-        {f"L{level}": size for level, size in sorted(isa.cache_bytes().items())},
+        system.usable_cores(),
+        {f"L{level}": size for level, size in sorted(system.cache_bytes().items())},
         sorted(isa.cpu_features() & known),
         list(isa.available()),
         now.isa.name,

@@ -17,7 +17,7 @@ import numba
 import numpy as np
 
 from .._graph.jitted import Jitted
-from ..dispatch.machine import isa, settings
+from ..dispatch.machine import settings, system
 from ..dispatch.planners import limits
 from ..dispatch.runtime import tracing
 from .profiler import tables, text
@@ -81,7 +81,7 @@ def run(fixture: Any, op: Callable[..., Any], args: tuple[Any, ...], kwargs: dic
     result, info, now = fixture(op, *args, **kwargs), fixture.extra_info, settings.current()
     main = max(records, key=lambda record: (record.flops, record.seconds), default=None)
     versions = {module.__name__: module.__version__ for module in (sys.modules["zenjit"], numba, llvmlite, np)}
-    info.update(cpu=isa.cpu_name(), isa=now.isa.name, threads=now.threads, kernel=main and main.kernel)
+    info.update(cpu=system.cpu_name(), isa=now.isa.name, threads=now.threads, kernel=main and main.kernel)
     info["versions"] = versions | {"python": platform.python_version()}
     if fixture.stats:  # there are none under --benchmark-disable
         nbytes, flops = _work(op, args, kwargs, result, records)

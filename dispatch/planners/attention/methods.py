@@ -89,7 +89,8 @@ def _takes_words(target: Target, problem: Problem, batch_invariant: bool) -> boo
         return False
     if problem.precision != "fast" or _takes_pairs(target, problem):
         return problem.precision == "int16"
-    return (batch_invariant or problem.rows >= _ROWS_FOR_WORDS) and min(k.dim, v.dim) >= _DIM_FOR_WORDS
+    enough_rows = batch_invariant or problem.rows >= _ROWS_FOR_WORDS
+    return target.word_dot and enough_rows and min(k.dim, v.dim) >= _DIM_FOR_WORDS
 
 
 def _word_microkernel(target: Target, side: Side, form: Format, columns: int) -> Microkernel:

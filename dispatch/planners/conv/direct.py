@@ -13,7 +13,7 @@ from ....kernels.conv.depthwise import PIXELS, Tile
 from ....kernels.grids import Grid
 from ....kernels.lang import Bound
 from ....kernels.simd import ceil_div, round_up
-from ...machine import isa
+from ...machine import system
 from ...program.operands import Operand
 from ...program.plans import Plan
 from .. import elementwise
@@ -182,7 +182,7 @@ def depthwise(plan: Plan, conv: Convolution, source: Source, weight: Weight, res
         lines, across.out, windows.lines_per_task(lines, threads), round_up(ceil_div(across.out, parts), PIXELS)
     )
     streaming = (
-        parts == 1 and x.is_contiguous(1) and conv.down.stride <= conv.down.taps and x.nbytes > isa.cache_bytes()[2]
+        parts == 1 and x.is_contiguous(1) and conv.down.stride <= conv.down.taps and x.nbytes > system.cache_bytes()[2]
     )
     added = conv.down.stride * x.strides[1] if streaming else 0
     vectors = ceil_div(across.out, PIXELS) * ceil_div(conv.channels, lanes)

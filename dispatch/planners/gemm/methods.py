@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import NamedTuple
 
-from ....kernels.formats import SCALED_INT16, SHORT_RUN, Format, Geometry, WholeWordPairs
+from ....kernels.formats import SCALED_INT16, SHORT_RUN, ByteOctets, Format, Geometry, WholeWordPairs
 from ....kernels.gemm.in_place import InPlace
 from ....kernels.gemm.microkernels import (
+    AlikeByteDot,
     Bfloat16Dot,
+    ByteBlocks,
     ByteDot,
     FullWordDot,
     Microkernel,
@@ -19,7 +21,7 @@ from ....kernels.gemm.microkernels import (
     WordDot,
 )
 from ....kernels.quant.codes import SMALL_INTEGERS
-from ....kernels.simd import Target, ceil_div
+from ....kernels.simd import CACHE_LINE, Target, ceil_div
 from . import packs
 from .packs import Weight
 
@@ -42,7 +44,7 @@ def settled(target: Target, precision: str, dtype: str, columns: int, depth: int
         return precision
     if dtype == "bfloat16" and target.bfloat16_dot:
         return "bf16"
-    return "int16" if columns >= _LEAST_COLUMNS and depth >= _LEAST_DEPTH else "f32"
+    return "int16" if target.word_dot and columns >= _LEAST_COLUMNS and depth >= _LEAST_DEPTH else "f32"
 
 
 def for_rows(precision: str, packed: bool, rows: int, invariant: bool) -> str:
@@ -218,6 +220,8 @@ def _integer_step(problem: Problem, packed: Geometry) -> tuple[type[Microkernel]
         return FullWordDot, "int16", safe, 0
     code = "uint8" if a.dtype == "uint8" and a.kind != "dynamic" else "int8"
     words = WordDot, "int16", safe, 0
+    if problem.target.alike_bytes and stored.partner == "int8" and (stored.code == code or stored.largest_code < 128):
+        return AlikeByteDot, code, stretch, 0
     if stored.partner == "int16" or (code == "uint8" and stored.largest_code > 128):  # neither side is signed
         return words
     if problem.target.byte_dot:
@@ -247,21 +251,23 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     short = run in (16, SHORT_RUN) or (kind is ShortByteDot and run == 2 * SHORT_RUN)
     whole = short and _is_whole(packed, run)
 
-    def microkernel(b: Format, mr: int) -> Microkernel:
+    def microkernel(b: Format, mr: int, kind: type[Microkernel] = kind) -> Microkernel:
         m = kind(code, b, problem.sums, _shapes(target, b, "float32", mr), 1, whole, fields)
         return replace(m, unroll=run // b.unit if whole else max(tiling.unroll // m.steps, 1))
 
-    if wide == stored:
+    if kind is AlikeByteDot and target.byte_blocks and _is_whole(packed, ByteOctets.unit):
+        main, few = microkernel(ByteOctets(**asdict(wide)), tiling.decoding_mr, ByteBlocks), tiling.rows_for_decoding
+    elif wide == stored:
         return Method(packed, microkernel(stored, tiling.mr), why, run=run)
-    direct = microkernel(stored, tiling.decoding_mr)
-    # Unpacked, this tile would wait for L2.
-    if whole and kind is ByteDot and target.registers >= 32 and stored.bits == 4:
-        return Method(packed, direct, f"{why}, and decoded in registers", run=run)
-    # Words have room for a sign, so they lose their zero as they are unpacked, which saves a step in each run.
-    main = microkernel(replace(wide, zero=0) if code == "int16" else wide, tiling.mr)
+    elif whole and kind is ByteDot and target.vector_bytes == CACHE_LINE and stored.bits == 4:
+        # Unpacked, this tile would wait for L2.
+        return Method(packed, microkernel(stored, tiling.decoding_mr), f"{why}, and decoded in registers", run=run)
+    else:
+        # Words have room for a sign, so they lose their zero as they are unpacked, which saves a step in each run.
+        main = microkernel(replace(wide, zero=0) if code == "int16" else wide, tiling.mr)
+        one_plane = stored.bits.bit_count() == 1  # two take three times the steps to decode
+        few = tiling.rows_for_nibbles if one_plane else tiling.rows_for_decoding
     # It serves many rows, so only a last strip is short, and tiles for that would not repay their compiling.
-    method = _unpacking(packed, replace(main, shapes=(main.shape_for(2), main.shape_for(4), main.shapes[-1])), why)
-    one_plane = stored.bits.bit_count() == 1  # two take three times the steps to decode
-    return method._replace(
-        direct=direct, few=tiling.rows_for_nibbles if one_plane else tiling.rows_for_decoding, run=run
-    )
+    shapes = tuple(dict.fromkeys(map(main.shape_for, (2, 4, main.height))))
+    method = _unpacking(packed, replace(main, shapes=shapes), why)
+    return method._replace(direct=microkernel(stored, tiling.decoding_mr), few=few, run=run)

@@ -10,7 +10,7 @@ from ....kernels.gemm.prefetching import Prefetcher
 from ....kernels.gemm.signatures import MAX_ROWS, PRODUCT_SCRATCH, SPARE
 from ....kernels.lang import Bound
 from ....kernels.simd import ceil_div, round_up
-from ...machine import isa
+from ...machine import system
 from ...program.plans import Plan
 from . import methods, packs
 from .methods import Input
@@ -101,7 +101,7 @@ class Product:
 
     def _nc(self, m: Microkernel) -> int:
         tuning, nr, widest = self.plan.tuning, m.b.columns, m.shapes[0].panels  # the sums need room for that tile
-        room = int(min(isa.cache_bytes()[2] * tuning.l2_share, PRODUCT_SCRATCH // 4))
+        room = int(min(system.cache_bytes()[2] * tuning.l2_share, PRODUCT_SCRATCH // 4))
         panel_bytes = self._block_taps * (self._fetched_bytes(m) or self.geometry.bytes_for(self.kc))
         panels = min(room // panel_bytes, min(tuning.nc, _SUMS_ROW_BYTES // simd.itemsize(self.sums)) // nr)
         return nr * max(panels // widest, 1) * widest
