@@ -163,11 +163,12 @@ def test_a_saved_run_renders_with_its_weak_cases(save, capsys):
     assert "float32 200 GOPS" in text
 
 
-def test_the_chart_has_a_row_for_each_class(tmp_path):
+def test_the_chart_has_a_row_for_each_job_fastest_first(tmp_path):
     pytest.importorskip("matplotlib")
-    report.draw(Run(measured([0.5, 2.0]) + measured([3.0], dtype="bfloat16"), SETTING), tmp_path / "ratios.svg")
-    chart = (tmp_path / "ratios.svg").read_text()
-    assert "product-f32" in chart and "product-bf16" in chart
+    results = measured([0.5, 1.0], Bar("lookup", 1.0)) + measured([3.0], Bar("conv-resnet", 1.2))
+    headlines.draw(Run(results, SETTING), tmp_path / "speed.svg")
+    chart = (tmp_path / "speed.svg").read_text()
+    assert chart.index("convolutions") < chart.index("Table lookups") and "0.71x  fast" in chart
 
 
 @pytest.fixture
