@@ -27,8 +27,7 @@ class Pairs(Record):
         if not self.mirrored:
             return simd.load(self.products + row * stride + size * j, size * lanes, stride - size * j)[b::size]
         column = size * simd.at_most(simd.constant(range(lanes), "int64") + j, self.columns - 1) + b
-        row = simd.splat(row, "int64", lanes)
-        return simd.gather(self.products, simd.where(column < row, column * stride + row, row * stride + column))
+        return simd.gather(self.products, simd.where(column < row, column * stride + row, column + row * stride))
 
     def results(self, i: int, j: int, metric: bool) -> list[Value]:
         """The four tallies or metrics of left vector i with each right one from j on."""
