@@ -91,8 +91,8 @@ def _network(name, tiny):
         config = hf.MobileNetV2Config(num_labels=1000, initializer_range=0.12)  # the default makes every value vanish
         return hf.MobileNetV2ForImageClassification(config), first
     if name == "t5":
-        config = hf.T5Config(vocab_size=VOCABULARY, d_model=32, d_kv=8, d_ff=64, num_layers=1, num_heads=2)
-        config._attn_implementation = "eager"  # the exporter fails on the default
+        sizes = {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 1, "num_heads": 2}
+        config = hf.T5Config(**sizes, attn_implementation="eager")  # the exporter fails on the default
         return hf.T5ForConditionalGeneration(config), lambda model, *inputs: model(*inputs, use_cache=False)[0]
     if name.startswith("whisper"):
         sizes = small(d_model=48, encoder_layers=1, decoder_layers=1, max_source_positions=20, encoder_ffn_dim=64)
