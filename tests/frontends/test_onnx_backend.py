@@ -82,11 +82,11 @@ def with_defaults(model):
     return model
 
 
-def compare(case, prepared, rtol):
+def compare(case, prepared, rtol, atol):
     for inputs, expected in data_sets(case):
         results = prepared.run(inputs)
         assert [(y.dtype, y.shape) for y in results] == [(y.dtype, y.shape) for y in expected]
-        Runner.assert_similar_outputs(expected, results, rtol, case.atol)
+        Runner.assert_similar_outputs(expected, results, rtol, atol)
 
 
 def check(case, model, runs):
@@ -103,7 +103,7 @@ def check(case, model, runs):
     if not runs or re.fullmatch(WRAPPED, name):
         return False
     for prepared in map(Backend.prepare, (model, with_defaults(model))):
-        compare(case, prepared, case.rtol)
+        compare(case, prepared, case.rtol, case.atol)
     return True
 
 
