@@ -15,6 +15,7 @@ import zenjit as zj
 
 CHECKPOINT = "timm/resnet50.a1_in1k"
 BLOCKS = (3, 4, 6, 3)  # of each stage
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # of ImageNet's red, green and blue
 PHOTOGRAPHS = (
     "chelsea.png",
     "coffee.png",
@@ -45,7 +46,7 @@ def photographs(names: tuple[str, ...] = PHOTOGRAPHS) -> np.ndarray:
         return ImageOps.crop(image, 6)
 
     pixels = np.stack([crop(name) for name in names]) / 255
-    return ((pixels - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)).astype(np.float32)
+    return ((pixels - MEAN) / STD).astype(np.float32)
 
 
 def norm_of(name: str) -> str:
