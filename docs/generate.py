@@ -1,4 +1,4 @@
-"""Rewrite the generated parts of the manual: the lists in `api.md` and the table in `support.md`.
+"""Rewrite the generated parts of the manual: the entries of `api.md` and the table in `support.md`.
 
 A part stands between `<!-- name arguments -->` and `<!-- end -->`.
 """
@@ -18,6 +18,7 @@ import zenjit as zj
 import zenjit.distributed
 import zenjit.hls4ml
 import zenjit.onnx
+import zenjit.torch
 from zenjit.dispatch.machine import isa
 from zenjit.dispatch.program.plans import Plan
 from zenjit.dispatch.program.programs import Program, Step
@@ -25,6 +26,9 @@ from zenjit.dispatch.runtime import tracing
 from zenjit.kernels import lang
 from zenjit.kernels.simd import TIERS, Target
 
+# It ends a docstring. The reference has those keywords at its top instead.
+SHARED_KEYWORDS = "For the shared keywords, see `help(zenjit)`."
+ONLY_RETURNED = ("PackedWeight", "genomics.Genotypes", "distributed.ShardedWeight")  # their constructors are internal
 FLOATS = ("float32", "bfloat16", "float16", "float64")
 # The first of these that a kernel's assembly has, by its name in the table.
 STEPS = {
@@ -39,15 +43,41 @@ STEPS = {
 }
 
 
+def public(path: str) -> Any:
+    """`path` is relative to the package, which is itself "zenjit"."""
+    return reduce(getattr, path.split("."), zj) if path != "zenjit" else zj
+
+
+def parameters(item: Any) -> list[inspect.Parameter]:
+    """Those that a user passes, without annotations."""
+    given = inspect.signature(item).parameters.values()
+    return [p.replace(annotation=p.empty) for p in given if p.name != "self"]
+
+
+def methods(item: Any) -> dict[str, Any]:
+    """The public ones that a class defines itself."""
+    own = {name: getattr(item, name) for name in vars(item) if name[0] != "_"} if inspect.isclass(item) else {}
+    return {name: member for name, member in own.items() if inspect.isroutine(member)}
+
+
+def _entry(path: str) -> Iterator[str]:
+    item = public(path)
+    if not inspect.ismodule(item):
+        yield f"### {path}"
+        if path not in ONLY_RETURNED:
+            yield f"`{path}{inspect.Signature(parameters(item))}`"
+    yield inspect.cleandoc(item.__doc__).removesuffix(SHARED_KEYWORDS).strip()
+    rows = [
+        f"| `{name}{inspect.Signature(parameters(method))}` | {' '.join(method.__doc__.split())} |"
+        for name, method in methods(item).items()
+    ]
+    if rows:
+        yield "\n".join(["| Method | Gives |", "|---|---|", *rows])
+
+
 def names(*paths: str) -> str:
-    """Each public name with its signature and the first paragraph of its docstring."""
-    lines = []
-    for path in paths:
-        item = reduce(getattr, path.split("."), zj)
-        parameters = [p.replace(annotation=p.empty) for p in inspect.signature(item).parameters.values()]
-        summary = " ".join((inspect.getdoc(item) or "").partition("\n\n")[0].split())
-        lines.append(f"- `{path}{inspect.Signature(parameters)}`<br>{summary}")
-    return "\n".join(lines)
+    """Each name's heading, signature, docstring and methods. A module gives only its docstring."""
+    return "\n" + "\n\n".join(part for path in paths for part in _entry(path)) + "\n"
 
 
 def _float_calls(dtype: str) -> dict[str, Callable[[], Any]]:

@@ -1,4 +1,15 @@
-"""JIT-compiled deep-learning operators for NumPy."""
+"""JIT-compiled deep-learning operators for NumPy.
+
+Operators take NumPy arrays and other libraries' CPU tensors, and return a NumPy array. Many share these keywords:
+
+- `dtype`: the result's type. By default it is that of `out`, or else the first operand's: float32 if that is quantized.
+- `out`: a writable array or tensor of the result's shape, which is filled and returned. It may overlap an input.
+- `post_ops`: a step or a sequence of steps, applied to the result in the same pass; see `post`.
+- `precision`: "bf16", "f16" or "int16" rounds a product's float operands to that type, for speed, and "f32" does not.
+  "fast" rounds where that gains. None takes the option of that name, which is "f32" at first.
+- `quantize_input`: round the input to int8 in each call, and multiply integers. It needs a quantized weight.
+- `const_weights`: a promise that a plain weight will not change, so that it is packed once, into `weight_cache`.
+"""
 
 from . import _njit, _pickles, formats, genomics, integer, post, simd, testing
 from ._custom.kernel import kernel

@@ -9,21 +9,28 @@ from .dispatch.machine import isa, settings
 
 
 def options(**changes: Any) -> AbstractContextManager[None]:
-    """Change options inside a `with` block, for this thread or task only. None stands for an option's default.
+    """Apply `changes` inside a `with` block, for this thread or task only. None stands for an option's default.
 
-    The options are `isa`, `threads`, `split_threshold`, `precision`, `batch_invariant`, `native_f16`,
-    `weight_cache_bytes` and `verbose`.
+    - `isa`: one of `available_isas()`. By default the last.
+    - `threads`: the most that a call uses. By default the usable cores.
+    - `split_threshold`: threads part the columns of products with at least this many, and the rows of others. By
+      default they go by cost.
+    - `precision`: the default of that keyword.
+    - `batch_invariant`: a row's bits do not depend on the other rows or their number. Off by default.
+    - `native_f16`: allow FP16 arithmetic where the CPU has it. On by default.
+    - `weight_cache_bytes`: the limit of `weight_cache`. By default a quarter of memory.
+    - `verbose`: print a line for each call on stderr.
     """
     return settings.scoped(changes)
 
 
 def set_options(**changes: Any) -> None:
-    """Change options for the whole process. If one is refused, none changes."""
+    """Apply `changes`, as in `options`, to the whole process. If one is refused, none changes."""
     settings.set_for_process(changes)
 
 
 def get_options() -> dict[str, Any]:
-    """The options in force here."""
+    """A dict of the options in force here."""
     now = settings.current()
     return vars(now) | {"isa": now.isa.name}
 

@@ -28,10 +28,10 @@ _NARROW = max(map(narrow_columns, TIERS.values()))
 
 
 def shard(weight: Any, client: Any, *, threshold: int = 0) -> ShardedWeight:
-    """Pack the rows of a [N, K] weight, or the experts of an [E, N, K] one, on the workers of a Dask client.
+    """Pack the rows of a `weight` [N, K], or the experts of one [E, N, K], on the workers of a Dask `client`.
 
-    `linear` and `fused_moe` take the result, send only activations, and on equal CPUs give the bits of the prepacked
-    local weight. A weight of fewer than `threshold` rows in all is packed here instead.
+    `linear` and `fused_moe` take the resulting `ShardedWeight`, send only activations, and on equal CPUs give the bits
+    of the prepacked local weight. A weight of fewer than `threshold` rows in all is packed here instead.
     """
     if not isinstance(client, distributed.Client):
         raise TypeError(f"client must be a dask.distributed.Client, got {type(client).__name__}")

@@ -128,10 +128,13 @@ def from_gptq(
     version: int = 1,
     bits: int = 4,
 ) -> QuantizedArray:
-    """A GPTQ layer: int32 `qweight` `[K/8, N]` and `qzeros` `[groups, N/8]`, and `scales` `[groups, N]`.
+    """A GPTQ layer.
 
-    With `bits=8` a word holds four codes, so those are `[K/4, N]` and `[groups, N/4]`.
-    `version` is 1 for the "gptq" checkpoint format, which stores each zero point less one, and 2 for "gptq_v2".
+    - `qweight`, `qzeros`, `scales`: int32 [K/8, N], int32 [groups, N/8], and [groups, N].
+    - `g_idx`: [K], the group of each input.
+    - `group_size`: the inputs in a group, or -1 for all. It is needed only where the shapes leave it open.
+    - `version`: 1 for the "gptq" checkpoint format, which stores each zero point less one, and 2 for "gptq_v2".
+    - `bits`: 4, or 8, with which a word holds four codes: [K/4, N] and [groups, N/4].
     """
     if _checks.integer(version, "version") not in (1, 2):
         raise ValueError(f"version must be 1 or 2, got {version}")
@@ -174,7 +177,10 @@ def _powers_of_two(exponents: np.ndarray, name: str) -> np.ndarray:
 
 
 def from_gguf(data: Any, kind: str, shape: Any) -> QuantizedArray:
-    """A GGUF tensor from its raw bytes. `kind` is its type's name, such as "Q4_K"; `shape` is in NumPy's order."""
+    """A GGUF tensor from `data`, its raw bytes.
+
+    `kind` is its type's name, such as "Q4_K". `shape` is in NumPy's order, the reverse of GGUF's.
+    """
     kind, shape = _checks.one_of(getattr(kind, "name", kind), "kind", list(KINDS)), _shape(shape, 1)
     if isinstance(data, bytes | bytearray | mmap.mmap):
         data = np.frombuffer(data, np.uint8)
@@ -200,9 +206,11 @@ def _maybe_flat(array: np.ndarray, name: str, shape: tuple[int, int], reason: st
 def from_matmul_nbits(
     b: Any, scales: Any, zero_points: Any = None, *, k: int, block_size: int, bits: int = 4
 ) -> QuantizedArray:
-    """The inputs of ONNX Runtime's `MatMulNBits`: uint8 `b` `[N, blocks, block_size*bits/8]`, `scales` `[N, blocks]`.
+    """The inputs and attributes of ONNX Runtime's `MatMulNBits`.
 
-    `zero_points` is packed uint8, floats like `scales`, or None for 8 (128 with `bits=8`). It and `scales` may be flat.
+    - `b`, `scales`: uint8 [N, blocks, block_size * bits / 8], and [N, blocks] or flat.
+    - `zero_points`: packed uint8, floats like `scales`, or None for the middle code. It may be flat.
+    - `k`, `block_size`, `bits`: the inputs; those that share a scale, a power of two from 16; and 4 or 8.
     """
     k, size = _checks.integer(k, "k", 1), _checks.integer(block_size, "block_size")
     if size < 16 or size & (size - 1):
@@ -234,7 +242,12 @@ def from_compressed_tensors(
     group_size: int | None = None,
     bits: int = 4,
 ) -> QuantizedArray:
-    """A "pack-quantized" layer of 4 or 8 bits: its `weight_packed`, `weight_scale`, `weight_shape` and so on."""
+    """A "pack-quantized" layer of compressed-tensors, with `bits` of 4 or 8.
+
+    - `packed`, `scale`, `shape`: its `weight_packed`, `weight_scale` and `weight_shape`.
+    - `zero_point`, `g_idx`: its `weight_zero_point` and `weight_g_idx`, if it has them.
+    - `group_size`: as in `from_gptq`.
+    """
     *stack, n, k = shape = _shape(shape, 2)
     bits = _bits(bits)
     reason = f"a weight of shape {shape} with bits={bits}"

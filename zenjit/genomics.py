@@ -21,9 +21,10 @@ __dir__ = __all__.copy  # leaves out what is only imported
 
 
 class Genotypes:
-    """Read-only codes of `[markers, people]`, packed four to a byte. `from_dosages` and `read_bed` make them.
+    """Read-only codes of [markers, people], packed four to a byte. `from_dosages` and `read_bed` make them.
 
     An index picks markers. `np.asarray` gives the codes: 0, 1 and 3 for dosages 0, 1 and 2, and 2 where one is missing.
+    It has `shape`; `fields`, the number of people; `missing`, whether any is; and the markers' `names`, or None.
     """
 
     def __init__(
@@ -79,7 +80,7 @@ class Genotypes:
         return of_byte[np.asarray(self._packed)].reshape(len(self), 4 * self._packed.shape[1])[:, : self._fields]
 
     def to_dask(self, chunks: Any = "auto") -> Genotypes:
-        """The same genotypes in chunks of this many markers, for which the functions here return Dask arrays."""
+        """The same genotypes with `chunks` markers to a chunk, for which the functions here return Dask arrays."""
         from ._cluster.ccc_tiles import in_bands
 
         if isinstance(chunks, tuple) and len(chunks) == 2 and chunks[1] in (-1, None):  # as for a Dask array
@@ -95,12 +96,15 @@ class Genotypes:
 
 
 def from_dosages(array: Any) -> Genotypes:
-    """From `[markers, people]` counts of an allele: 0, 1 or 2. Negative, NaN or masked means missing."""
+    """`Genotypes` from an `array` [markers, people] of an allele's counts: 0, 1 or 2.
+
+    Negative, NaN or masked means missing.
+    """
     return Genotypes(*genotypes.packed_dosages(array), False, None)
 
 
 def read_bed(path: str | os.PathLike[str]) -> Genotypes:
-    """Map a PLINK 1 `.bed` file, with its `.bim` and `.fam` beside it. Dosages count allele 1."""
+    """Map the PLINK 1 `.bed` file at `path`, with its `.bim` and `.fam`, as `Genotypes`. Dosages count allele 1."""
     packed, people, names = plink.read(path)
     return Genotypes(packed, people, True, names)
 
@@ -139,9 +143,10 @@ def _sides(left: Any, right: Any, missing: Any, fields: Any) -> tuple[Codes, Cod
 def ccc_tally(left: Any, right: Any = None, *, missing: bool = False, fields: int | None = None) -> Any:
     """int32 [I, J, 2, 2]: over the fields, the count of `a` bits in `left[i]` times that of `b` bits in `right[j]`.
 
-    Inputs are `Genotypes`, or [vectors, fields] of codes 0..3, or with `fields=n` codes packed four to a byte, low bits
-    first. `right=None` pairs `left` with itself in half the time. With `missing`, code 2 counts for nothing. Dask
-    arrays give a Dask array.
+    - `left`, `right`: `Genotypes`, or [vectors, fields] of codes from 0 to 3. `right=None` pairs `left` with itself in
+      half the time. Dask arrays give a Dask array.
+    - `missing`: code 2 counts for nothing. `Genotypes` know this themselves.
+    - `fields`: the arrays' rows hold this many codes, packed four to a byte, low bits first.
     """
     a, b, where = _sides(left, right, missing, fields)
     return where.all_pairs(a, b, metric=False)
@@ -151,6 +156,7 @@ def ccc(left: Any, right: Any = None, *, missing: bool = False, fields: int | No
     """float64 [I, J, 2, 2]: `4.5 T / sum(T) (1 - 2/3 f_a(left)) (1 - 2/3 f_b(right))` for the tallies `T`.
 
     `f_a` is the share of `a` bits among a vector's own counted bits. Where a denominator is 0, so is the quotient.
+    The parameters are those of `ccc_tally`.
     """
     a, b, where = _sides(left, right, missing, fields)
     return where.all_pairs(a, b, metric=True)
@@ -161,7 +167,8 @@ def ccc_pairs(
 ) -> Any:
     """The entries of `ccc` at or above `threshold`, as records of `i`, `j`, `a`, `b` and `ccc`, sorted in that order.
 
-    With `right=None`, only those with `i < j`. Memory follows the hits, and not the pairs.
+    With `right=None`, only those with `i < j`. Memory follows the hits, and not the pairs. The other parameters are
+    those of `ccc_tally`.
     """
     threshold = _checks.real(threshold, "threshold")
     a, b, where = _sides(left, right, missing, fields)

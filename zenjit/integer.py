@@ -140,7 +140,7 @@ _PROBABILITIES = {code: _encoding(1 / (LIMITS[code][1] + 1), 0, code) for code i
 def add(
     a: QuantizedArray, b: QuantizedArray, *, scale: Any, zero_point: Any = 0, dtype: Any = "int8"
 ) -> QuantizedArray:
-    """`a + b`, which broadcast together, quantized with this scale and zero point."""
+    """`a + b`, which broadcast together, quantized with `scale` and `zero_point` to codes of type `dtype`."""
     (a_codes, a_scale, a_intercept), (b_codes, b_scale, b_intercept) = _opened(a, "a"), _opened(b, "b")
     result = _encoding(scale, zero_point, dtype)
     step, zero = result.numbers
@@ -160,7 +160,10 @@ def layer_norm(
     zero_point: Any = 0,
     dtype: Any = "int8",
 ) -> QuantizedArray:
-    """LayerNorm over the last axis, quantized with this scale and zero point. Its statistics come from exact sums."""
+    """`zj.layer_norm(x, weight, bias, eps=eps)`, quantized with `scale` and `zero_point` to codes of type `dtype`.
+
+    It runs over the last axis, with statistics from exact sums. `weight` and `bias` are float vectors.
+    """
     codes, x_scale, _ = _opened(x, "x")
     if type(weight) is not np.ndarray or type(bias) is float:
         _lookalikes.norm_parameters(codes, weight, bias)
@@ -170,7 +173,7 @@ def layer_norm(
 
 
 def softmax(x: QuantizedArray, *, dtype: Any = "uint8", surrogate: Any = None) -> QuantizedArray:
-    """Softmax over the last axis: uint8 codes of scale 1/256, or int16 codes of scale 1/32768.
+    """Softmax over the last axis of `x`. `dtype` is uint8, for codes of scale 1/256, or int16, for scale 1/32768.
 
     `surrogate=(bias, slope, limit)`, for models trained with it, replaces the exponential by the integer score
     `bias - slope * min(row maximum - code, limit)`. Each is an integer or an array over the leading axes.

@@ -1,4 +1,7 @@
-"""Post-ops with arguments, for `post_ops=`. Those without are given by name, such as "relu" or "gelu"."""
+"""Steps with arguments, for `post_ops`. Those without are given by name.
+
+The names are "relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "mish" and "hardswish".
+"""
 
 from __future__ import annotations
 
@@ -20,12 +23,12 @@ __dir__ = __all__.copy  # leaves out what is only imported
 
 
 def add(array: Any) -> PostOp:
-    """Add a scalar, or a plain or quantized array that broadcasts to the result."""
+    """Add `array`: a scalar, or a plain or quantized array that broadcasts to the result."""
     return with_operand("add", array)
 
 
 def mul(array: Any) -> PostOp:
-    """Multiply by a scalar, or by a plain or quantized array that broadcasts to the result."""
+    """Multiply by `array`: a scalar, or a plain or quantized array that broadcasts to the result."""
     return with_operand("mul", array)
 
 
@@ -45,7 +48,7 @@ def _with_numbers(name: str, **numbers: Any) -> PostOp:
 
 
 def clip(low: float | None, high: float | None) -> PostOp:
-    """Keep values between two bounds; None leaves that side open."""
+    """Keep values from `low` to `high`; None leaves that side open."""
     step = _with_numbers("clip", low=-np.inf if low is None else low, high=np.inf if high is None else high)
     least, most = step.arrays
     if isinstance(least, Abstract):
@@ -68,7 +71,10 @@ def elu(alpha: float = 1.0) -> PostOp:
 
 
 def quantize(scale: Any, zero_point: Any = 0, dtype: Any = "int8") -> PostOp:
-    """Last in a chain: make the result a `QuantizedArray`. The parameters are scalars, or broadcast to the result."""
+    """Last in a chain, and without `out`: make the result a `QuantizedArray` with codes of type `dtype`.
+
+    `scale` and `zero_point` are scalars, or broadcast to the result.
+    """
     code = _checks.one_of(dtype_name(dtype), "dtype", list(LIMITS))
     scale, zero_point = as_array(scale, "scale"), as_array(0 if zero_point is None else zero_point, "zero_point")
     for name, array in (("scale", scale), ("zero_point", zero_point)):

@@ -73,25 +73,25 @@ _foreign.compile_for(_isa.best())
 
 @_elementwise("absolute")
 def abs(x: _Vector) -> _Vector:
-    """The magnitude of each lane."""
+    """The magnitude of each lane of `x`."""
     return _operator.abs(*_njit.floats(x))
 
 
 @_elementwise("minimum", _vectors.minimum)
 def minimum(a: _Vector, b: _Vector) -> _Vector:
-    """The smaller in each lane; NaN if either is."""
+    """The smaller of `a` and `b` in each lane; NaN if either is."""
     return _simd.minimum(*_njit.numbers(a, b))
 
 
 @_elementwise("maximum", _vectors.maximum)
 def maximum(a: _Vector, b: _Vector) -> _Vector:
-    """The larger in each lane; NaN if either is."""
+    """The larger of `a` and `b` in each lane; NaN if either is."""
     return _simd.maximum(*_njit.numbers(a, b))
 
 
 @_elementwise("where")
 def where(condition: _Vector, a: _Vector, b: _Vector) -> _Vector:
-    """`a` in the lanes where the comparison holds, else `b`."""
+    """`a` in the lanes where the comparison `condition` holds, else `b`."""
     return _simd.where(condition, *_njit.numbers(a, b, beside=condition))
 
 
@@ -103,31 +103,31 @@ def fma(a: _Vector, b: _Vector, c: _Vector) -> _Vector:
 
 @_elementwise("sqrt")
 def sqrt(x: _Vector) -> _Vector:
-    """The square root of each lane."""
+    """The square root of each lane of `x`."""
     return _simd.sqrt(*_njit.floats(x))
 
 
 @_elementwise("exp")
 def exp(x: _Vector) -> _Vector:
-    """e to the power of each lane."""
+    """e to the power of each lane of `x`."""
     return _foreign.as_written(_simd.exp, *_njit.floats(x))
 
 
 @_elementwise("log")
 def log(x: _Vector) -> _Vector:
-    """The natural logarithm of each lane."""
+    """The natural logarithm of each lane of `x`."""
     return _foreign.as_written(_simd.log, *_njit.floats(x))
 
 
 @_elementwise("tanh")
 def tanh(x: _Vector) -> _Vector:
-    """The hyperbolic tangent of each lane."""
+    """The hyperbolic tangent of each lane of `x`."""
     return _foreign.as_written(_simd.tanh, *_njit.floats(x))
 
 
 @_elementwise("erf")
 def erf(x: _Vector) -> _Vector:
-    """The error function of each lane."""
+    """The error function of each lane of `x`."""
     return _foreign.as_written(_simd.erf, *_njit.floats(x))
 
 
@@ -145,45 +145,45 @@ def log1p(x: _Vector) -> _Vector:
 
 @_elementwise("sin")
 def sin(x: _Vector) -> _Vector:
-    """The sine of each lane, in radians."""
+    """The sine of each lane of `x`, in radians."""
     return _foreign.as_written(_simd.trigonometry.sin, *_njit.floats(x))
 
 
 @_elementwise("cos")
 def cos(x: _Vector) -> _Vector:
-    """The cosine of each lane, in radians."""
+    """The cosine of each lane of `x`, in radians."""
     return _foreign.as_written(_simd.trigonometry.cos, *_njit.floats(x))
 
 
 @_elementwise("floor")
 def floor(x: _Vector) -> _Vector:
-    """Each lane rounded down to a whole number."""
+    """Each lane of `x` rounded down to a whole number."""
     return _foreign.as_written(_simd.floats.floor, *_njit.floats(x))
 
 
 @_elementwise("rint")
 def rint(x: _Vector) -> _Vector:
-    """Each lane rounded to the nearest whole number, ties to even."""
+    """Each lane of `x` rounded to the nearest whole number, ties to even."""
     return _foreign.as_written(_simd.rint, *_njit.floats(x))
 
 
 @_in_loops
 def sum(x: _Vector) -> _Vector:
-    """The sum of a vector's lanes, as a number. The sum of a comparison counts the lanes where it holds."""
+    """The sum of the lanes of `x`, as a number. The sum of a comparison counts the lanes where it holds."""
     (x,) = _njit.floats(x)
     return _simd.total(x) if x.lanes else x
 
 
 @_in_loops
 def max(x: _Vector) -> _Vector:
-    """The largest lane, as a number; NaN if any is."""
+    """The largest lane of `x`, as a number; NaN if any is."""
     (x,) = _njit.floats(x)
     return _simd.reduce(x, _simd.maximum) if x.lanes else x
 
 
 @_in_loops
 def min(x: _Vector) -> _Vector:
-    """The smallest lane, as a number; NaN if any is."""
+    """The smallest lane of `x`, as a number; NaN if any is."""
     (x,) = _njit.floats(x)
     return _simd.reduce(x, _simd.minimum) if x.lanes else x
 
@@ -201,13 +201,13 @@ def load(
 
 @_in_loops
 def store(array: _np.ndarray, index: int, value: _Vector) -> None:
-    """Write a vector from `array.flat[index]` on. Lanes outside the array, at either end, are dropped."""
+    """Write the vector `value` from `array.flat[index]` on. Lanes outside the array, at either end, are dropped."""
     _njit.store(array, index, value)
 
 
 @_with_meaning
 def lanes(kind: _typing.Any = "float32") -> int:
-    """The elements in a vector, for an array or a type. It works in plain Python too."""
+    """The lanes that `load` gives for `kind`, an array or a type. It works in plain Python too."""
     if _rules.lanes_of(kind):
         return kind.lanes
     return _tier().lanes(_rules.widened(_rules.element(kind.dtype if isinstance(kind, _np.ndarray) else kind)))
@@ -224,47 +224,47 @@ def registers() -> int:
 
 @_in_kernels
 def argmax(x: _Vector) -> _Vector:
-    """The first lane that holds the largest value, or NaN."""
+    """The index of the first lane of `x` that holds the largest value, or a NaN."""
 
 
 @_in_kernels
 def argmin(x: _Vector) -> _Vector:
-    """The first lane that holds the smallest value, or NaN."""
+    """The index of the first lane of `x` that holds the smallest value, or a NaN."""
 
 
 @_in_kernels
 def any(x: _Vector) -> _Vector:
-    """Whether any lane is true, as one truth value for `if` and `while`."""
+    """Whether any lane of `x` is true, as one truth value for `if` and `while`."""
 
 
 @_in_kernels
 def all(x: _Vector) -> _Vector:
-    """Whether every lane is true."""
+    """Whether every lane of `x` is true."""
 
 
 @_in_kernels
 def full(value: float, dtype: _typing.Any = "float32", *, lanes: int | None = None) -> _Vector:
-    """A vector with a number in every lane."""
+    """A vector of `dtype` with `value` in every lane. `lanes` is a power of two, by default one register's."""
 
 
 @_in_kernels
 def arange(dtype: _typing.Any = "int32", *, lanes: int | None = None) -> _Vector:
-    """The vector of the lanes' own indices: 0, 1, 2 and so on."""
+    """The vector 0, 1, 2 and so on, of `dtype`. `lanes` is as in `full`."""
 
 
 @_in_kernels
 def astype(x: _Vector, dtype: _typing.Any) -> _Vector:
-    """The same lanes in another type, as NumPy's `astype` converts them."""
+    """The lanes of `x` as `dtype`, as NumPy's `astype` converts them."""
 
 
 @_in_kernels
 def view(x: _Vector, dtype: _typing.Any) -> _Vector:
-    """The same bytes as a vector of another type."""
+    """The bytes of `x` as a vector of `dtype`."""
 
 
 @_in_kernels
 def concatenate(vectors: tuple[_Vector, ...]) -> _Vector:
-    """One vector from two, four or eight alike. A slice, such as `v[:8]` or `v[1::2]`, takes one apart."""
+    """One vector from two, four or eight `vectors` alike. A slice, such as `v[:8]` or `v[1::2]`, takes one apart."""
 
 
 @_in_kernels
@@ -279,24 +279,24 @@ def take(array: _np.ndarray, indices: _Vector) -> _Vector:
 
 @_in_kernels
 def dot(sums: _Vector, a: _Vector, b: _Vector) -> _Vector:
-    """Add to each 32-bit lane of `sums` the products of the four bytes, two int16 or two bfloat16 that lie in it."""
+    """`sums` plus, in each 32-bit lane, the products of `a` and `b` there: four bytes, two int16 or two bfloat16."""
 
 
 @_in_kernels
 def prefetch(array: _np.ndarray, index: int) -> None:
-    """Ask for the cache line `index` elements after the array's start. Any index is safe."""
+    """Ask for the cache line `index` elements after the start of `array`. Any index is safe."""
 
 
 @_in_kernels
 def unroll(start: int, stop: int | None = None, step: int = 1) -> _typing.Any:
-    """A `range` of constants whose turns are written out, so that its index can pick from a tile at no cost."""
+    """`range(start, stop, step)` of constants, with its turns written out, so its index picks from a tile for free."""
 
 
 @_in_kernels
 def tile(shape: int | tuple[int, ...], fill: _Vector = 0.0) -> _typing.Any:
-    """A small array of vectors that lives in registers. Each starts as `fill`; a number makes them float32."""
+    """An array of vectors, of a constant `shape`, in registers. Each starts as `fill`; a number makes them float32."""
 
 
 @_in_kernels
 def scratch(shape: int | tuple[int, ...], dtype: _typing.Any = "float32") -> _typing.Any:
-    """An array of zeros of a constant shape, in memory that is the task's own."""
+    """An array of zeros of `dtype` and a constant `shape`, in memory that is the task's own."""

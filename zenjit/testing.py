@@ -18,10 +18,10 @@ __dir__ = __all__.copy  # leaves out what is only imported
 
 
 def tolerance(dtype: Any, k: int, *, relax: bool = False, tight: bool = False) -> tuple[float, float]:
-    """ZenDNN's `(atol, rtol)` for a result of this type with inner dimension `k`.
+    """ZenDNN's `(atol, rtol)` for a result of type `dtype` whose elements are sums of `k` terms.
 
-    For float64, float32's is scaled to its epsilon. With `tight`, a bound near the real rounding error instead, for
-    results whose largest magnitude is 1.
+    For float64, float32's is scaled to its epsilon. `relax` adds 9e-4 to float32's `atol`. `tight` gives a bound near
+    the real rounding error instead, for results whose largest magnitude is 1.
     """
     name = _checks.one_of(dtype_name(dtype), "dtype", FLOATS)
     k = max(_checks.integer(k, "k", 0), 1)
@@ -38,10 +38,11 @@ def tolerance(dtype: Any, k: int, *, relax: bool = False, tight: bool = False) -
 
 
 def assert_close(actual: Any, expected: Any, *, k: int = 1, relax: bool = False, tight: bool = False) -> None:
-    """Fail unless shapes match and `abs(actual - expected) <= atol + rtol * abs(expected)`, by `actual`'s type.
+    """Fail unless shapes match and `abs(actual - expected) <= atol + rtol * abs(expected)`.
 
-    NaN and infinities must stand in the same places. Integer results must be equal. With `tight`, `atol` is scaled
-    by the largest finite magnitude in `expected`, which should be computed in float64.
+    The bounds are `tolerance(actual.dtype, k, relax=relax, tight=tight)`. With `tight`, `atol` is scaled by the largest
+    finite magnitude in `expected`, which should be computed in float64. NaN and infinities must stand in the same
+    places. Integer results must be equal.
     """
     actual, expected = as_array(actual, "actual"), as_array(expected, "expected")
     if actual.shape != expected.shape:
@@ -58,7 +59,7 @@ def assert_close(actual: Any, expected: Any, *, k: int = 1, relax: bool = False,
 
 
 def benchmark(benchmark: Any, op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Time `op(*args, **kwargs)` with pytest-benchmark's fixture, after a call that compiles and packs.
+    """Time `op(*args, **kwargs)` with pytest-benchmark's fixture `benchmark`, after a call that compiles and packs.
 
     `op` is an operator, a kernel's launch, a `jit` function or any other callable. `extra_info` gets `kernel`, `cpu`,
     `isa`, `threads` and `versions`; the work as `flops` and `bytes`, unless you have set them; and from the median

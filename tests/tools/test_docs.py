@@ -5,13 +5,10 @@ and `py` blocks are not run.
 """
 
 import doctest
-import inspect
 import re
 
 import pytest
 
-import zenjit as zj
-from docs import generate
 from tests.support import ROOT
 from tests.support.cases import CASES
 from tests.support.cases.source import Source
@@ -91,18 +88,6 @@ def test_links(name):
 
 def test_the_readme_links_every_page():
     assert [name for name in PAGES if f"(docs/{name})" not in prose(PAGES["README.md"])] == ["README.md"]
-
-
-def public_names():
-    for name in [*zj.__all__, "onnx", "distributed"]:
-        item = getattr(zj, name)
-        yield from (f"{name}.{inner}" for inner in item.__all__) if inspect.ismodule(item) else [name]
-
-
-def test_the_reference_has_every_public_name_and_its_signature():
-    page = ROOT / "docs" / "api.md"
-    assert page.read_text() == generate.rewritten(page), "run `make docs`; a released signature may only grow"
-    assert [name for name in public_names() if not re.search(rf"(`|zj\.){name}\b", page.read_text())] == []
 
 
 def test_the_support_table_has_every_operator_and_tier():

@@ -34,7 +34,7 @@ class Shard(NamedTuple):
 
 
 class ShardedWeight(RemoteWeight):
-    """A weight whose rows, or experts, are packed on the workers of a Dask client; see `zenjit.distributed.shard`."""
+    """What `shard` returns. It has the weight's `shape` and `dtype`, and the `workers` that hold its parts."""
 
     def __init__(self, weight: Any, client: Any, shards: Sequence[Shard], local: PackedWeight | None = None) -> None:
         self._client, self._shards, self._local = client, shards, local

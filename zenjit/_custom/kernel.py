@@ -257,9 +257,13 @@ class Kernel:
 
 
 def kernel(function: Callable[..., None]) -> Kernel:
-    """Make a kernel of a function written with `zenjit.simd`. A call of `kernel[n]` runs each index below `n`.
+    """Make a kernel of a `function` written with `zenjit.simd`.
 
-    The function takes that index, then arrays and numbers. Its keyword-only parameters are compile-time constants.
+    The function takes a task's index, then arrays and numbers. Its keyword-only parameters are compile-time constants.
+    It writes its results into arrays that it is given.
+
+    - `kernel[n](...)` runs it for each index below `n`, side by side on zenjit's threads.
+    - `kernel.simulate[n](...)` runs them in order in plain Python, for `print` and a debugger.
     """
     if isinstance(function, Kernel):
         return function

@@ -73,7 +73,7 @@ def _mistake(error: Exception, function: Callable[..., Any], name: str) -> TypeE
 
 
 def custom(function: Callable[[Any], Any]) -> Custom:
-    """Make a step of `post_ops` from a function of one vector, written with operators, ufuncs and `zenjit.simd`.
+    """Make a step of `post_ops` from a `function` of one vector, written with operators, ufuncs and `zenjit.simd`.
 
     The function runs once, now. So the globals and closure variables that it reads keep their present values.
     """

@@ -62,9 +62,10 @@ def _taken_apart(value: Any, name: str) -> tuple[dict[str, Any], dict[str, np.nd
 
 
 def save(path: str | os.PathLike[str], weights: Mapping[str, Any]) -> None:
-    """Write arrays, `QuantizedArray`s and `PackedWeight`s to a safetensors file that loads on any CPU.
+    """Write `weights` to a safetensors file at `path`, which loads on any CPU.
 
-    If saving fails, a file that was already there stays as it was.
+    `weights` is a dict from names to arrays, `QuantizedArray`s and `PackedWeight`s. If saving fails, a file that was
+    already there stays as it was.
     """
     path = _path(path)
     if not isinstance(weights, Mapping):
@@ -178,12 +179,15 @@ def _contents(path: str) -> dict[str, Any]:
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """What `save` wrote, or the tensors of any safetensors or GGUF file, as read-only views of the mapped file."""
+    """The dict that `save` wrote to `path`, or the tensors of any safetensors or GGUF file, by name.
+
+    They are read-only views of the mapped file. A `PackedWeight` is packed again, for this CPU.
+    """
     return _read(_contents, path)
 
 
 def gguf_metadata(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """A GGUF file's keys with their values, as Python numbers, strings and lists."""
+    """A dict of the keys of the GGUF file at `path`, with their values as Python numbers, strings and lists."""
     return _read(gguf_files.metadata, path)
 
 

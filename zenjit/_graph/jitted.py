@@ -212,10 +212,11 @@ class _Method(functools.partial):
 
 
 def jit(function: Callable[..., Any] | None = None, *, precision: Any = None) -> Any:
-    """Trace a function of arrays, fuse it, and from then on run it as one native program, without the GIL.
+    """Trace `function`, a function of arrays, fuse it, and from then on run it as one native program, without the GIL.
 
     Arrays among its arguments are run-time values. A new type, shape or other argument traces it again. Arrays that it
-    finds elsewhere are constants, until `clear()`. `precision` is the default of the products inside.
+    finds elsewhere are constants, until the returned function's `clear()`. `precision` is the default of the products
+    inside. Without `function`, it returns a decorator.
     """
     precision = None if precision is None else settings.precision(precision, "precision")
     if function is None:

@@ -251,32 +251,38 @@ def product(subscripts: Subscripts, given: Sequence[Any], operands: Sequence[Any
 
 
 def dot(a: Any, b: Any, out: Any = None, **keywords: Any) -> Any:
-    """`np.dot`, with `matmul`'s types and keywords."""
+    """`np.dot(a, b, out)`, with the result types and the `keywords` of `matmul`."""
     x, y = as_operand(a, "a"), as_operand(b, "b")
     return product(forms.of_dot(x.ndim, y.ndim), (a, b), (x, y), {"out": out, **keywords})
 
 
 def inner(a: Any, b: Any, **keywords: Any) -> Any:
-    """`np.inner`, with `matmul`'s types and keywords."""
+    """`np.inner(a, b)`, which sums over their last axes, with the result types and the `keywords` of `matmul`."""
     x, y = as_operand(a, "a"), as_operand(b, "b")
     return product(forms.of_inner(x.ndim, y.ndim), (a, b), (x, y), keywords)
 
 
 def vecdot(a: Any, b: Any, *, axis: int = -1, **keywords: Any) -> Any:
-    """`np.vecdot`, with `matmul`'s types and keywords."""
+    """The dot products of `a` and `b` along `axis`, as `np.vecdot`, with the types and the `keywords` of `matmul`."""
     x, y = as_operand(a, "a"), as_operand(b, "b")
     subscripts = forms.of_vecdot(x.ndim, y.ndim, _checks.integer(axis, "axis"))
     return product(subscripts, (a, b), (x.conj() if x.dtype.kind == "c" else x, y), keywords)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **keywords: Any) -> Any:
-    """`np.tensordot`, with `matmul`'s types and keywords."""
+    """`np.tensordot(a, b, axes)`, with the result types and the `keywords` of `matmul`.
+
+    `axes` is how many of the last axes of `a` are summed with the first of `b`, or a pair of lists of axes.
+    """
     x, y = as_operand(a, "a"), as_operand(b, "b")
     return product(forms.of_tensordot(x.ndim, y.ndim, axes), (a, b), (x, y), keywords)
 
 
 def einsum(subscripts: Any, *operands: Any, out: Any = None, optimize: Any = True, **keywords: Any) -> Any:
-    """`np.einsum`, with `matmul`'s types and keywords. It finds a good order, whatever `optimize` says."""
+    """`np.einsum(subscripts, *operands, out=out)`, with the result types and the `keywords` of `matmul`.
+
+    It multiplies three or more operands in a good order, whatever `optimize` says.
+    """
     text, given = forms.separated((subscripts, *operands))
     arrays = [as_operand(x, f"operand {n}") for n, x in enumerate(given)]
     return product(forms.of_einsum(text, *[x.ndim for x in arrays]), given, arrays, {"out": out, **keywords})

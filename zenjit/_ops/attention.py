@@ -203,16 +203,21 @@ def attention(
     dtype: Any = None,
     out: Any = None,
 ) -> np.ndarray:
-    """`softmax(q @ k.mT * scale + mask) @ v` on `[..., heads, length, dim]`, in memory linear in the lengths.
+    """`softmax(q @ k.mT * scale + mask) @ v`, as [..., heads, queries, value dim], in memory linear in the lengths.
 
-    `k` and `v` may have fewer heads, each shared by a run of query heads. `mask` is boolean (true attends) or float
-    (added). `causal` aligns the last query with the last key; `window` is causal too, and keeps each query's latest
-    keys, its own included. Masked keys contribute nothing, whatever they hold, and a fully masked row gives zeros.
-    `scale` is by default `1 / sqrt(dim)`. Quantized `k` and `v` are decoded a block at a time.
+    - `q`: [..., heads, queries, dim].
+    - `k`, `v`: [..., key heads, keys, dim] and [..., key heads, keys, value dim], plain or quantized. Each key head
+      serves a run of query heads.
+    - `mask`: boolean (true attends) or float (added); it broadcasts to [..., heads, queries, keys]. Masked keys
+      contribute nothing, whatever they hold, and a fully masked row gives zeros.
+    - `causal`: no query sees a later key. The last query stands at the last key.
+    - `window`: each query sees only this many latest keys, its own included. It implies `causal`.
+    - `scale`: by default `1 / sqrt(dim)`.
+    - `key_lengths`: integers that broadcast to the axes before the heads. Each sequence uses only its first that many
+      keys, and `causal` and `window` count from its last.
+    - `softcap`: turns a score into `softcap * tanh(score / softcap)`, before the mask.
 
-    `key_lengths` holds integers, and broadcasts to the axes before the heads. Each sequence uses only its first that
-    many keys, and `causal` and `window` count from its last. `softcap` turns a score into
-    `softcap * tanh(score / softcap)`, before the mask.
+    For the shared keywords, see `help(zenjit)`.
     """
     if type(k) is not QuantizedArray and type(v) is not QuantizedArray:
         return call(

@@ -213,12 +213,18 @@ def conv2d(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """`post_ops(x cross-correlated with weight + bias)`, for `x` [N, H, W, C] or [H, W, C].
+    """`post_ops(x cross-correlated with weight + bias)`, as [N, H', W', C_out] or [H', W', C_out].
 
-    `weight` is [KH, KW, C / groups, C_out], or with `groups == C` also [KH, KW, C, multiplier]: plain, quantized or
-    from `prepack(weight, "conv2d", groups=groups)`. `padding` is an integer, (h, w), ((top, bottom), (left, right)),
-    "valid" or "same". `algorithm` is "auto", "direct" or "winograd". `quantize_input` uses one scale for each image.
-    The other keywords are those of `linear`.
+    - `x`: [N, H, W, C] or [H, W, C], plain or quantized. `quantize_input` gives each image one scale.
+    - `weight`: [KH, KW, C / groups, C_out], or with `groups == C` also [KH, KW, C, multiplier]: plain, quantized or
+      from `prepack(weight, "conv2d", groups=groups)`.
+    - `bias`: [C_out].
+    - `stride`, `dilation`: the steps between windows and between a window's taps: an integer or (h, w).
+    - `padding`: zeros around `x`: an integer, (h, w), ((top, bottom), (left, right)), "valid" or "same".
+    - `groups`: how many runs of channels are convolved apart. C is depthwise.
+    - `algorithm`: "auto", "direct", or "winograd", which raises where it does not apply.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     window, how = (stride, padding, dilation), (algorithm, precision, quantize_input)
     return _convolve("conv2d", x, weight, bias, window, groups, post_ops, how, const_weights, dtype, out)
@@ -244,6 +250,9 @@ def conv1d(
     """`conv2d` along one axis, for `x` [N, L, C] or [L, C] and `weight` [K, C / groups, C_out].
 
     `padding` is an integer, (left, right), "valid" or "same". A packed weight is from `prepack(weight, "conv1d")`.
+    The other parameters are those of `conv2d`.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     window, how = (stride, padding, dilation), (algorithm, precision, quantize_input)
     return _convolve("conv1d", x, weight, bias, window, groups, post_ops, how, const_weights, dtype, out)

@@ -37,11 +37,17 @@ _CAST = Operator("cast", "x", _plan_cast)
 
 
 def apply(x: Any, post_ops: Any, *, dtype: Any = None, out: Any = None) -> np.ndarray:
-    """Run a chain of post-ops on `x`, of any shape, in one pass."""
+    """Run `post_ops` on `x`, of any shape, in one pass.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     steps, arrays = _chains.resolve(post_ops)
     return call(_APPLY, (steps, dtype), out, x, *arrays)
 
 
 def cast(x: Any, dtype: Any, *, out: Any = None) -> np.ndarray:
-    """Convert among the float types and float8, giving the bits of `x.astype(dtype)`, and any NaN for a NaN."""
+    """Convert `x` to `dtype`, among the float types and float8: the bits of `x.astype(dtype)`, and a NaN for a NaN.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     return call(_CAST, (dtype,), out, x)

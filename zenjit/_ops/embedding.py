@@ -98,7 +98,12 @@ def _arguments(table: Any) -> Arguments:
 
 
 def embedding(table: Any, ids: Any, *, dtype: Any = None, out: Any = None) -> np.ndarray:
-    """`table[ids]` for a plain, quantized or packed `[rows, dim]` table. Only those rows are read or decoded."""
+    """`table[ids]`, as [*ids.shape, dim]. Only those rows are read or decoded.
+
+    `table` is [rows, dim]: plain, quantized or from `prepack`. `ids` are integers from 0 to `rows - 1`.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     layout, arrays = (None, (table,)) if type(table) is _ndarray else _arguments(table)
     return call(_EMBEDDING, (layout, dtype), out, as_integers(ids, "ids", strict=True), *arrays)
 
@@ -113,10 +118,15 @@ def embedding_bag(
     dtype: Any = None,
     out: Any = None,
 ) -> np.ndarray:
-    """The "sum", "mean" or "max" of each bag of rows, as `[bags, dim]`. An empty bag gives zeros.
+    """Reduce each bag of rows to one, as [bags, dim]. An empty bag gives zeros.
 
-    Bag `i` is `indices[offsets[i]:offsets[i + 1]]`, and the last runs to the end. Without `offsets`, each row of a
-    2-D `indices` is a bag. `weights` has the shape of `indices`, and scales the rows of a sum.
+    - `table`, `indices`: as the table and the ids of `embedding`.
+    - `offsets`: bag `i` is `indices[offsets[i]:offsets[i + 1]]`, and the last runs to the end. With None, each row of a
+      2-D `indices` is a bag.
+    - `mode`: "sum", "mean" or "max".
+    - `weights`: for "sum", a factor for each of `indices`.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     layout, arrays = (None, (table,)) if type(table) is _ndarray else _arguments(table)
     indices = as_integers(indices, "indices", strict=True)

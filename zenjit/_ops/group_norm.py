@@ -52,9 +52,13 @@ def group_norm(
     dtype: Any = None,
     out: Any = None,
 ) -> np.ndarray:
-    """Normalize each of the `groups` of channels of each image of `x` [N, ..., C]; then `* weight + bias`, `post_ops`.
+    """`post_ops((x - mean) / sqrt(var + eps) * weight + bias)`, with the statistics of each group in each image.
 
-    The first axis is always the batch. `weight` and `bias` have a value for each channel.
+    - `x`: [N, ..., C]. The first axis is always the batch.
+    - `groups`: how many equal runs the channels form. C gives instance norm.
+    - `weight`, `bias`: a value for each channel.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     if type(x) is not np.ndarray:
         _lookalikes.pooled_image(x)

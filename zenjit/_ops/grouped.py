@@ -194,10 +194,14 @@ def group_matmul(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """`post_ops(rows @ weights[e] + bias[e])` for each run of `group_sizes` rows of `x` [T, K]; `weights` is [E, K, N].
+    """`post_ops(rows @ weights[e] + bias[e])` for each run `e` of rows of `x`, as [T, N].
 
-    Without `group_sizes`, `x` and `weights` are lists of matrices of any shapes, as are `bias`, `out` and the result.
-    `schedule` decides only how threads share the work. The other keywords are those of `linear`.
+    - `x`, `weights`, `bias`: [T, K], [E, K, N] and [E, N].
+    - `group_sizes`: the E runs' lengths, which sum to T. Without it, `x` and `weights` are lists of matrices of any
+      shapes, as are `bias`, `out` and the result.
+    - `schedule`: as in `fused_moe`.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     if group_sizes is None:
         if not isinstance(x, list | tuple):
@@ -229,6 +233,8 @@ def matmul_chain(
     """`x` through `matmul` with each of `weights` in turn. `biases` and `post_ops` hold an entry, or None, for each.
 
     `dtype` and `out` are those of the last product.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     weights = _matrices(weights)
     if not weights:

@@ -161,9 +161,15 @@ def fused_moe(
 ) -> Any:
     """A mixture-of-experts layer: the weighted sum of `gated_mlp` over each token's experts, then `post_ops`.
 
-    `x` is [..., H], `gate_up` [E, 2I, H], `down` [E, H, I], and the biases [E, 2I] and [E, H]. `expert_ids` and
-    `expert_weights` are [..., top_k]; no weights means 1, and id -1 skips a slot. `schedule` decides only how threads
-    share the work. The other keywords are those of `linear`.
+    - `x`: [..., H], as is the result.
+    - `gate_up`, `down`: [E, 2I, H] and [E, H, I], plain, quantized or from `prepack`.
+    - `expert_ids`, `expert_weights`: [..., top_k], as from `route`. Id -1 skips a slot, and no weights means 1.
+    - `activation`: as in `gated_mlp`.
+    - `gate_up_bias`, `down_bias`: [E, 2I] and [E, H].
+    - `schedule`: how threads share the work, which never changes the result: "auto", "sequential", "m_tile", "n_tile",
+      "multilevel" or "per_expert".
+
+    For the shared keywords, see `help(zenjit)`.
     """
     if isinstance(remote := gate_up, RemoteWeight) or isinstance(remote := down, RemoteWeight):
         keywords = {
@@ -196,10 +202,14 @@ def gated_mlp(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """`post_ops(down(activation(gate) * up) + down_bias)`, for `x` [..., H], `gate_up` [2I, H] and `down` [H, I].
+    """`post_ops(down(activation(gate) * up) + down_bias)`, where gate and up are halves of `gate_up(x) + gate_up_bias`.
 
-    For "silu", "gelu" and "gelu_tanh" the gate's rows come first in `gate_up`; for "swiglu_oai" gate and up alternate.
-    The other keywords are those of `linear`.
+    - `x`: [..., H], as is the result.
+    - `gate_up`, `down`: [2I, H] and [H, I], plain, quantized or from `prepack`. The biases are [2I] and [H].
+    - `activation`: "silu", "gelu" or "gelu_tanh", with the gate's rows first in `gate_up`; or gpt-oss's "swiglu_oai",
+      with gate and up alternating.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     static = activation, "auto", precision, quantize_input, dtype
     return _layer(_MLP, x, gate_up, down, None, (None, gate_up_bias, down_bias), post_ops, static, const_weights, out)
@@ -282,6 +292,6 @@ _ROUTE = Operator("route", "logits", _plan_route)
 def route(logits: Any, top_k: int, *, renormalize: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """The int32 ids of the `top_k` largest of `logits` [..., E], best first, and their float32 softmax weights.
 
-    Ties go to the lower index. The softmax is over the chosen logits, or without `renormalize` over all.
+    Ties go to the lower index. With `renormalize` the softmax is over the chosen logits, and else over all.
     """
     return call(_ROUTE, (top_k, renormalize), None, logits)

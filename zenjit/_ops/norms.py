@@ -111,7 +111,12 @@ def layer_norm(
     dtype: Any = None,
     out: Any = None,
 ) -> np.ndarray:
-    """`(x - mean) / sqrt(var + eps) * weight + bias` over the axes from `axis` on, whose shape the parameters have."""
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, with the mean and variance of the axes from `axis` on.
+
+    `weight` and `bias` broadcast to those axes, and None leaves one out.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     if type(weight) is not _ndarray or type(bias) is float:
         _lookalikes.norm_parameters(x, weight, bias)
     return call(_LAYER_NORM, (eps, axis, dtype), out, x, weight, bias)
@@ -120,7 +125,12 @@ def layer_norm(
 def rms_norm(
     x: Any, weight: Any = None, *, eps: float = 1e-5, axis: int = -1, dtype: Any = None, out: Any = None
 ) -> np.ndarray:
-    """`x / sqrt(mean(x * x) + eps) * weight` over the axes from `axis` on, whose shape `weight` has."""
+    """`x / sqrt(mean(x * x) + eps) * weight`, with the mean of the axes from `axis` on.
+
+    `weight` broadcasts to those axes, and None leaves it out.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     if type(weight) is not _ndarray:
         _lookalikes.norm_parameters(x, weight)
     return call(_RMS_NORM, (eps, axis, dtype), out, x, weight)
@@ -137,7 +147,10 @@ def fused_layer_norm_add(
     dtype: Any = None,
     out: Any = None,
 ) -> np.ndarray:
-    """`layer_norm(x, weight, bias) + residual`, rounded once. `residual` broadcasts to `x`."""
+    """`layer_norm(x, weight, bias, eps=eps, axis=axis) + residual`, rounded once. `residual` broadcasts to `x`.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     if residual is None:
         raise TypeError("residual must be an array, got None")
     if type(weight) is not _ndarray or type(bias) is float:
@@ -148,9 +161,11 @@ def fused_layer_norm_add(
 def fused_add_rms_norm(
     x: Any, residual: Any, weight: Any = None, *, eps: float = 1e-5, axis: int = -1, dtype: Any = None, out: Any = None
 ) -> np.ndarray:
-    """Store `x + residual` in `residual`, and return the bits of `rms_norm(residual, weight)` at the result's type.
+    """Store `x + residual` in `residual`, and return the bits of `rms_norm(residual, weight, eps=eps, axis=axis)`.
 
     `residual` is a writable float array or tensor of the shape of `x`. `out` may not overlap it.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     if type(residual) is not _ndarray and not abstract_among([residual]):
         result = fused_add_rms_norm(
@@ -219,7 +234,12 @@ def batch_norm(
     dtype: Any = None,
     out: Any = None,
 ) -> np.ndarray:
-    """`(x - mean) / sqrt(var + eps) * weight + bias`, then `post_ops`. Parameters run along the channel `axis`."""
+    """`post_ops((x - mean) / sqrt(var + eps) * weight + bias)`.
+
+    `mean`, `var`, `weight` and `bias` have a value for each channel. `axis` is the channels': -1 for NHWC, 1 for NCHW.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     if type(x) is not _ndarray:
         _lookalikes.channel_axis(x, axis)
     steps, arrays = _chains.resolve(post_ops)

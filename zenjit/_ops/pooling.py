@@ -86,10 +86,14 @@ def max_pool2d(
     ceil_mode: bool = False,
     out: Any = None,
 ) -> Any:
-    """The largest value of each window of `x` [N, H, W, C] or [H, W, C], by PyTorch's rules.
+    """The largest value of each window of `x`, by PyTorch's rules.
 
-    `stride` defaults to `kernel_size`, and `padding` takes the forms of `conv2d`. A `QuantizedArray` with one scale
-    stays quantized, unless `out` is given.
+    - `x`: [N, H, W, C] or [H, W, C]. A `QuantizedArray` with one scale stays quantized, unless `out` is given.
+    - `kernel_size`: the window, an integer or (h, w).
+    - `stride`, `padding`, `dilation`: as in `conv2d`, but `stride` defaults to `kernel_size`, and padding never wins.
+    - `ceil_mode`: round the result's size up, which keeps a last window that runs over the edge.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     return _pool("max", x, (kernel_size, stride, padding, dilation, ceil_mode), False, out)
 
@@ -104,6 +108,11 @@ def avg_pool2d(
     count_include_pad: bool = True,
     out: Any = None,
 ) -> Any:
-    """The mean of each window; see `max_pool2d`. With `count_include_pad`, padding counts as zeros."""
+    """The mean of each window of `x`. With `count_include_pad`, padding counts as zeros.
+
+    The other parameters are those of `max_pool2d`.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     counting = _checks.flag(count_include_pad, "count_include_pad")
     return _pool("mean", x, (kernel_size, stride, padding, 1, ceil_mode), counting, out)

@@ -147,11 +147,13 @@ def linear(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """`post_ops(x @ weight.T + bias)`, for `x` [..., K] and `weight` [N, K]: plain, quantized or from `prepack`.
+    """`post_ops(x @ weight.T + bias)`, as [..., N].
 
-    `precision` is `"bf16"`, `"f16"` or `"int16"`, to round float operands to that type first, or `"fast"`.
-    `quantize_input` quantizes `x` to int8 for a quantized weight. `const_weights` promises that a plain weight will not
-    change, so that its pack can be cached. The result has the type of `x`, unless `dtype` or `out` says so.
+    - `x`: [..., K], plain or quantized.
+    - `weight`: [N, K], plain, quantized or from `prepack`.
+    - `bias`: [N], or anything that broadcasts to the result.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     if issubclass(type(weight), RemoteWeight):
         keywords = {"precision": precision, "quantize_input": quantize_input}
@@ -171,9 +173,12 @@ def matmul(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """`post_ops(a @ b + bias)`, with the shapes and broadcasting of `np.matmul`. The keywords are those of `linear`.
+    """`post_ops(a @ b + bias)`, with the shapes and broadcasting of `np.matmul`.
 
-    The result has the wider float type. Two integer operands of up to 16 bits give their exact sum.
+    `a` and `b` may be quantized, and `b` from `prepack(b, "matmul")`. `bias` broadcasts to the result. The result has
+    the wider float type. Two integer operands of up to 16 bits give their exact sum, as int32 or int64.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     if type(a) is QuantizedArray and a.ndim == 2 and not quantize_input and _is_float_vector(b, a.shape[1]):
         # The weight stands on the left, and is better packed than dequantized.

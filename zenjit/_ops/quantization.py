@@ -157,12 +157,18 @@ def quantize(
     scale_dtype: Any = "float32",
     bits: int | None = None,
 ) -> QuantizedArray:
-    """Quantize `x` to `clip(rint(x / scale) + zero_point)`, with parameters from `quant_params` unless they are given.
+    """The `QuantizedArray` whose codes are `clip(rint(x / scale) + zero_point)`.
 
-    `dtype` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. `block_size` is the shape
-    that shares a scale, with -1 for a whole axis and 1 for missing leading axes; `axis` instead gives each index of
-    that axis a scale. With neither, there is one scale, or those of the given `scale` as it broadcasts.
-    With `bits` of 5 or 6, int8 and uint8 codes have only that many, and are stored that wide.
+    - `dtype`: of the codes: int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn.
+    - `block_size`: the shape that shares a scale, with -1 for a whole axis and 1 for missing leading axes.
+    - `axis`: instead, each index of this axis has a scale. With neither, there is one scale, or those of the given
+      `scale` as it broadcasts.
+    - `symmetric`: the default for signed and float codes; it has no zero point. Otherwise the codes spread from a
+      block's least finite value to its greatest.
+    - `include_zero`: widen that range to hold 0.
+    - `scale`, `zero_point`: use these, and measure nothing.
+    - `scale_dtype`: float32, float16 or bfloat16, in which the scales are stored.
+    - `bits`: with 5 or 6, int8 and uint8 codes have only that many, and are stored that wide.
     """
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
@@ -191,10 +197,9 @@ def quant_params(
     scale_dtype: Any = "float32",
     bits: int | None = None,
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The `(scale, zero_point)` that `quantize` would compute from each block's finite values.
+    """The `(scale, zero_point)` that `quantize` would compute for `x`; the zero point is None if symmetric.
 
-    Symmetric, the default for signed and float codes, has no zero point. Asymmetric spreads the codes from the block's
-    least value to its greatest, a range that `include_zero` widens to hold 0.
+    The other parameters are those of `quantize`.
     """
     if type(x) is not np.ndarray:
         x = as_array(x, "x")
@@ -207,7 +212,10 @@ def quant_params(
 
 
 def dequantize(q: QuantizedArray, dtype: Any = None, *, out: Any = None) -> np.ndarray:
-    """The values `(codes - zero_point) * scale + offset` of `q`, as float32 or another float type."""
+    """The values `(codes - zero_point) * scale + offset` of the `QuantizedArray` `q`, by default as float32.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     if not isinstance(q, QuantizedArray):
         raise TypeError(f"q must be a QuantizedArray, got {type(q).__name__}")
     layout, arrays = stored_arguments(q)

@@ -98,9 +98,13 @@ def resample(x: Any, down: Taps, across: Taps, *, dtype: Any = None, out: Any = 
 def resize(
     x: Any, size: Any, *, mode: str = "nearest", align_corners: bool = False, dtype: Any = None, out: Any = None
 ) -> np.ndarray:
-    """`x` [N, H, W, C] or [H, W, C] at the height and width `size`, as by PyTorch's `interpolate`.
+    """`x` [N, H, W, C] or [H, W, C] at another height and width, as by PyTorch's `interpolate` without antialiasing.
 
-    `size` is an integer or (h, w). `mode` is "nearest", "linear" or "cubic"; the last two take `align_corners`.
+    - `size`: an integer or (h, w).
+    - `mode`: "nearest", "linear" or "cubic".
+    - `align_corners`: for the last two, map the centres of the corner pixels onto each other, and not the outer edges.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     if type(x) is not np.ndarray:
         _lookalikes.pooled_image(x)

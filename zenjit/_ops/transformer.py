@@ -62,12 +62,15 @@ _ROPE = Operator("rope", "x cos sin", _plan_rope)
 
 
 def softmax(x: Any, axis: Any = -1, *, log: bool = False, dtype: Any = None, out: Any = None) -> np.ndarray:
-    """`exp(x) / sum(exp(x))` over an axis, a tuple of axes, or with None all; with `log`, its logarithm."""
+    """`exp(x) / sum(exp(x))` over `axis`: one, a tuple, or with None all. With `log`, its logarithm.
+
+    For the shared keywords, see `help(zenjit)`.
+    """
     return call(_SOFTMAX, (axis, log, dtype), out, x)
 
 
 def topk(x: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """The `k` largest or smallest values along an axis, best first, and their int64 indices.
+    """The `k` largest values of `x` along `axis`, best first, and their int64 indices; without `largest`, the smallest.
 
     Ties go to the lower index, and NaN counts as the largest.
     """
@@ -75,9 +78,11 @@ def topk(x: Any, k: int, axis: int = -1, *, largest: bool = True) -> tuple[np.nd
 
 
 def rope(x: Any, cos: Any, sin: Any, *, interleaved: bool = False, out: Any = None) -> np.ndarray:
-    """Turn each pair `(a, b)` of the last axis into `(a * cos - b * sin, b * cos + a * sin)`.
+    """Turn each pair `(a, b)` of the last axis of `x` into `(a * cos - b * sin, b * cos + a * sin)`.
 
     A pair is `x[..., i]` and `x[..., i + dim / 2]`, or if `interleaved` two neighbours. `cos` and `sin` broadcast
-    against `[..., dim / 2]`.
+    against [..., dim / 2].
+
+    For the shared keywords, see `help(zenjit)`.
     """
     return call(_ROPE, (interleaved,), out, x, cos, sin)

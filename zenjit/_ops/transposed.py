@@ -82,7 +82,9 @@ def conv_transpose2d(
     """The transpose of `conv2d`, as in PyTorch: each pixel of `x` adds a copy of `weight` [KH, KW, C, C_out / groups].
 
     `padding` is cut from the result's sides, and takes the forms of `conv2d`; "same" gives `stride` times the input's
-    size. `output_padding` is added at the bottom and the right. The other keywords are those of `conv2d`.
+    size. `output_padding` is added at the bottom and the right. The other parameters are those of `conv2d`.
+
+    For the shared keywords, see `help(zenjit)`.
     """
     now = settings.current()
     if type(groups) is not int or groups < 1:

@@ -177,12 +177,12 @@ def note_write(value: Any) -> None:
 
 
 def asarray(tensor: Any) -> np.ndarray:
-    """A NumPy view of a torch or other DLPack tensor on the CPU, bfloat16 and float8 included. Nothing is copied."""
+    """A NumPy view of a torch or other DLPack `tensor` on the CPU, bfloat16 and float8 included. Nothing is copied."""
     return view_of(tensor, "tensor")
 
 
 def to_torch(array: Any) -> Any:
-    """A torch tensor over the array's memory, bfloat16 and float8 included. Nothing is copied."""
+    """A torch tensor over the memory of `array`, bfloat16 and float8 included. Nothing is copied."""
     import torch
 
     array = view_of(array, "array")

@@ -143,7 +143,7 @@ class WeightCache:
             return self._nbytes
 
     def info(self) -> CacheInfo:
-        """Hits and misses since the last `clear`, and what the cache holds now."""
+        """A named tuple: `hits` and `misses` since the last `clear`, and `entries`, `nbytes` and `max_bytes` now."""
         with self._lock:
             nbytes = self._trim()
             return CacheInfo(self._hits, self._misses, len(self._entries), nbytes, self._trimmed_for)
@@ -156,7 +156,7 @@ class WeightCache:
             self._hits = self._misses = self._nbytes = 0
 
     def invalidate(self, weight: Any) -> None:
-        """Drop the packs of every view of this array's memory, after changing it in place."""
+        """Drop the packs of every view of the memory of `weight`, after changing it in place."""
         low, high = np.lib.array_utils.byte_bounds(view_of(weight, "weight"))
         with self._lock:
             for key, entry in list(self._entries.items()):

@@ -46,7 +46,10 @@ _shared = lru_cache(maxsize=4096)(PackedLayout)
 
 
 class PackedWeight:
-    """A weight packed for `linear`, `matmul` or a convolution; see `prepack`. It works under any ISA and precision."""
+    """What `prepack` returns. It works under any ISA and precision.
+
+    `shape`, `ndim` and `dtype` are the weight's. `nbytes` counts every layout that it holds.
+    """
 
     __slots__ = (
         "__weakref__",
@@ -232,11 +235,12 @@ def _suits_panels(q: QuantizedArray) -> bool:
 
 
 def prepack(weight: Any, op: str = "linear", *, groups: int = 1) -> PackedWeight:
-    """Pack a weight once, for many calls.
+    """Pack a plain or quantized `weight` once, for many calls, as a `PackedWeight` that does not refer to it.
 
-    `op` names the layout: "linear" is [..., N, K] (also for `gated_mlp`, `fused_moe` and `embedding`), "matmul" is
-    [..., K, N] (also for `group_matmul` and `matmul_chain`), and "conv2d" is [KH, KW, C / groups, C_out].
-    "conv1d" and "conv_transpose2d" are those operators' filters. The result does not refer to `weight`.
+    - `op`: the layout. "linear" is [..., N, K], also for `gated_mlp`, `fused_moe` and `embedding`. "matmul" is
+      [..., K, N], also for `group_matmul` and `matmul_chain`. "conv2d", "conv1d" and "conv_transpose2d" are those
+      operators' filters.
+    - `groups`: for a filter, the `groups` of the calls that will use it.
     """
     _checks.one_of(op, "op", OPS)
     if _checks.integer(groups, "groups", 1) != 1 and op not in FILTERS:

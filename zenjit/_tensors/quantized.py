@@ -34,13 +34,15 @@ def _frozen(array: Any) -> Any:
 
 
 class QuantizedArray(Stored):
-    """An immutable array whose values are `(codes - zero_point) * scale + offset`.
+    """An immutable array whose values are `(codes - zero_point) * scale + offset`. Each parameter is an attribute too.
 
-    `codes` is int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn. Each block of `block_size`
-    shares one scale, zero point and offset; without `block_size`, the block follows from how `scale` broadcasts.
-    `group_index` gives the group of each index of the last axis, for groups that are not consecutive.
+    - `codes`: int8, uint8, int16, int4, uint4, float8_e4m3fn, float8_e5m2 or float4_e2m1fn.
+    - `scale`, `zero_point`, `offset`: one for each block. The last two may be None.
+    - `block_size`: a block's shape, as in `quantize`. Without it, the block follows from how `scale` broadcasts.
+    - `group_index`: the group of each index of the last axis, for groups that are not consecutive.
 
-    Codes of five or six bits and GGUF's blocks are stored as narrow as that, and decoded on each use of an attribute.
+    It has `shape`, `ndim`, `size`, `T` and `mT`. `dtype` is the codes', and `nbytes` counts the parameters too. Codes
+    of five or six bits and GGUF's blocks are stored as narrow as that, and decoded on each use of an attribute.
     """
 
     __slots__ = ()

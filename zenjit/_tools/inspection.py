@@ -141,9 +141,11 @@ def _stop(plan: Plan | Compiled) -> None:
 
 
 def explain(op: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Explanation:
-    """What `op(*arguments, **keywords)` would run, for an operator or a `jit` function.
+    """What `op(*arguments, **keywords)` would run, for an operator, a kernel's launch or a `jit` function.
 
-    The call is checked and compiled, but writes nothing.
+    The call is checked and compiled, but writes nothing. The result has `op`, `isa`, the kernel's `name`, `tile`,
+    `tasks`, `threads`, `why` and `workspace_bytes`, and the code as `asm`, `inner_loop` and `llvm_ir`. For a `jit`
+    function, `steps` has the same for each step.
     """
     if not callable(op):
         raise TypeError(f"op must be a zenjit operator, such as zenjit.linear; got {op!r}")
@@ -202,7 +204,11 @@ class CpuInfo(Mapping[str, Any]):
 
 
 def cpu_info() -> CpuInfo:
-    """The CPU's name, cores, caches and features, with the ISA tiers and threads that zenjit uses on it."""
+    """This CPU, and what the options in force make of it.
+
+    The result has `name`, `microarchitecture`, `cores`, `caches`, `features`, `available_isas`, `isa`, `threads` and
+    `f16_fma`, as attributes or as keys.
+    """
     now, known = settings.current(), frozenset().union(*(tier.features for tier in TIERS.values()))
     return CpuInfo(
         system.cpu_name(),

@@ -36,14 +36,16 @@ class PreparedModel(base.BackendRep):
 
 
 class Backend(base.Backend):
-    """Runs models, and single nodes, on the CPU."""
+    """An `onnx.backend.base.Backend`, which runs models and single nodes on the CPU. It inherits `run_model`."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether `device` is "CPU"."""
         return device.partition(":")[0] == "CPU"
 
     @classmethod
     def is_compatible(cls, model: Any, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether zenjit can run `model` on `device`. It ignores `kwargs`."""
         try:
             load(model)
         except UnsupportedModelError:
@@ -52,7 +54,10 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: Any, device: str = "CPU", **kwargs: Any) -> PreparedModel:
-        """The `onnx` package's test runner passes its tolerances in `kwargs`; they mean nothing to a backend."""
+        """`model` made ready for `device`, with a method `run(inputs)`.
+
+        It ignores `kwargs`, in which the `onnx` package's test runner passes its tolerances.
+        """
         if not cls.supports_device(device):
             raise ValueError(f"device must be 'CPU', got {device!r}")
         return PreparedModel(InferenceSession(model))
@@ -61,7 +66,10 @@ class Backend(base.Backend):
     def run_node(
         cls, node: Any, inputs: Any, device: str = "CPU", outputs_info: Any = None, **kwargs: Any
     ) -> tuple[Any, ...]:
-        """Run one `NodeProto`, in the opset `opset_version` or else the newest."""
+        """The outputs of one `node` for `inputs` on `device`. It ignores `outputs_info`.
+
+        The opset is `opset_version` in `kwargs`, or else the newest.
+        """
         feed = {name: np.asarray(x) for name, x in _by_name([name for name in node.input if name], inputs).items()}
         graph = helper.make_graph(
             [node],

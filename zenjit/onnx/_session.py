@@ -20,10 +20,12 @@ _MAX_RUNNERS = 32  # lists of outputs, each with its own traces
 
 
 class InferenceSession:
-    """A model made ready to run, from a path, serialized bytes or an `onnx.ModelProto`.
+    """A model made ready to run, behind ONNX Runtime's interface. Several threads may call `run` at once.
 
-    The other arguments are ONNX Runtime's. Of `sess_options`, only `intra_op_num_threads` counts. `providers` must
-    include the CPU. Several threads may call `run` at once.
+    - `path_or_bytes`, or `path_or_model`: a path, serialized bytes or an `onnx.ModelProto`.
+    - `sess_options`: ONNX Runtime's `SessionOptions`, of which only `intra_op_num_threads` counts.
+    - `providers`: None, or a list that includes "CPUExecutionProvider".
+    - `provider_options`, `disabled_optimizers`, `enable_fallback`, `read_config_from_model`: accepted and ignored.
     """
 
     def __init__(
@@ -60,25 +62,28 @@ class InferenceSession:
         return [arg._replace(shape=list(arg.shape)) for arg in self._outputs]
 
     def get_providers(self) -> list[str]:
+        """A list of "CPUExecutionProvider" alone."""
         return [_PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """An empty dict for that provider."""
         return {_PROVIDER: {}}
 
     def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Any = None) -> None:
-        """There is only the CPU, so this only checks that it is among them."""
+        """Only checks that the CPU is among `providers`, and ignores `provider_options`."""
         if providers and _PROVIDER not in [entry if isinstance(entry, str) else entry[0] for entry in providers]:
             raise ValueError(f"providers is {providers!r}; it must include {_PROVIDER!r}, the only one there is")
 
     def get_session_options(self) -> Any:
-        """Those that were given, or None."""
+        """The `sess_options` that were given, or None."""
         return self._options
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """None are: every initializer is a constant."""
+        """An empty list: every initializer is a constant."""
         return []
 
     def get_modelmeta(self) -> ModelMetadata:
+        """The model's producer, version, descriptions and `custom_metadata_map`."""
         metadata = self._model.metadata
         return metadata._replace(custom_metadata_map=dict(metadata.custom_metadata_map))
 
@@ -89,7 +94,10 @@ class InferenceSession:
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
     ) -> list[np.ndarray]:
-        """The named outputs, or with None all of them, as new C-ordered arrays."""
+        """The outputs in `output_names`, or with None all, as a list of new C-ordered arrays.
+
+        `input_feed` is a dict from input names to arrays. Of `run_options`, only `terminate` counts, at the start.
+        """
         if run_options is not None and not hasattr(run_options, "terminate"):
             raise ValueError(f"run_options must be None or ONNX Runtime's RunOptions, got {run_options!r}")
         if run_options is not None and run_options.terminate:

@@ -46,7 +46,13 @@ class Profile:
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Record every zenjit call in the block: `with zj.profile() as p: ...`, then `print(p.summary())`."""
+    """Record every zenjit call, by any thread, in a block: `with zj.profile() as p: ...`.
+
+    - `p.records`: for each call, its `op`, `shapes`, `dtypes`, `kernel`, `isa`, `threads`, `seconds`, `flops` and more.
+    - `p.summary(top=20)`: tables of the `top` costliest operators and shapes.
+    - `p.plot(top=12, *, ax=None)`: those shapes as a matplotlib figure, drawn on the axes `ax` if given.
+    - `p.save(path)`: write a log for `zenjit profile`.
+    """
     recorded = Profile()
     with tracing.listening(recorded.records.append):
         yield recorded

@@ -171,10 +171,15 @@ def _parameters(function: Callable[..., Any]) -> set[str]:
 
 
 def tune(function: Callable[..., Any], /, *args: Any, space: Mapping[str, Iterable[Any]], **kwargs: Any) -> Tuning:
-    """Time `function(*args, **kwargs)` over a grid of its keywords and of options, for `best`, `table` and `plot()`.
+    """Time `function(*args, **kwargs)` for every combination of values in `space`, a dict from names to lists.
 
-    A name in `space` is an option if `options` takes it and the function has no such parameter. Arrays among the
-    arguments are restored. A candidate that fails, or differs from the first beyond rounding, is never best.
+    A name is an option if `options` takes it and the function has no such parameter, and else a keyword. Arrays among
+    the arguments are restored. A candidate that fails, or differs from the first beyond rounding, is never best. The
+    result has:
+
+    - `best`: a dict with the fastest candidate's value for each name.
+    - `table`: a dict for each candidate, fastest first: `candidate`, and `seconds` or a `problem`.
+    - `plot(top=24, *, ax=None)`: its first `top` rows as a matplotlib figure, drawn on the axes `ax` if given.
     """
     if not callable(function):
         raise TypeError(f"function must be callable, got {function!r}")
