@@ -2,19 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-models test-lowest test-arm test-windows lint bench bench-compare peers notebooks docs clean
+.PHONY: demo test test-slow test-models test-lowest test-arm test-windows lint bench bench-compare peers notebooks docs clean
 
 demo: $(VENV)/.has-base
 	$(BIN)/zenjit demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto --dist loadfile -q $(ARGS)
+	$(BIN)/pytest -n auto --dist loadfile -q -m "not slow" $(ARGS)
+
+# The tiers that this CPU lacks, in emulation and as assembly; and the soak.
+test-slow: $(VENV)/.has-test
+	$(BIN)/pytest -n auto --dist worksteal -q -m slow $(ARGS)
 
 # The tests that skip without PyTorch, transformers or hls4ml, and those that download models.
 NEED_TORCH = $(shell grep -rlE --include='test_*.py' --exclude-dir=models 'importorskip."(torch|transformers|hls4ml)' tests)
 test-models: $(VENV)/.has-models
 	$(BIN)/python -c "import torch, transformers, hls4ml"
-	ZENJIT_TEST_MODELS=1 $(BIN)/pytest -n auto --dist loadfile -q -rs tests/models $(NEED_TORCH) $(ARGS)
+	ZENJIT_TEST_MODELS=1 $(BIN)/pytest -n auto --dist loadfile -q -rs -m "not slow" tests/models $(NEED_TORCH) $(ARGS)
 
 # The tests on the oldest release of each dependency that pyproject.toml admits; then those that drive
 # Numba's compiler, on each of its minor releases between the oldest and the newest.

@@ -87,11 +87,15 @@ def _float_calls(dtype: str) -> dict[str, Callable[[], Any]]:
     return {
         "`linear`, `matmul`, `matmul_chain`, `dot`, `inner`, `tensordot`, `einsum`": partial(zj.linear, x, square),
         "`group_matmul`, `fused_moe`, `gated_mlp`": partial(zj.fused_moe, x, *experts, ids),
-        "`conv2d`": partial(zj.conv2d, image, np.ones((3, 3, 128, 64), dtype), algorithm="direct"),
+        "`conv2d`, `conv1d`, `conv_transpose2d`": partial(
+            zj.conv2d, image, np.ones((3, 3, 128, 64), dtype), algorithm="direct"
+        ),
         "`conv2d`, depthwise": partial(zj.conv2d, image, np.ones((3, 3, 1, 128), dtype), groups=128),
         "`attention`": partial(zj.attention, *[x[None]] * 3),
         "`layer_norm`, `fused_layer_norm_add`": partial(zj.layer_norm, x, x[0], x[0]),
         "`rms_norm`, `fused_add_rms_norm`": partial(zj.rms_norm, x, x[0]),
+        "`group_norm`": partial(zj.group_norm, image[None], 4),
+        "`resize`": partial(zj.resize, image[None], (32, 32), mode="linear"),
         "`batch_norm`": partial(zj.batch_norm, x, x[0], x[0]),
         "`quantize`, `quant_params`": partial(zj.quantize, x, scale=0.1),
         "`dequantize`": partial(zj.dequantize, zj.QuantizedArray(x.astype("int8"), 0.1), dtype),
@@ -123,7 +127,11 @@ def _calls() -> Iterator[tuple[str, str, Callable[[], Any]]]:
     yield "`conv2d`, `quantize_input`", "int8", partial(zj.conv2d, x.reshape(16, 16, 128), filters, quantize_input=True)
     for code in ("int4", "int8", "int16"):
         yield "`matmul`, exact", code, partial(zj.matmul, x.astype(code), x.T.astype(code))
-    yield "`genomics.ccc_tally`, `genomics.ccc`", "2-bit", partial(zj.genomics.ccc_tally, x.astype("uint8"))
+    yield (
+        "`genomics.ccc_tally`, `genomics.ccc`, `genomics.ccc_pairs`",
+        "2-bit",
+        partial(zj.genomics.ccc_tally, x.astype("uint8")),
+    )
     codes = zj.QuantizedArray(x.astype("int8"), 0.1)
     yield "`integer.add`", "int8", partial(zj.integer.add, codes, codes, scale=0.1)
     yield "`integer.layer_norm`", "int8", partial(zj.integer.layer_norm, codes, scale=0.1)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import zenjit as zj
-from tests.support.internals import ALL_TIERS, SHAPED_TIERS
+from tests.support.internals import ALL_TIERS, SHAPED_TIERS, TIERS
 
 # Tests keep their kernels apart from the user's. Entries are named by content, so runs can share them.
 os.environ.setdefault("ZENJIT_CACHE_DIR", str(Path(tempfile.gettempdir()) / f"zenjit-test-kernels-{os.getuid()}"))
@@ -16,6 +16,15 @@ settings.register_profile(
     "zenjit", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("zenjit")
+
+
+def pytest_collection_modifyitems(items):
+    """A test on a tier that this CPU lacks is slow, since few others share its kernels."""
+    lacking = {*TIERS, *ALL_TIERS} - {*zj.available_isas()}
+    for item in items:
+        given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if any(isinstance(value, str) and value in lacking for value in given):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(params=ALL_TIERS)

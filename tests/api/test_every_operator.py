@@ -21,6 +21,7 @@ from tests.support.internals import ALL_TIERS, fenced, tier
 TIERS = ["generic", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "avx512_bf16", "avx512_fp16"]
 NOT_OPERATORS = {
     *("asarray", "to_torch", "save", "load", "prepack", "explain", "profile", "cpu_info", "jit", "kernel"),
+    "tune",
     *("options", "get_options", "set_options", "available_isas", "can_use_f16_fma_kernel"),
     *("from_dosages", "read_bed", "ccc_pairs"),  # their results are not plain arrays; see test_genotypes.py
 }
@@ -50,13 +51,14 @@ def assert_fills_out(problem, source, result):
 @settings(max_examples=25 * max(THOROUGH, 1))
 @given(st.data())
 def test_operator(name, data):
-    varied = data.draw(st.sets(st.sampled_from(ASPECTS), max_size=len(ASPECTS) if THOROUGH else 1), "varied")
+    varied = data.draw(st.sets(st.sampled_from(ASPECTS), max_size=len(ASPECTS) if THOROUGH else 1), label="varied")
     source = Source(lambda low, high: data.draw(st.integers(low, high)), varied)
     check_case(name, source, ALL_TIERS[source.kind("isa", zj.available_isas()[-1], *ALL_TIERS)], note)
 
 
 @pytest.mark.parametrize("turn", range(2 * max(THOROUGH, 1)))
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_tier_type_and_post_ops_together(name, turn):
     """Drawn evenly, because Hypothesis spends its first examples on the plainest choices. Turns differ in tier."""
     seed = zlib.crc32(name.encode())

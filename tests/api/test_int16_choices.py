@@ -35,5 +35,5 @@ def test_fast_counts_the_rows_of_an_expert(rng, tokens, meant):
 
 @pytest.mark.parametrize(("size", "meant"), [(3, "f32"), (12, "int16")])
 def test_fast_counts_the_pixels_of_a_convolution(rng, size, meant):
-    arrays = normal(rng, (1, size, size, 64)), normal(rng, (1, 1, 64, 64))
+    arrays = normal(rng, (1, size, size, 64)), normal(rng, (1, 1, 64, 96))
     assert_same_bits(zj.conv2d(*arrays, precision="fast"), zj.conv2d(*arrays, precision=meant))

@@ -62,6 +62,7 @@ class Soak:
         self.weight = Source.seeded(0).rng.standard_normal((256, 256), "float32")
         self.square = digest(zj.linear(self.weight, zj.prepack(self.weight)))
         self.stop, self.calls, self.interrupts = threading.Event(), itertools.count(), 0
+        self.laps = threading.Semaphore(0)  # released by each thread once it has done every job
 
     def step(self, job):
         assert answer(job) == self.expected[job], job
@@ -70,9 +71,11 @@ class Soak:
 
     def compute(self, number):
         with zj.options(threads=1 + number % 4):
-            for job in itertools.islice(itertools.cycle(JOBS), 5 * number, None):
+            for done, job in enumerate(itertools.islice(itertools.cycle(JOBS), 5 * number, None)):
                 if self.stop.is_set():
                     return
+                if done == len(JOBS):
+                    self.laps.release()
                 self.step(job)
 
     def clear_caches(self):
@@ -103,6 +106,10 @@ class Soak:
                 self.use_pool("fork")
                 self.use_pool("spawn")
                 self.be_interrupted(seconds / 2)
+                # Until then a thread may still compile a kernel, or touch its arena for the first time.
+                assert all(self.laps.acquire(timeout=120) for _ in range(THREADS)), [
+                    w.result(0) for w in work if w.done()
+                ]
                 settled = resident_bytes()
                 with contextlib.redirect_stdout(io.StringIO()):
                     _cli.main(["cache", "clear"])

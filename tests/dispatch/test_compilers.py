@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import zenjit as zj
-from zenjit.dispatch.machine import isa
+from zenjit.dispatch.machine import system
 from zenjit.dispatch.runtime import code_cache, compilers
 from zenjit.kernels import lang, runtime
 from zenjit.kernels.gemm import blocking
@@ -35,7 +35,7 @@ def started(monkeypatch, tmp_path):
     compilers.crew.dismiss()
     processes, start = [], subprocess.Popen
     monkeypatch.setattr(subprocess, "Popen", lambda *a, **k: processes.append(start(*a, **k)) or processes[-1])
-    monkeypatch.setattr(isa, "usable_cores", lambda: 2)
+    monkeypatch.setattr(system, "usable_cores", lambda: 2)
     monkeypatch.setattr(code_cache, "_KERNELS_PER_PROCESS", 1)
     monkeypatch.setattr(code_cache, "_addresses", {})
     monkeypatch.setenv("ZENJIT_CACHE_DIR", str(tmp_path))

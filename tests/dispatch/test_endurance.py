@@ -14,6 +14,7 @@ from tests.support.cases.source import Source, arrays_in
 from zenjit.dispatch.runtime import code_cache
 
 
+@pytest.mark.slow
 def test_soak(tmp_path):
     for case in CASES.values():
         case(Source.seeded(0, least=1)).run()

@@ -110,7 +110,7 @@ def test_a_tensor_with_several_readers_is_kept():
     b = Builder()
     y = b.MatMul(b.input(b.normal(5, 24)), b.normal(24, 40))
     z = b.MatMul(y, b.normal(40, 40))
-    check(b, [b.Relu(y), b.Add(z, z), b.Sub(1.0, b.MatMul(y, b.normal(40, 8)))], "MatMul Relu MatMul+Add MatMul+Sub")
+    check(b, [b.Relu(y), b.Add(z, z), b.Sub(1.0, b.MatMul(y, b.normal(40, 8)))], "MatMul Relu MatMul+Add+MatMul+Sub")
 
 
 def test_an_operand_larger_than_the_product():

@@ -87,6 +87,7 @@ def compile_for_every_tier():
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86")
+@pytest.mark.slow
 def test_every_kernel_compiles_for_every_tier():
     """In a process of its own, so that the first variant of each kernel does not depend on other tests."""
     run_python(f"from {__name__} import compile_for_every_tier as run; run()", timeout=900)

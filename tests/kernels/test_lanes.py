@@ -15,5 +15,6 @@ def test_lanes_are_those_of_the_best_tier():
         return simd.lanes(), simd.lanes(x), simd.lanes(x.dtype), simd.lanes(np.float32), simd.lanes("float64")
 
     assert ask(np.zeros(1)) == numba.njit(ask)(np.zeros(1)) == (single, double, double, single, double)
-    with pytest.raises(TypeError, match="float32 or float64, got int8"):
-        simd.lanes(np.int8)
+    assert simd.lanes(np.int8) == 4 * single
+    with pytest.raises(TypeError, match="complex64"):
+        simd.lanes(np.complex64)

@@ -130,7 +130,7 @@ def kernels_on(target, *calls):
 
 
 def products():
-    x, weight = np.ones((40, 64), np.float32), np.ones((16, 64), np.float32)
+    x, weight = np.ones((140, 64), np.float32), np.ones((16, 64), np.float32)
     return [
         (zj.linear, x.astype("bfloat16"), weight.astype("bfloat16"), {"post_ops": "gelu", "dtype": "f16"}),
         (zj.linear, x, zj.quantize(weight, "int8"), {"quantize_input": True}),
@@ -150,6 +150,7 @@ def products():
         ("avx512_bf16", ["vpdpbusd.*zmm", "vdpbf16ps.*zmm"], [r"vcvtps2phx"]),
     ],
 )
+@pytest.mark.slow
 def test_each_real_tier_compiles_to_its_own_instructions_and_no_others(name, present, absent):
     assembly = kernels_on(simd.TIERS[name], *products())
     assert [pattern for pattern in present if not re.search(pattern, assembly)] == []
@@ -166,6 +167,7 @@ def test_each_real_tier_compiles_to_its_own_instructions_and_no_others(name, pre
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
+@pytest.mark.slow
 def test_each_arm_tier_compiles_to_its_own_instructions(target, present, absent):
     assembly = kernels_on(target, *products())
     assert [pattern for pattern in present if not re.search(pattern, assembly)] == []
@@ -173,6 +175,7 @@ def test_each_arm_tier_compiles_to_its_own_instructions(target, present, absent)
 
 
 @pytest.mark.parametrize(("name", "job"), [("neon_dot", "float32"), ("neon_dot", "int8"), ("neon_i8mm", "int8")])
+@pytest.mark.slow
 def test_arms_sums_stay_in_registers(name, job):
     loop = arm_estimates.loop_of(name, job)
     assert len(loop.products) >= 64 and not loop.spills

@@ -7,7 +7,7 @@ import pytest
 
 import zenjit as zj
 from tests.support import normal
-from zenjit.dispatch.machine import isa
+from zenjit.dispatch.machine import isa, system
 from zenjit.kernels.quant.codes import LIMITS
 
 MARKUP = '<script>alert("&")</script>'
@@ -55,7 +55,7 @@ def test_packed_weight(rng):
 
 
 def test_cpu_info_escapes_the_name(monkeypatch):
-    monkeypatch.setattr(isa, "cpu_name", lambda: MARKUP)
+    monkeypatch.setattr(system, "cpu_name", lambda: MARKUP)
     fields = shown(zj.cpu_info())
     assert fields["CPU"].startswith(MARKUP) and fields["ISA in use"] == zj.get_options()["isa"]
 

@@ -37,7 +37,8 @@ def _layouts(arrays: Sequence[np.ndarray]) -> Any:
 
 def _quick_key(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, list[np.ndarray]] | None:
     """A key and the arrays, if each argument is a plain array or `_SIMPLE`."""
-    arrays, others = [], []
+    arrays = []
+    others: list[tuple[Any, ...]] = []
     for value in (*arguments, *keywords.values()):
         if type(value) is np.ndarray:
             arrays.append(value)

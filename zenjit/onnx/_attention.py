@@ -97,8 +97,10 @@ def standard(
     causal = right == 0 and outputs < 4 and (lengths is not None or past + queries == keys)
     if not causal and max(left, right) >= 0:
         mask = restricted(mask, band(queries, keys, past if ends is None else ends - queries, left, right))
-    how = {"causal": causal, "window": left + 1 if causal and left >= 0 else None, "softcap": softcap or None}
-    y = attention(q, k, v, mask=mask, scale=scale, key_lengths=lengths, **how)
+    window = left + 1 if causal and left >= 0 else None
+    y = attention(
+        q, k, v, mask=mask, scale=scale, key_lengths=lengths, causal=causal, window=window, softcap=softcap or None
+    )
     results = join_heads(y) if query.ndim == 3 else y, k, v
     if outputs < 4:
         return results

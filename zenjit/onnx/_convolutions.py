@@ -164,8 +164,17 @@ def conv_transpose(
         extra[i], total = extra[i] - min(total, 0), max(total, 0)
         before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
         padding[i] = before, total - before
-    how = {"stride": stride, "padding": tuple(padding), "output_padding": tuple(extra), "dilation": dilation}
-    return from_image(transposed.conv_transpose2d(x, weight, bias, groups=group, **how), rank)
+    y = transposed.conv_transpose2d(
+        x,
+        weight,
+        bias,
+        stride=stride,
+        padding=tuple(padding),
+        output_padding=tuple(extra),
+        dilation=dilation,
+        groups=group,
+    )
+    return from_image(y, rank)
 
 
 CONV = Weight((1,), _pack_filter)

@@ -157,5 +157,6 @@ def rotary(
     if positions.size == 1:  # only the first token's
         positions = positions.reshape(1, 1) + np.arange(heads.shape[2])
     pairs = rotary_embedding_dim // 2 or None
-    y = rotated(heads, *angles_at(positions, cos[:, :pairs], sin[:, :pairs]), interleaved)
+    cos, sin = angles_at(positions, cos[:, :pairs], sin[:, :pairs])
+    y = rotated(heads, cos, sin, interleaved)
     return join_heads(y) if x.ndim == 3 else y

@@ -100,7 +100,8 @@ def pack_codes(w: Array, r: Array, *encodings: Array, **_: Any) -> list[Weights]
 
 def _loop(cell: Cell, packs: Any, state: Any, x: Array, first: Array, bias: Array, *more: Array) -> State:
     """Over one direction. An empty array in `more` is an input that is left out."""
-    (times, lengths, peepholes, *weights), held = (a if a.size else None for a in more), np.array(first)
+    times, held = more[0], np.array(first)
+    lengths, peepholes, *weights = (a if a.size else None for a in more[1:])
     y, t = np.empty((len(x), *first.shape[1:]), first.dtype), 0
     while t < len(x):
         span = slice(t, t := t + (_STEPS if t + _STEPS <= len(x) else 1))

@@ -104,7 +104,7 @@ def space_to_depth(x: Array, *, blocksize: int, mode: str = "DCR") -> Array:
 
 
 def eye_like(x: Array, *, dtype: int = 0, k: int = 0) -> Array:
-    return np.eye(*x.shape, k=k, dtype=bool)
+    return np.eye(x.shape[0], x.shape[1], k, dtype=bool)
 
 
 def constant_of_shape(shape: Array, *, value: Any = None) -> Array:

@@ -36,7 +36,8 @@ def suits(plan: Plan, x: Operand, weight: Weight, out: Operand, precision: str) 
     if k >= 2 * _PIECE:
         plain_rows = not packed or (packed.format.unit == 1 and not packed.format.header_bytes)
         return plain_rows and min(m, n) >= kernels.HEIGHT and max(m, n) <= _LONG_SIDE
-    return not packed and max(m, n, k) <= _SIDE and (m >= kernels.HEIGHT or k * n <= _THIN_WEIGHT)
+    thin_batch = math.prod(batch) > 1 and k * n <= _THIN_WEIGHT  # a lone one keeps the bits that it has in a group
+    return not packed and max(m, n, k) <= _SIDE and (m >= kernels.HEIGHT or thin_batch)
 
 
 def _stack(matrices: Operand) -> kernels.Stack:
