@@ -93,3 +93,15 @@ def test_one_trace_serves_a_past_that_grows(scale, monkeypatch):
         for result, expected in zip(session.run(None, feed), reference.run(None, feed), strict=True):
             np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-5)
     assert len(traces) == 1
+
+
+def test_a_bad_past_does_not_cost_later_calls_their_one_trace(monkeypatch):
+    model, traces = parsed(DECODER.replace("SCALE", "position").replace("[1, P, 2]", "[B, P, 2]")), []
+    trace = _decoding._Plan._trace
+    monkeypatch.setattr(_decoding._Plan, "_trace", lambda *given: traces.append(1) or trace(*given))
+    session, x = InferenceSession(model), np.ones((1, 1, 2), np.float32)
+    with pytest.raises(ValueError, match="Concat"):
+        session.run(None, {"x": x, "past": np.ones((3, 6, 2), np.float32)})
+    for length in (6, 7):
+        session.run(None, {"x": x, "past": np.ones((1, length, 2), np.float32)})
+    assert len(traces) == 1

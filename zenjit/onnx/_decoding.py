@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -216,14 +217,21 @@ class Decoder:
             return whole(values)
         shapes = [None if name in growing else np.shape(values[name]) for name in whole.inputs]
         key = *shapes, *(key_of(values[name]) for name in whole.known)
-        try:
-            if key not in self._plans:
-                if len(self._plans) >= _MAX_PLANS:
-                    self._plans.clear()
-                self._plans[key] = None
-                self._plans[key] = _Plan(whole, values, growing)
-            if plan := self._plans.get(key):
+        if key not in self._plans:
+            plan = None
+            with suppress(_Changed, ValueError):
+                plan = _Plan(whole, values, growing)
+            if not plan:
+                results = whole(values)  # if the inputs are at fault it says so, and good ones may yet get a plan
+                self._remember(key, None)
+                return results
+            self._remember(key, plan)
+        if plan := self._plans.get(key):
+            with suppress(_Changed, ValueError):
                 return plan(values)
-        except (_Changed, ValueError):  # if the inputs are at fault, the whole says so
-            pass
         return whole(values)
+
+    def _remember(self, key: Hashable, plan: _Plan | None) -> None:
+        if len(self._plans) >= _MAX_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
