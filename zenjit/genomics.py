@@ -32,13 +32,8 @@ class Genotypes:
     ) -> None:
         local.checked(packed, "packed", False, _checks.integer(fields, "fields", 0))
         freeze(packed, names)
-        self._packed, self._fields, self._inverted, self._names, self._missing = (
-            packed,
-            fields,
-            inverted,
-            names,
-            missing,
-        )
+        self._packed, self._fields, self._inverted = packed, fields, inverted
+        self._names, self._missing = names, missing
 
     @property
     def fields(self) -> int:

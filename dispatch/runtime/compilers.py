@@ -116,10 +116,8 @@ class Crew:
 
     def hire(self, count: int) -> None:
         """Start processes until there are this many."""
-        with (
-            contextlib.suppress(OSError, RuntimeError),
-            system.unbound(),
-        ):  # the system may refuse a process or a thread
+        # The system may refuse a process or a thread.
+        with contextlib.suppress(OSError, RuntimeError), system.unbound():
             for _ in range(_affordable(count) - len(self.processes)):
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-c", _SCRIPT],

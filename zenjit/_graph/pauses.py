@@ -85,7 +85,8 @@ def stages(
     return found
 
 
-def _reader(program: Program, view: View) -> Reader:
+def reader_of(program: Program, view: View) -> Reader:
+    """What gives the view as an array, between two steps of a run."""
     shape, strides, dtype, buffer = view.shape, view.strides, np.dtype(view.dtype), view.buffer
     if not view.size:
         return lambda workspace, arrays: np.empty(shape, dtype)
@@ -113,7 +114,7 @@ class Paused:
         self._pauses: dict[int, tuple[Callable[..., Any], list[Reader], list[Reader]]] = {}
         for n, node in enumerate(nodes):
             if node.operator is PAUSE:
-                inputs, results = ([_reader(program, v) for v in views] for views in (node.reads[1:], node.results))
+                inputs, results = ([reader_of(program, v) for v in views] for views in (node.reads[1:], node.results))
                 self._pauses[n] = node.origin.function, inputs, results
         ends = [*self._pauses, len(nodes)]
         starts = [0, *(n + 1 for n in self._pauses)]

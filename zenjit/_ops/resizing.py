@@ -17,7 +17,7 @@ from ..dispatch.program.operands import Operand
 from ..dispatch.program.plans import Plan
 from . import sliding
 
-_CUBIC = -0.75  # PyTorch's coefficient
+_CUBIC = -0.75  # PyTorch's slope, one pixel away
 
 
 class Taps(NamedTuple):
@@ -30,17 +30,17 @@ class Taps(NamedTuple):
     weights: np.ndarray | None = None
 
 
-def linear_taps(places: np.ndarray) -> Taps:
+def _linear_taps(places: np.ndarray) -> Taps:
     """For outputs at these float64 places in the input."""
     below = np.floor(places)[:, None]
     beyond = places[:, None] - below
     return Taps(below.astype(np.int64) + np.arange(2), np.concatenate([1 - beyond, beyond], 1))
 
 
-def cubic_taps(places: np.ndarray, a: float = _CUBIC) -> Taps:
-    """Keys's cubic, whose slope one pixel away is `a`."""
+def _cubic_taps(places: np.ndarray) -> Taps:
+    """Keys's cubic."""
     indices = np.floor(places)[:, None].astype(np.int64) + np.arange(-1, 3)
-    d = abs(places[:, None] - indices)
+    a, d = _CUBIC, abs(places[:, None] - indices)
     return Taps(indices, np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)))
 
 
@@ -55,7 +55,7 @@ def _pytorch_taps(size: int, outputs: int, mode: str, align_corners: bool) -> Ta
     else:
         corners = counting * (size - 1) / max(outputs - 1, 1)
         places = corners if align_corners else (counting + 0.5) * size / outputs - 0.5
-        taps = linear_taps(np.maximum(places, 0)) if mode == "linear" else cubic_taps(places)
+        taps = _linear_taps(np.maximum(places, 0)) if mode == "linear" else _cubic_taps(places)
     freeze(*taps)
     return taps
 

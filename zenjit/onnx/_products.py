@@ -46,12 +46,12 @@ def pack_matrix(b: Any, *, transB: int = 0, **_: Any) -> PackedWeight | None:
 
 
 def dequantized(codes: Any, scale: Array, zero_point: Array, axis: int) -> Any:
-    return codes if type(codes) is PackedWeight else Dequantized(codes, scale, zero_point, axis, 0, np.float32)
+    return codes if is_packed(codes) else Dequantized(codes, scale, zero_point, axis, 0, np.float32)
 
 
 def coded_input(x: Any, weight: Any, axes: Any = None) -> QuantizedArray | None:
     """A product takes its input as codes if its weight is."""
-    if isinstance(x, Dequantized) and type(weight) is PackedWeight and weight.dtype not in FLOATS:
+    if isinstance(x, Dequantized) and is_packed(weight) and weight.dtype not in FLOATS:
         return x.as_input(axes) if not axes or x.codes.ndim == len(axes) else None
     return None
 
@@ -107,7 +107,7 @@ def matmul_nbits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Array:
-    if type(b) is not PackedWeight:
+    if not is_packed(b):
         b = _pack_nbits(b, scales, zero_points, K=K, N=N, block_size=block_size, bits=bits)
     return products.linear(a, b, bias, quantize_input=accuracy_level == 4)
 
@@ -130,7 +130,7 @@ def matmul_integer(
     a: Array, b: Any, a_zero_point: Any = None, b_zero_point: Any = None, *, as_float: bool = False
 ) -> Array:
     """The exact product of the codes, less what the zero points add. As in ONNX, a sum past int32 wraps."""
-    if type(b) is PackedWeight and b._quantization:
+    if is_packed(b) and b._quantization:
         return products.matmul(per_tensor(a, ONE, a_zero_point), b)
     k = a.shape[-1]
 

@@ -11,8 +11,8 @@ import numpy as np
 from ..._custom.tasks import Body
 from ..._graph.jitted import Jitted
 from ..._graph.nodes import Node
+from ..._graph.pauses import reader_of
 from ..._graph.views import Buffer, View
-from ..._njit.words import array_at
 from ..._tensors.arguments import read
 from ...dispatch.runtime import pool
 from .traffic import distinct_bytes, keys_used, named
@@ -95,13 +95,7 @@ def work_of(function: Jitted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return buffer.array if buffer.argument is None else arrays[buffer.argument]
 
     def array(view: View) -> np.ndarray:
-        if not view.size:
-            return np.empty(view.shape, view.dtype)
-        if view.buffer.is_temporary:
-            start = workspace.ctypes.data + compiled.program.offset_of(view.buffer)
-        else:
-            start = whole(view.buffer).ctypes.data
-        return array_at(start + view.offset, f"V{view.itemsize}", view.shape, view.strides).view(view.dtype)
+        return reader_of(compiled.program, view)(workspace, arrays)
 
     moved: dict[tuple[Buffer, bool], dict[View, float]] = defaultdict(dict)  # by whether it is written
     flops = []

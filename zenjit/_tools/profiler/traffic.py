@@ -20,17 +20,8 @@ Arguments = dict[str, Any]
 Shares = dict[str, float]  # by argument, the part of it that is moved; 1 for the others
 
 _OPERATOR_MODULES = ("zenjit._ops.", "zenjit._graph.products", "zenjit.integer", "zenjit.genomics")
-_SETTINGS = {
-    "out",
-    "axis",
-    "block_size",
-    "kernel_size",
-    "stride",
-    "padding",
-    "dilation",
-    "axes",
-    "size",
-}  # sequences, but not input
+# Sequences, but not input.
+_SETTINGS = {"out", "axis", "block_size", "kernel_size", "stride", "padding", "dilation", "axes", "size"}
 
 
 def _shape(item: Any) -> tuple[int, ...]:
