@@ -170,6 +170,50 @@ def test_what_a_kernel_captures_may_change_between_launches():
             assert out[0] == expected, edit
 
 
+def test_helpers_that_are_edited_in_place_or_reached_without_a_name():
+    cell = {"__name__": "__main__", "zj": zj, "GAIN": 1}
+    exec("def helper(v, by=2, *, plus=0): return v * by + plus\nhelper.extra = 0", cell)
+    exec("class Gain:\n    def __call__(self): return GAIN\ngain = Gain()", cell)
+    exec("@zj.kernel\ndef f(i, out): out[0] = helper(i + 1) + helper.extra + abs(i) + gain()", cell)
+    edits = {
+        "": 3,
+        "helper.__code__ = (lambda v, by, *, plus: v * by * 2 + plus).__code__": 5,  # as IPython's autoreload does
+        "helper.__defaults__ = (3,)": 7,
+        "helper.__kwdefaults__ = {'plus': 10}": 17,
+        "helper.extra = 20": 37,
+        "def abs(v): return 100": 137,
+        "GAIN = 2": 138,
+    }
+    for edit, expected in edits.items():
+        exec(edit, cell)
+        for _ in range(2):
+            cell["f"][1](out := np.zeros(1))
+            assert out[0] == expected, edit
+
+
+def test_math_takes_no_vector_and_none_takes_no_index():
+    @zj.kernel
+    def f(i, x, bias):
+        simd.store(x, 0, math.exp(simd.load(x, bias[i])))
+
+    with pytest.raises(TypeError, match="a vector is not one number"):
+        f[1](np.zeros(3), np.zeros(1, int))
+    with pytest.raises(TypeError, match="None cannot be indexed"):
+        f[1](np.zeros(3), None)
+
+
+def test_a_flag_is_true_or_false_at_run_time():
+    @zj.kernel
+    def f(i, out, flag):
+        out[0], out[1], out[2] = flag is True, flag is not True, flag is None
+
+    for flag in True, False:
+        for out in both(f, 1, np.zeros(3), flag):
+            assert out.tolist() == [flag, not flag, False]
+    with pytest.raises(TypeError, match="cannot compare an array with an array"):
+        zj.kernel(lambda i, a, b: None if a is b else simd.store(a, 0, 1))[1](out, out)
+
+
 def test_constants_that_are_equal_but_differ_get_their_own_code():
     @zj.kernel
     def put(task, out, *, VALUE):
@@ -221,6 +265,24 @@ def test_explain_and_profile_see_a_launch(rng):
         with zj.profile() as calls:
             normalize[5](x, out, 1e-6)
     assert [(r.op, r.isa, r.shapes) for r in calls.records] == [("normalize", "generic", ((5, 37), (5, 37)))]
+
+
+@pytest.mark.parametrize("name", ["add", "copy", "linear", "softmax", "rms_norm", "conv2d", "rope", "quantize"])
+def test_a_kernel_may_have_the_name_of_an_operator(rng, name):
+    def body(row, x, out):
+        out[row, 0] = x[row, 1]
+
+    body.__name__ = name
+    launch, x = zj.kernel(body)[5], normal(rng, (5, 37))
+
+    def function(x):
+        launch(x, out := x * 2)
+        return out + 1
+
+    with zj.profile() as calls:
+        expected = function(x)
+    assert [record.op for record in calls.records] == [name]
+    assert_same_bits(zj.jit(function)(x), expected)
 
 
 def test_a_kernel_is_a_step_of_jit(rng):

@@ -5,7 +5,6 @@ These are compiled in as constants. So each launch looks whether any has changed
 
 from __future__ import annotations
 
-import builtins
 import dis
 import operator
 from collections.abc import Callable
@@ -55,10 +54,17 @@ class Captures:
             self.functions, self.values, self._watched = [], [], []
             self._add(roots, 0)
         self._bindings = list(self._globals.values())
+        # IPython's autoreload edits a function in place.
+        self._definitions = [(f, f.__code__, f.__defaults__, f.__kwdefaults__) for f in self.functions]
 
     def have_changed(self) -> bool:
         for names, name, value in self._bindings:
             if names.get(name) is not value:
+                return True
+        for function, code, defaults, keywords in self._definitions:
+            if function.__code__ is not code or function.__defaults__ is not defaults:
+                return True
+            if function.__kwdefaults__ is not keywords:
                 return True
         for read, value in self._watched:
             if (now := read()) is not value and not (type(now) is type(value) and _are_equal(now, value)):
@@ -75,11 +81,12 @@ class Captures:
         self._seen[id(function)] = function
         self.functions.append(function)
         self._names |= names_in(function.__code__)
-        for name in sorted(_globals_in(function.__code__)):
-            if name in function.__globals__ or not hasattr(builtins, name):
-                names = function.__globals__
-                self._globals[id(names), name] = names, name, names.get(name)
-                self._add(names.get(name), 0)
+        names = function.__globals__
+        for name in sorted(_globals_in(function.__code__)):  # a built-in's too, which a later cell may define
+            self._globals[id(names), name] = names, name, names.get(name)
+            self._add(names.get(name), 0)
+        for name in sorted(self._names & vars(function).keys()):
+            self._watch(partial(_attribute, function, name))
         for cell in function.__closure__ or ():
             self._watch(partial(contents, cell))
         self._add([*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()], 0, watched=False)
@@ -116,6 +123,10 @@ class Captures:
         elif not (isinstance(value, ModuleType) and is_library(value.__name__)):
             if not isinstance(value, ModuleType) and type(value).__repr__ is not object.__repr__:
                 self.values.append(repr(value))  # its state may have no name, as a Fraction's
+            for owner in (value if isinstance(value, type) else type(value)).__mro__:
+                for name, member in vars(owner).items():  # no code names `__call__`, `__init__` or `__getitem__`
+                    if name.startswith("__") and is_helper(member):
+                        self._watch(partial(_attribute, owner, name), depth)
             for name in sorted(self._names):
                 if isinstance(member := getattr(type(value), name, None), property):
                     self._add(member.fget, depth)

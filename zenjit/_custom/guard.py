@@ -110,6 +110,16 @@ def _unpacked(items: Any, count: int | None = None) -> Any:
     return checked.unpacked(items, len(items) if count is None else count)
 
 
+def _is(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return a is b
+    if all(type(each) is bool or (isinstance(each, Value) and each.dtype == "bool") for each in (a, b)):
+        return ufunc("equal", _number(a), _number(b))
+    if is_constant(a) or is_constant(b):
+        return False
+    raise TypeError(f"`is` cannot compare {described(a)} with {described(b)}; use == for numbers")
+
+
 def _refusal(problem: str) -> Callable[..., Any]:
     def refuse(*arguments: Any, **keywords: Any) -> None:
         raise TypeError(problem)
@@ -132,8 +142,8 @@ _AT_RUN_TIME: dict[Any, Callable[..., Any]] = {
     len: _length,
     bool: truth,
     operator.not_: lambda value: ~truth(value),
-    operator.is_: operator.is_,
-    operator.is_not: operator.is_not,
+    operator.is_: _is,
+    operator.is_not: lambda a, b: not same if type(same := _is(a, b)) is bool else ~same,
     operator.contains: lambda items, x: functools.reduce(operator.or_, (ufunc("equal", _number(x), i) for i in items)),
     int: lambda value: converted(_number(value), "int64"),
     float: lambda value: converted(_number(value), "float64"),
@@ -192,7 +202,8 @@ class Guard(checked.Guard):
             return self._inline(function, arguments, keywords)
         name = function.__name__ if isinstance(function, np.ufunc) else _UFUNCS.get(key)
         if name and not keywords and len(arguments) == getattr(getattr(np, name, None), "nin", 1):
-            return ufunc(name, *arguments)
+            takes_numbers = getattr(function, "__module__", None) == "math"  # as it does under `simulate`
+            return ufunc(name, *(map(_number, arguments) if takes_numbers else arguments))
         if key in _AT_RUN_TIME:
             return _AT_RUN_TIME[key](*arguments, **keywords)
         raise TypeError(

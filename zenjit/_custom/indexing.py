@@ -149,7 +149,7 @@ def get_item(container: Any, index: Any) -> Any:
             return container[inside(index, container.lanes)]
         rules.lane_count(len(range(container.lanes)[index]), container.dtype, target())
         return container[index]
-    if isinstance(container, Value | Record):
+    if isinstance(container, Value | Record | int | float | None):
         raise TypeError(f"{described(container)} cannot be indexed")
     return container[index] if is_constant(index) else _item(container, integer(index))
 

@@ -18,7 +18,8 @@ def described(value: Any) -> str:
         return f"a vector of {value.dtype}" if value.lanes else f"a number ({value.dtype})"
     if isinstance(value, Record):
         return getattr(type(value), "noun", "a range")
-    return "None" if value is None else "a tuple" if type(value) is list else f"a {type(value).__name__}"
+    name = "tuple" if type(value) is list else type(value).__name__
+    return "None" if value is None else f"an {name}" if name[0] in "aeiou" else f"a {name}"
 
 
 def operand(value: Any) -> Any:

@@ -168,6 +168,7 @@ def check_array(name: str, dtype: str, shape: tuple[int, ...], strides: tuple[in
 def _plan(updates: tuple[int, ...], plan: Plan, body: Body, tasks: int, *operands: Operand) -> None:
     *operands, numbers = operands  # type: ignore[assignment]
     function = body.edition.function
+    plan.op = function.__name__
     names = [
         name
         for name, form in zip(function.__code__.co_varnames[1:], body.forms, strict=False)
@@ -191,4 +192,5 @@ def _plan(updates: tuple[int, ...], plan: Plan, body: Body, tasks: int, *operand
 @cache
 def operator_for(name: str, updates: tuple[int, ...]) -> Operator:
     """It takes the kernel's arrays and then the table of its numbers. It may write those in `updates`."""
-    return Operator(name, "array", partial(_plan, updates), updates)
+    # `jit` knows operators by name, and must not take a kernel called `add` or `softmax` for zenjit's.
+    return Operator(f"kernel {name}", "array", partial(_plan, updates), updates)

@@ -29,6 +29,8 @@ def _convolution(shapes: Shapes, dims: dict[str, int]) -> Convolution:
 
 
 def _problem(op: str, shapes: Shapes, dims: dict[str, int], flops: int) -> Problem | None:
+    if "tasks" in dims:  # a user's kernel, whatever its name
+        return None
     x = shapes[0]
     if op in ("linear", "matmul"):
         batch, m, k, n = dims.get("batch", 1), dims["m"], dims["k"], dims["n"]
