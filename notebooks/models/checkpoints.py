@@ -89,6 +89,8 @@ def from_folder(folder: Path) -> Checkpoint:
     require("use_sliding_window", config.get("use_sliding_window", False), False)
     if config["model_type"] != "mistral":  # the others may name a window, but do not use it
         config.pop("sliding_window", None)
+    # A chat model may list the token that ends its turn only here.
+    config["eos_token_id"] = read("generation_config.json").get("eos_token_id") or config.get("eos_token_id")
     how = config.get("quantization_config") or read("quantize_config.json")
     require("quant_method", how.get("quant_method", "gptq"), "gptq", "awq")
     shards = set(read("model.safetensors.index.json").get("weight_map", {}).values()) or {"model.safetensors"}
@@ -124,11 +126,12 @@ def transformers_tokenizer(path: Path) -> Any:
 
     if path.is_dir():
         return AutoTokenizer.from_pretrained(path)
+    if zj.formats.gguf_metadata(path).get("tokenizer.ggml.model") in (None, "none", "no_vocab"):
+        raise ValueError(f"{path} holds no tokenizer, so it cannot chat; `generate` takes token ids")
     return AutoTokenizer.from_pretrained(path.parent, gguf_file=path.name)
 
 
-def prompt(path: Path, question: str) -> str:
-    tokenizer = transformers_tokenizer(path)
+def prompt(tokenizer: Any, question: str) -> str:
     if not tokenizer.chat_template:
         return (tokenizer.bos_token or "") + question
     messages = [{"role": "user", "content": question}]

@@ -24,7 +24,7 @@ else:
     import checkpoints
 
 MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "granite": "ibm-granite/granite-3.1-1b-a400m-instruct"}
-CHAT = {
+CHAT: dict[str | Path, str] = {
     "smollm2": "<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n",
     "granite": "<|start_of_role|>user<|end_of_role|>{}<|end_of_text|>\n<|start_of_role|>assistant<|end_of_role|>",
 }
@@ -127,10 +127,14 @@ class Decoder:
         checkpoints.require("first unknown tensor", next(iter(stored), None), None)
 
     @cached_property
+    def _chat_tokenizer(self) -> Any:
+        return checkpoints.transformers_tokenizer(self.path)
+
+    @cached_property
     def tokenizer(self) -> Tokenizer:
         if self.path.is_dir():
             return Tokenizer.from_file(str(self.path / "tokenizer.json"))
-        return checkpoints.transformers_tokenizer(self.path).backend_tokenizer
+        return self._chat_tokenizer.backend_tokenizer
 
     def new_cache(self, tokens: int, batch: int = 1) -> np.ndarray:
         """Room for this many tokens of each sequence: [layers, keys and values, batch, key heads, tokens, dim]."""
@@ -218,7 +222,8 @@ class Decoder:
     def chat(self, question: str, steps: int = 128) -> Iterator[str]:
         """The answer, piece by piece."""
         text = DecodeStream(skip_special_tokens=True)
-        prompt = CHAT[self.model].format(question) if self.model in CHAT else checkpoints.prompt(self.path, question)
+        template = CHAT.get(self.model)
+        prompt = template.format(question) if template else checkpoints.prompt(self._chat_tokenizer, question)
         for token in self.generate(self.tokenizer.encode(prompt, add_special_tokens=False).ids, steps):
             if token in np.ravel(self.config.get("eos_token_id")):
                 return

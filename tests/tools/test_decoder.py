@@ -69,3 +69,26 @@ def test_prefill_and_decoding_give_the_logits_of_transformers(family, rng, tmp_p
     for prompt in prompts:
         alone.append(network.generate(torch.tensor([prompt]), max_new_tokens=4, do_sample=False, eos_token_id=None))
     assert list(model.generate_batch(prompts, 4)) == torch.cat([each[:, -4:] for each in alone]).T.tolist()
+
+
+def test_a_folder_chats_by_its_template_until_the_end_of_its_turn(tmp_path):
+    config = transformers.LlamaConfig(**CONFIG, eos_token_id=0)
+    network = transformers.LlamaForCausalLM(config)
+    network.generation_config.eos_token_id = [0, 1]
+    network.save_pretrained(tmp_path)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"end": 0, "over": 1, "user": 2, "hi": 3, "there": 4}))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    template = "{{ messages[0].role }} {{ messages[0].content }}"
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, chat_template=template).save_pretrained(tmp_path)
+    model, prompts = decoder.Decoder(tmp_path), []
+    model.generate = lambda ids, steps: prompts.append(ids) or [3, 4, 1, 2]
+    assert "".join(model.chat("hi")) == "hi there" and prompts == [[2, 3]]
+
+
+def test_a_gguf_file_without_a_tokenizer_says_so(tmp_path):
+    writer = pytest.importorskip("gguf").GGUFWriter(tmp_path / "bare.gguf", "llama")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    with pytest.raises(ValueError, match=r"bare\.gguf holds no tokenizer"):
+        decoder.checkpoints.transformers_tokenizer(tmp_path / "bare.gguf")
