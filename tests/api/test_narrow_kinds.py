@@ -13,7 +13,7 @@ from tests.support.internals import fenced, tier
 from tests.support.quantization_reference import as_int8, exact_values
 
 equal = np.testing.assert_array_equal
-TIERS = ["avx2", "generic", "avx2_vnni", "avx512", "avx512_bf16"]
+TIERS = ["avx2", "generic", "avx2_vnni", "avx512", "avx512_bf16", "neon_i8mm"]
 WAYS = {"float": {}, "int16": {"precision": "int16"}, "int8": {"quantize_input": True}}
 
 
@@ -187,3 +187,21 @@ def test_products_of_five_and_six_bits(rng, dtype, bits, way):
 def test_other_widths_are_refused(dtype, bits):
     with pytest.raises((ValueError, TypeError), match="bits"):
         zj.quantize(np.ones(8), dtype, bits=bits)
+
+
+@pytest.mark.skipif(not THOROUGH, reason="each compiles kernels of its own")
+@pytest.mark.parametrize("kind", ["Q4_K", "five bits"])
+def test_convolutions_and_groups(rng, kind):
+    def narrow(*shape):
+        return tensor(rng, kind, shape)[0] if kind in NARROW else zj.quantize(normal(rng, shape), bits=5, block_size=32)
+
+    image, filters, rows = normal(rng, (4, 4, 256)), normal(rng, (3, 3, 256, 8)), normal(rng, (7, 256))
+    for q, use in (
+        (narrow(4, 4, 256), lambda a: zj.conv2d(a, filters)),
+        (narrow(3, 3, 8, 256), lambda a: zj.conv2d(image, a.mT)),
+        (narrow(3, 3, 1, 256), lambda a: zj.conv2d(image, a, groups=256)),
+        (narrow(3, 8, 256), lambda a: zj.group_matmul(rows, a.mT, [3, 0, 4])),
+        (narrow(7, 256), lambda a: zj.group_matmul(a, filters[0], [3, 0, 4])),
+    ):
+        expected = use(f64(np.asarray(q)))
+        assert_near(np.float32(use(q)), expected, ulps=64, scale=abs(expected).max())
