@@ -13,7 +13,7 @@ import zenjit as zj
 torch = pytest.importorskip("torch")
 from tests.frontends.torch_tools import compiled, fresh_compiler, steps_of  # noqa: E402, F401
 from zenjit._tensors.packed import PackedWeight  # noqa: E402
-from zenjit.torch import _backend, _parameters  # noqa: E402
+from zenjit.torch import _aliases, _backend, _parameters  # noqa: E402
 
 nn, close = torch.nn, torch.testing.assert_close
 
@@ -48,6 +48,10 @@ def test_new_sizes_pack_nothing(packs):
 CHANGES = {
     "in place": lambda model: model[0].weight[3, 5].add_(4),
     "through data": lambda model: model[0].weight.data.mul_(2),
+    "one element through data": lambda model: model[0].weight.data[3, 5].add_(4),
+    "a row through data": lambda model: model[2].weight.data[7].zero_(),
+    "a bias through NumPy": lambda model: model[0].bias.detach().numpy()[1:2].fill(3),
+    "one statistic through data": lambda model: model[3].running_mean.data[1].add_(1),
     "new data": lambda model: setattr(model[2].weight, "data", torch.randn(64, 128) / 9),
     "replaced": lambda model: setattr(model[0], "weight", nn.Parameter(torch.randn(128, 64) / 9)),
     "loaded": lambda model: model.load_state_dict(mlp().state_dict()),
@@ -67,8 +71,42 @@ def test_changed_parameters_are_noticed(packs):
         after = fast(x)
         close(after, model(x), msg=name)
         assert not torch.allclose(before, after), name
-        assert len(packs) == {"in place": 1, "bias": 0}.get(name, len(packs))
+        assert len(packs) == {"in place": 1, "a row through data": 1, "bias": 0}.get(name, len(packs))
         before = after
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_data_that_is_kept_is_followed_and_reading_it_packs_nothing(packs, mode):
+    model, x = mlp(), torch.randn(8, 64)
+    fast = compiled(model)
+    with mode():
+        fast(x)
+        row = model[0].weight.data[3]
+        model[2].weight.data.sum()
+        fast(x)
+        assert len(packs) == 2
+        for column in (5, 6):
+            row[column] = 4
+            close(fast(x), model(x))
+    assert len(packs) == 4
+    memory = weakref.ref(model[0].weight.untyped_storage())
+    del row
+    model[0].weight.data = torch.zeros(128, 64)
+    torch.compiler.reset()
+    gc.collect()
+    assert memory() is None and not _aliases._living
+
+
+def test_data_inside_a_compiled_function():
+    def function(layer, x):
+        layer.weight.data[3, 5] += 1
+        return layer(x) + layer.bias.data
+
+    layer, x = nn.Linear(64, 128), torch.randn(8, 64)
+    twin, plain, fast = copy.deepcopy(layer), compiled(layer), compiled(function, fullgraph=True)
+    for _ in range(2):
+        close(plain(x), twin(x))
+        close(fast(layer, x), function(twin, x))
 
 
 def test_parameters_made_in_inference_mode():
