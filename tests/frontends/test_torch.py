@@ -52,6 +52,10 @@ CHANGES = {
     "a row through data": lambda model: model[2].weight.data[7].zero_(),
     "a bias through NumPy": lambda model: model[0].bias.detach().numpy()[1:2].fill(3),
     "one statistic through data": lambda model: model[3].running_mean.data[1].add_(1),
+    "declared": lambda model: (
+        model[0].weight.detach().numpy()[3, 5:6].fill(-4),
+        torch.autograd.graph.increment_version(model[0].weight),
+    ),
     "new data": lambda model: setattr(model[2].weight, "data", torch.randn(64, 128) / 9),
     "replaced": lambda model: setattr(model[0], "weight", nn.Parameter(torch.randn(128, 64) / 9)),
     "loaded": lambda model: model.load_state_dict(mlp().state_dict()),
@@ -115,6 +119,9 @@ def test_parameters_made_in_inference_mode():
         fast = compiled(model)
         close(fast(x), model(x))
         model[0].weight.mul_(2)
+        close(fast(x), model(x))
+        model[0].weight[3, 5] = 4
+        model[0].weight.data = model[0].weight.data.clone()
         close(fast(x), model(x))
 
 
