@@ -60,5 +60,5 @@ def last_write() -> int:
 def last_write_to(tensor: torch.Tensor) -> int:
     """The same for one parameter, as of the latest `last_write()`. It is watched from now on."""
     if "data" not in vars(torch.nn.Parameter):
-        torch.nn.Parameter.data = property(_data, _DATA.__set__, _DATA.__delete__)  # type: ignore[assignment]
+        torch.nn.Parameter.data = property(_data, _DATA.__set__, _DATA.__delete__)
     return _last_writes.setdefault(tensor.untyped_storage(), 0)
