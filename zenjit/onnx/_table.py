@@ -183,7 +183,7 @@ LOWERINGS: dict[str, Lowering] = {
     "ScatterND": Lowering(KERNEL, _indexing.scatter_nd, 1, refuse.SCATTER),
     "ScatterElements": Lowering(KERNEL, _indexing.scatter_elements, 1, refuse.SCATTER),
     "Scatter": Lowering(KERNEL, _indexing.scatter_elements),
-    "TensorScatter": Lowering(KERNEL, _indexing.tensor_scatter),
+    "TensorScatter": Lowering(KERNEL, _indexing.tensor_scatter, 1, refuse.not_among("mode", "linear", "circular")),
     "ReverseSequence": Lowering(KERNEL, _indexing.reverse_sequence),
     "NonZero": Lowering(KERNEL, _indexing.nonzero, static=(1,), counts=0),
     "Compress": Lowering(KERNEL, _indexing.compress, static=(2,), counts=1),
