@@ -27,8 +27,12 @@ _PACKAGES = "numba", "llvmlite", "numpy", "ml_dtypes", "platformdirs", "rich", "
 
 
 def run(*command: object, **variables: object) -> None:
+    """Through pipes, since under Wine Python cannot start on a file or a closed input."""
     environment = os.environ | {name: str(value) for name, value in variables.items()}
-    subprocess.run(list(map(str, command)), env=environment, cwd=ROOT, check=True)
+    done = subprocess.run(list(map(str, command)), env=environment, cwd=ROOT, input=b"", capture_output=True)
+    sys.stdout.buffer.write(done.stdout + done.stderr)
+    sys.stdout.flush()
+    done.check_returncode()
 
 
 def installed(name: str) -> Path:

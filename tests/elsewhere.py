@@ -84,8 +84,9 @@ MORE = {
     "a table of codes": _table_codes,
     "a kernel": _own_kernel,
     "inside njit": _inside_njit,
-    "a saved file": _saved,
 }
+if sys.platform != "win32":  # safetensors does not load under Wine 8.0
+    MORE["a saved file"] = _saved
 
 
 def results(short, turn=None):
