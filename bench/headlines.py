@@ -11,7 +11,7 @@ from bench.results import Run, verdicts
 # In users' words.
 JOBS = {
     "NumPy programs under jit": ["jit-numpy-f32"],
-    "The same, against other compilers": ["jit-peers-f32"],
+    "NumPy programs, against other compilers": ["jit-peers-f32"],
     "PyTorch models": ["torch-models-f32"],
     "ONNX models": ["onnx-models-f32"],
     'Whole models with precision="fast"': ["fast-encoder-f32", "fast-cnn-f32"],
@@ -25,6 +25,7 @@ JOBS = {
     "Attention": ["attention-decode-f32", "attention-prefill-f32"],
     "Norms": ["norm-row-f32", "norm-cache-f32", "norm-memory-f32"],
     "ResNet-50's convolutions": ["conv-resnet-f32"],
+    "Group norm": ["group-norm-f32"],
     "Table lookups": ["lookup-f32"],
 }
 
