@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from ...kernels.njit_calls import LATEST_SCOPE, LIVE_SCOPES, PROCESS_ID
 from ...kernels.simd import TIERS, Target
 from . import isa, system
 
@@ -135,6 +134,7 @@ def _changed(base: Settings | None, changes: dict[str, Any]) -> Settings:
 
 
 # Calls from @njit code tell options apart by ids: of the process's settings, and of a scope's `identity`.
+_PROCESS_ID, _LIVE_SCOPES, _LATEST_SCOPE = range(3)  # as in kernels/njit_calls.py, which importing must not load
 published = array("q", [0, 0, 0])
 scope_id: ContextVar[int] = ContextVar("zenjit scope")
 _identity = lru_cache(maxsize=256)(lambda changes: object())
@@ -145,11 +145,11 @@ class _Scope:
 
     def __init__(self, changes: dict[str, Any]) -> None:
         self._published = published  # at exit the module's names go first
-        published[LIVE_SCOPES] += 1
+        published[_LIVE_SCOPES] += 1
         self.changes, self.identity = changes, _identity(frozenset(changes.items()))
         self.known = _process, _changed(_process, changes)
 
-    def __del__(self, live: int = LIVE_SCOPES) -> None:
+    def __del__(self, live: int = _LIVE_SCOPES) -> None:
         self._published[live] -= 1
 
     def settings(self) -> Settings:
@@ -180,7 +180,7 @@ def in_force(latest: bool) -> tuple[Settings, object, Settings]:
 def set_for_process(changes: dict[str, Any]) -> Settings:
     global _process
     _process = _changed(_process, _checked(changes))
-    published[PROCESS_ID] = id(_process)
+    published[_PROCESS_ID] = id(_process)
     return _process
 
 
@@ -213,4 +213,4 @@ def _publish_latest() -> None:
     latest = None
     while latest != _open[-1:]:  # another thread may enter or leave a block meanwhile
         latest = _open[-1:]
-        published[LATEST_SCOPE] = id(latest[0].identity) if latest else 0
+        published[_LATEST_SCOPE] = id(latest[0].identity) if latest else 0

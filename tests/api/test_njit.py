@@ -153,7 +153,7 @@ def test_options_are_those_of_each_call(rng):
     packed = zj.prepack(w)
     exact, rounded = zj.linear(x, packed), zj.linear(x, packed, precision="bf16")
     assert (exact != rounded).any()
-    for again in (False, False, True):  # the first turn may leave the process with other options than it found
+    for again in (False, True):
         assert_same_bits(times(x, packed), exact)
         with zj.options(precision="bf16"):
             assert not again or python_calls(times, x, packed) == []

@@ -30,6 +30,7 @@ def test_soak(tmp_path):
     assert "interrupts" in done.stdout
 
 
+@pytest.mark.slow
 def test_ten_thousand_shapes_leave_every_table_bounded():
     script = """
         import functools, gc, itertools

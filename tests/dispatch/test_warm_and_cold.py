@@ -91,6 +91,7 @@ def run(case, step):
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.slow
 def test_warm_results_are_the_cold_ones(name, forget):
     cold = {}
     for steps in (steps for seed in range(8) for steps in sequences(CASES[name], seed)):

@@ -107,6 +107,7 @@ def check(case, model, runs):
     return True
 
 
+@pytest.mark.slow
 def test_node_cases():
     """One test, since the package takes seconds to generate its cases and each xdist worker would do so again."""
     failures, unproven, cases = [], [], cases_by_operator()

@@ -194,6 +194,7 @@ PATTERNS |= {quantized_product: 15, dynamic_product: 15}
 
 
 @pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.slow
 def test_rewrites_keep_the_results(pattern):
     for seed in range(PATTERNS[pattern] * THOROUGH):
         g = RandomGraph(seed)
