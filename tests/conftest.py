@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import zenjit as zj
-from tests.support.internals import ALL_TIERS, SHAPED_TIERS, TIERS
+from tests.support.internals import ALL_TIERS, SHAPED_TIERS, TIERS, publish_options
 
 # Tests keep their kernels apart from the user's. Entries are named by content, so runs can share them.
 os.environ.setdefault("ZENJIT_CACHE_DIR", str(Path(tempfile.gettempdir()) / f"zenjit-test-kernels-{os.getuid()}"))
@@ -25,6 +25,12 @@ def pytest_collection_modifyitems(items):
         given = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if any(isinstance(value, str) and value in lacking for value in given):
             item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(autouse=True)
+def options_as_published():
+    yield
+    publish_options()
 
 
 @pytest.fixture(params=ALL_TIERS)

@@ -10,13 +10,6 @@ from zenjit.dispatch.machine import isa, settings, system
 from zenjit.kernels.simd import arm
 
 
-@pytest.fixture(autouse=True)
-def published_again():
-    """Some of these swap the process's settings behind the id that @njit code reads."""
-    yield
-    settings.set_for_process({})
-
-
 def test_set_options_reaches_into_open_blocks_and_round_trips(monkeypatch):
     monkeypatch.setattr(settings, "_process", settings.current())
     before = zj.get_options()

@@ -15,12 +15,17 @@ import numpy as np
 import zenjit as zj
 from tests.support import forbid, guarded
 from zenjit import _call
-from zenjit.dispatch.machine import isa
+from zenjit.dispatch.machine import isa, settings
 from zenjit.dispatch.program import memory
 from zenjit.dispatch.program.plans import Plan
 from zenjit.dispatch.runtime import pool
 from zenjit.kernels import runtime
 from zenjit.kernels.simd import CACHE_LINE, TIERS, round_up
+
+
+def publish_options():
+    """For after a test that swapped the process's settings behind the id that @njit code reads."""
+    settings.set_for_process({})
 
 
 def tier(name):
