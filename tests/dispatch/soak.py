@@ -29,6 +29,7 @@ from zenjit._tools import cli as _cli
 
 THREADS = 8
 GROWTH_BYTES = 24 << 20  # allocators' pools settle within this
+STRETCHES = 4  # a leak grows in each of them, and a pool that is still filling does not
 JOBS = [(name, 0) for name in CASES]
 
 
@@ -110,11 +111,13 @@ class Soak:
                 assert all(self.laps.acquire(timeout=120) for _ in range(THREADS)), [
                     w.result(0) for w in work if w.done()
                 ]
-                settled = resident_bytes()
-                with contextlib.redirect_stdout(io.StringIO()):
-                    _cli.main(["cache", "clear"])
-                self.be_interrupted(seconds / 2)
-                growth = resident_bytes() - settled
+                for _ in range(STRETCHES):
+                    settled = resident_bytes()
+                    with contextlib.redirect_stdout(io.StringIO()):
+                        _cli.main(["cache", "clear"])
+                    self.be_interrupted(seconds / 2)
+                    if (growth := resident_bytes() - settled) < GROWTH_BYTES:
+                        break
                 self.use_pool("fork")
             finally:
                 self.stop.set()
