@@ -35,8 +35,8 @@ class Loop(NamedTuple):
 
     @property
     def spills(self) -> int:
-        """Loads and stores of vector registers on the stack."""
-        return len(re.findall(r"\b(?:ld|st)u?[rp]\s+[qds]\d+.*\[(?:sp|x29)\b", self.text))
+        """Loads and stores of vector registers on the stack. Without a negative offset, x29 is a plain pointer."""
+        return len(re.findall(r"\b(?:ld|st)u?[rp]\s+[qds]\d+.*\[(?:sp\b|x29, #-)", self.text))
 
 
 def loop_of(tier: str, job: str) -> Loop:

@@ -19,6 +19,7 @@ class Tiling(NamedTuple):
     decoding_mr: int  # when decoding weights takes registers too
     widening_mr: int  # for bfloat16 weights, whose decoding takes one register
     unroll: int  # steps in a turn of the inner loop; a core shared with another thread has no slots for its overhead
+    short_run_mr: int = 6  # when integer sums are scaled inside the inner loop
     kc: int = 512  # six rows of it take 12 KiB of L1, and two wide panels a quarter of a 1 MiB L2
     sums_in_flight: int = 8  # two FMA pipes with a latency of four; shorter tiles take more panels to have as many
     slim_share: float = 0.85  # of a wide tile's speed, as a slim one loads half as much again for each step
@@ -38,9 +39,10 @@ _NARROW = Tiling(panel_vectors=2, mr=6, decoding_mr=4, widening_mr=4, unroll=4, 
 # 24 sums and 4 vectors of B in 32 registers.
 _WIDE = Tiling(panel_vectors=4, mr=6, decoding_mr=4, widening_mr=6, unroll=2)
 # For weights that would leave much of a wide panel empty. More than eight rows run out of address registers.
-_SLIM = _WIDE._replace(panel_vectors=2, mr=8, unroll=4)
-# With vectors of 16 bytes, a row of a wide panel is one cache line.
-_SHORT_VECTORS = _WIDE._replace(unroll=4, widening_mr=4)
+_SLIM = _WIDE._replace(panel_vectors=2, mr=8, unroll=4, short_run_mr=8)
+# With vectors of 16 bytes, a row of a wide panel is one cache line. No step takes an operand from memory, so whatever
+# else a loop needs takes registers from the sums.
+_SHORT_VECTORS = _WIDE._replace(unroll=4, widening_mr=4, short_run_mr=5)
 
 
 def tiling(target: Target, slim: bool = False) -> Tiling:

@@ -180,3 +180,10 @@ def test_arms_sums_stay_in_registers(name, job):
     loop = arm_estimates.loop_of(name, job)
     assert len(loop.products) >= 64 and not loop.spills
     assert not re.search(r"\b(dup|ld1r)\b", loop.text)  # A is read from a lane
+
+
+@pytest.mark.parametrize("name", ["neon_dot", "neon_i8mm"])
+@pytest.mark.slow
+def test_arms_sums_stay_in_registers_while_they_are_scaled(name):
+    loop = arm_estimates.loop_of(name, "int4 in groups of 32")
+    assert len(loop.products) >= 64 and "scvtf" in loop.text and not loop.spills

@@ -250,6 +250,7 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     # Short runs end so often that their loop is worth unrolling whole.
     short = run in (16, SHORT_RUN) or (kind is ShortByteDot and run == 2 * SHORT_RUN)
     whole = short and _is_whole(packed, run)
+    tallest = tiling.short_run_mr if whole else tiling.mr
 
     def microkernel(b: Format, mr: int, kind: type[Microkernel] = kind) -> Microkernel:
         m = kind(code, b, problem.sums, _shapes(target, b, "float32", mr), 1, whole, fields)
@@ -258,13 +259,13 @@ def _for_integers(problem: Problem, packed: Geometry) -> Method:
     if kind is AlikeByteDot and target.byte_blocks and _is_whole(packed, ByteOctets.unit):
         main, few = microkernel(ByteOctets(**asdict(wide)), tiling.decoding_mr, ByteBlocks), tiling.rows_for_decoding
     elif wide == stored:
-        return Method(packed, microkernel(stored, tiling.mr), why, run=run)
+        return Method(packed, microkernel(stored, tallest), why, run=run)
     elif whole and kind is ByteDot and target.vector_bytes == CACHE_LINE and stored.bits == 4:
         # Unpacked, this tile would wait for L2.
         return Method(packed, microkernel(stored, tiling.decoding_mr), f"{why}, and decoded in registers", run=run)
     else:
         # Words have room for a sign, so they lose their zero as they are unpacked, which saves a step in each run.
-        main = microkernel(replace(wide, zero=0) if code == "int16" else wide, tiling.mr)
+        main = microkernel(replace(wide, zero=0) if code == "int16" else wide, tallest)
         one_plane = stored.bits.bit_count() == 1  # two take three times the steps to decode
         few = tiling.rows_for_nibbles if one_plane else tiling.rows_for_decoding
     # It serves many rows, so only a last strip is short, and tiles for that would not repay their compiling.
