@@ -10,7 +10,7 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --dist loadfile -q -m "not slow" $(ARGS)
 
-# The tiers that this CPU lacks, in emulation and as assembly; and the longest searches.
+# This CPU's other tiers; those that it lacks, in emulation and as assembly; and the longest searches.
 test-slow: $(VENV)/.has-test
 	$(BIN)/pytest -n auto --dist worksteal -q -m slow $(ARGS)
 

@@ -19,11 +19,11 @@ settings.load_profile("zenjit")
 
 
 def pytest_collection_modifyitems(items):
-    """A test on a tier that this CPU lacks is slow, since few others share its kernels."""
-    lacking = {*TIERS, *ALL_TIERS} - {*zj.available_isas()}
+    """A test on any tier but this CPU's best is slow, since few others share its kernels."""
+    others = {*TIERS, *ALL_TIERS} - {zj.available_isas()[-1]}
     for item in items:
         given = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if any(isinstance(value, str) and value in lacking for value in given):
+        if any(isinstance(value, str) and value in others for value in given):
             item.add_marker(pytest.mark.slow)
 
 
