@@ -52,7 +52,7 @@ def tiling(target: Target, slim: bool = False) -> Tiling:
 
 
 class Tuning(NamedTuple):
-    """The defaults suit both Zen 3 and Ice Lake."""
+    """The defaults suit Zen 3, Zen 5 and Ice Lake."""
 
     mc: int = 510  # rows of a task; each task streams B again, which at this height is under 2% of its time
     nc: int = 256  # wider gains nothing, as a strip of A is by then read once in 16 uses
@@ -71,10 +71,15 @@ class Tuning(NamedTuple):
     nanoseconds_per_matrix: float = 50
 
 
-# By the start of LLVM's name for the CPU. These are the families that have been measured.
-# Zen follows long streams by itself, and any request ahead of them slows it: 512 bytes ahead costs an eighth.
-# A single stream is another matter: it gains a twentieth from twice the usual distance.
-FAMILIES = {"znver": Tuning(stream_ahead=2048, streamed_ahead=0), "icelake": Tuning()}
+# By the start of LLVM's name for the CPU; the first that fits counts. These are the families that have been measured.
+FAMILIES = {
+    # Decoding keeps its own prefetcher from running ahead: this distance reads up to half as much again as none.
+    "znver5": Tuning(stream_ahead=2048, streamed_ahead=3072),
+    # Zen 3 follows long streams by itself, and any request ahead of them slows it: 512 bytes ahead costs an eighth.
+    # A single stream is another matter: it gains a twentieth from twice the usual distance.
+    "znver": Tuning(stream_ahead=2048, streamed_ahead=0),
+    "icelake": Tuning(),
+}
 
 
 @cache
