@@ -97,7 +97,7 @@ def epilogue(
             found = _locate(operands, starts, i, compute, width)
             for j in range(0, at.columns, width):
                 left = Span(j, at.columns - j)
-                simd.prefetch(simd.advance(destination + j, at.rows * step), 2)  # for the strip that comes next
+                simd.prefetch(simd.advance(destination + j, at.rows * step), 2, width)  # for the next strip
                 x = simd.load_as(compute, row + j, width, left.size)
                 simd.store(destination + j, _chain(steps, x, found, left), left.size)
         done += count

@@ -105,12 +105,14 @@ def _dot_tiles(
     shape: Any,
 ) -> None:
     height, width = shape
+    # Where the weight's rows serve several turns, each asks for those that come next.
+    ahead = width * spacing * simd.itemsize(types.b) if rows > height else _AHEAD
     for j in range(0, columns, width):
         for i in range(0, rows, height):
             left = listed_rows(table + i, types.a, rows - i, height)
             right = spaced_rows(b + j * spacing, spacing, columns - j, width)
             for start in range(0, max(depth, 1), _RUN):
-                totals = dot_tile(types, left, right, Span(start, min(_RUN, depth - start)), _AHEAD)
+                totals = dot_tile(types, left, right, Span(start, min(_RUN, depth - start)), ahead)
                 for r in unroll(height):
                     place = block + (i + r) * _DOT_COLUMNS + j
                     simd.store(place, simd.where(start > 0, simd.load(place, width) + totals[r], totals[r]))
@@ -147,7 +149,7 @@ def _weight_rows(types: InPlace, b: Pointer, spacing: int, lanes: int, count: in
         return [types.weights(b + u * spacing, lanes, tail).to(types.compute) for u in range(deep)]
 
     for u in range(deep):
-        simd.prefetch(b + (u + _SWEEP_AHEAD) * spacing, 2)
+        simd.prefetch(b + (u + _SWEEP_AHEAD) * spacing, 2, lanes)
     return simd.branch(count >= lanes, lambda: read(None), lambda: read(count))
 
 

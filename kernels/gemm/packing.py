@@ -113,7 +113,7 @@ def pack_columns(
     for k in range(0, part.depth, how.format.unit):
         line, row = source + k * plain.spacing, how.row(panels, k, segment)
         for j in range(0, part.columns, how.format.columns):
-            simd.prefetch(line + _ROWS_AHEAD * how.format.unit * plain.spacing + j)
+            simd.prefetch(line + _ROWS_AHEAD * how.format.unit * plain.spacing + j, 1, how.format.columns)
             simd.store(row, _woven(how, line + j, plain.spacing, plain.length - part.k - k, part.columns - j))
             row = simd.advance(row, stride)
 

@@ -154,8 +154,7 @@ class _Row(Record):
             exactly = functools.partial(encode, x, own.scale, own.zero_point, code)
             found = _encode_quickly(x, estimator, code, exactly) if estimator and read.width == WIDE else exactly()
             store_codes(self.codes, code, read.offset, found, read.available)
-            for line in range(0, read.width * simd.itemsize(self.floats.dtype), simd.CACHE_LINE):
-                simd.prefetch(simd.advance(self.floats + read.offset, _AHEAD + line), 2)
+            simd.prefetch(simd.advance(self.floats + read.offset, _AHEAD), 2, read.width)
 
         return step
 

@@ -56,8 +56,7 @@ class Sweep(NamedTuple):
 
     def _next(self, j: Value, formula: Formula, upcoming: Sequence[Pointer]) -> Value:
         for row in upcoming:
-            for offset in range(0, self.width * simd.itemsize(row.dtype), simd.CACHE_LINE):
-                simd.prefetch(simd.advance(row + j, offset))
+            simd.prefetch(row + j, 1, self.width)
         return self._in_order(formula(Read(self, j)))
 
     def cover(

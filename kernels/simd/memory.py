@@ -111,6 +111,7 @@ def gather(source: Pointer, index: Value, count: Any = None) -> Value:
     return Value(result, source.dtype, index.lanes)
 
 
-def prefetch(source: Pointer, level: int = 1) -> None:
-    """Ask for a cache line in L1, or with level 2 in L2. Any address is safe."""
-    instruction("llvm.prefetch.p0", ir.VoidType(), source.ir, I32(0), I32(4 - level), I32(1))
+def prefetch(source: Pointer, level: int = 1, count: int = 1) -> None:
+    """Ask for the cache lines of `count` elements in L1, or with level 2 in L2. Any address is safe."""
+    for offset in range(0, count * itemsize(source.dtype), CACHE_LINE):
+        instruction("llvm.prefetch.p0", ir.VoidType(), advance(source, offset).ir, I32(0), I32(4 - level), I32(1))
