@@ -92,14 +92,16 @@ def _sum_vector(tile: Tile, taps: Taps, groups: Groups, channel: int, count: Any
     offsets = _lane_groups(lanes, channel, group.outputs) * group.inputs if tile.spread == "gather" else None
     sums = registers(simd.zeros(tile.real, lanes), PIXELS)
     for turn in simd.loop(0, taps.turns):
-        pixels = [simd.pointer(taps.table[turn * taps.pitch + n], tile.source) for n in range(tile.reach(PIXELS))]
         line = panel + channel % tile.panel + turn * tile.span * tap_step
         for k in range(tile.inputs) if unrolled else simd.loop(0, groups.inputs):
             if unrolled and k:  # makes LLVM load each pixel again, rather than keep them all and spill the sums
                 for i in range(PIXELS):
                     sums[i] = simd.pinned(sums[i])
-            weights = [simd.load(line + k * tile.panel + tap * tap_step, lanes) for tap in range(tile.span)]
-            for column, pixel in enumerate(pixels):
+            weights: list[Value] = []
+            for column in range(tile.reach(PIXELS)):
+                if column < tile.span:  # each at its first use, so that a wide filter needs no more registers
+                    weights.append(simd.load(line + k * tile.panel + column * tap_step, lanes))
+                pixel = simd.pointer(taps.table[turn * taps.pitch + column], tile.source)
                 _add_pixel(tile, sums, column, _spread(tile, pixel + first, k, offsets, count), weights)
     for i in range(PIXELS):
         simd.store(out + i * width, sums[i])

@@ -116,6 +116,12 @@ def test_depthwise_and_narrow_shapes(rng, taps, stride, groups, inputs, outputs)
     check(guarded(x), weight, stride=stride, padding="same", groups=groups)
 
 
+@pytest.mark.parametrize(("taps", "stride", "inputs"), [(9, 2, 1), (15, 1, 2), (31, 1, 1), (33, 1, 1)])
+def test_wide_depthwise_filters(rng, taps, stride, inputs):
+    x, weight = normal(rng, (2, 3, 45, 19 * inputs)), normal(rng, (2, taps, inputs, 19 * inputs))
+    check(guarded(x), weight, stride=stride, padding="same", groups=19)
+
+
 def test_the_input_decides_whether_the_last_axis_is_a_multiplier(rng):
     weight = normal(rng, (3, 3, 4, 4))
     for filters in (weight, zj.prepack(weight, "conv2d", groups=4), zj.quantize(weight, axis=2)):

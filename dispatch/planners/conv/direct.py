@@ -30,7 +30,7 @@ _GROUPED_ROWS = 102  # so that the lines and pages of a task's pixels are still 
 _COLUMNS_PER_WIDENED_ROW = 3  # short tasks each decode the filter, which beyond this costs more than widening saves
 _LEAST_WIDENED_BYTES = 1 << 21  # a smaller float32 copy of the input stays in the caches
 _CACHED_BYTES = 1 << 23  # a larger input is taken to come from memory, where prefetching the next group pays
-_UNROLLED_SPANS = (3, 5, 7)  # the common filter widths get kernels of their own, at strides 1 and 2
+_UNROLLED_SPANS = range(3, 33, 2)  # filters of these widths get kernels of their own, at strides 1 and 2
 
 
 class Source(NamedTuple):
