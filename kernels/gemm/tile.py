@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from .. import simd
@@ -109,37 +110,40 @@ def accumulate(tile: Tile, sums: Registers, a: Cursor, b: Stream, scalings: Regi
     # Counting bytes of A needs no register of its own. A single turn has constant bounds, so it is no loop at all.
     start, end = (0, turn) if m.single_turn else (a.position, a.position + depth * simd.itemsize(m.a))
     for _ in range(start, end - turn + 1, turn):
-        prefetch(tile, b)
-        multiply_rows(tile, sums, a, b, scalings, m.unroll)
+        ahead = b.ahead.take(b.pace)
+        multiply_rows(tile, sums, a, b, scalings, ahead, m.unroll, tile.lines)
+        if b.pace > tile.lines * CACHE_LINE:  # a tall tile that has no other strips to share with
+            for p in unroll(tile.panels):
+                for line in unroll(tile.lines, tile.most_lines):
+                    simd.prefetch(ahead[p] + line * CACHE_LINE, 2)
     if m.unroll > 1 and not m.single_turn:
         for _ in range(a.position, end, m.a_bytes):
-            multiply_rows(tile, sums, a, b, scalings, 1)
+            multiply_rows(tile, sums, a, b, scalings, b.ahead.take(0), 1, 0)
 
 
 @routine
-def prefetch(tile: Tile, b: Stream) -> None:
-    """Ask for a turn's lines. A tall tile asks for its usual few, unless it has no other strips to share with."""
-    ahead = b.ahead.take(b.pace)
-    for p in unroll(tile.panels):
-        for line in unroll(tile.lines):
-            simd.prefetch(ahead[p] + line * (b.gap if tile.spreads and line < _GAPS else CACHE_LINE), 2)
-        if b.pace > tile.lines * CACHE_LINE:
-            for line in unroll(tile.lines, tile.most_lines):
-                simd.prefetch(ahead[p] + line * CACHE_LINE, 2)
-
-
-@routine
-def multiply_rows(tile: Tile, sums: Registers, a: Cursor, b: Stream, scalings: Registers, count: int) -> None:
-    """Add the products with the next `count` rows of B."""
+def multiply_rows(
+    tile: Tile, sums: Registers, a: Cursor, b: Stream, scalings: Registers, ahead: Lines, count: int, lines: int
+) -> None:
+    """Add the products with the next `count` rows of B. Between them, ask for `lines` of what lies `ahead`."""
     m = tile.m
     left, right = a.take(count * m.a_bytes), b.take(count * m.b.row_bytes)
     for p in unroll(tile.panels):
         for n in unroll(count):
+            _prefetch_share(tile, ahead[p], b.gap, n, lines)
             row = m.b.load(right[p] + n * m.b.row_bytes)
             for step in unroll(m.steps):
                 weights = m.right(row, step, scalings[p])
                 for r in unroll(tile.rows // m.step_rows):
                     m.advance(sums, r, p, left.after(n * m.a_bytes), step, weights)
+
+
+def _prefetch_share(tile: Tile, ahead: Pointer, gap: Any, n: Any, lines: Any) -> None:
+    """The n-th row's share of a turn's lines. All at once, they would overrun the queue of misses."""
+    first, stop = (ceil_div(row * lines, tile.m.unroll) for row in (n, n + 1))
+    for line in (first + i for i in range(ceil_div(tile.most_lines, tile.m.unroll))):
+        place = ahead + line * simd.where(tile.spreads & (line < _GAPS), gap, CACHE_LINE)
+        simd.branch(line < stop, partial(simd.prefetch, place, 2))
 
 
 @routine
