@@ -68,7 +68,7 @@ def _target_machine(tier: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    features = ",".join(f"+{feature}" for feature in sorted(tier.machine.features))
+    features = ",".join(f"+{feature}" for feature in sorted({*tier.machine.features, *tier.native.hints}))
     cpu, model = tier.native.cpu, tier.native.code_model
     return llvm.Target.from_triple(tier.triple).create_target_machine(cpu, features, opt=2, **model)
 

@@ -21,6 +21,7 @@ class Portable:
     """`special.py` describes the operations."""
 
     cpu = "generic"  # LLVM's name
+    hints: tuple[str, ...] = ()  # LLVM features that only steer its choice of instructions
     products = r"fml[as]|fmadd|fmul|[su]dot"  # a pattern for the mnemonics that do a kernel's arithmetic
     # Whether each takes one instruction.
     rounds = truncates = converts_float16 = computes_float16 = masks_stores = False

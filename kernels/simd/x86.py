@@ -31,6 +31,7 @@ class _BFloat(ir.Type):
 
 class X86(Portable):
     cpu = "x86-64"
+    hints = ("fast-dpwssd",)  # or an unrolled chain of `vpdpwssd` becomes twice as many instructions
     products = r"v?fm|v?pmadd|vp?dp|v?mulp|v?addp"
 
     def __init__(self, features: frozenset[str], triple: str) -> None:
@@ -82,7 +83,8 @@ class X86(Portable):
 
     def dot_words(self, sums: Value, a: Value, b: Value) -> Value:
         if self.vnni:
-            return self._intrinsic(f"avx512.vpdpwssd.{self.bits}", "int32", ("int32", "int16", "int16"), sums, a, b)
+            name = f"avx512.vpdpwssd.{self.bits}"  # pinned, or LLVM starts many steps' loads at once and spills
+            return self.pinned(self._intrinsic(name, "int32", ("int32", "int16", "int16"), sums, a, b))
         if not self.avx2:
             return super().dot_words(sums, a, b)
         name = "avx512.pmaddw.d.512" if self.avx512 else "avx2.pmadd.wd"

@@ -15,6 +15,7 @@ from scripts import arm_estimates
 from tests.kernels.native import run
 from tests.support import assert_near, f64, normal
 from tests.support.internals import tier
+from zenjit._tools.inspection import inner_loop
 from zenjit.kernels import lang, simd
 from zenjit.kernels.lang import Bytes, Task, kernel
 from zenjit.kernels.simd import Pointer, arm
@@ -155,6 +156,18 @@ def test_each_real_tier_compiles_to_its_own_instructions_and_no_others(name, pre
     assembly = kernels_on(simd.TIERS[name], *products())
     assert [pattern for pattern in present if not re.search(pattern, assembly)] == []
     assert [pattern for pattern in [*absent, r"callq?\s+[a-zA-Z_]"] if re.search(pattern, assembly)] == []
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")
+@pytest.mark.parametrize("name", ["avx2_vnni", "avx512_vnni"])
+@pytest.mark.slow
+def test_an_unrolled_int16_step_is_one_instruction_on_registers(name):
+    x = np.ones((140, 64), np.float32)
+    with zj.options(isa=tier(name)):
+        plan = zj.explain(zj.linear, x, zj.quantize(x, "int4", block_size=32), precision="int16")._plan
+    loop = inner_loop(lang.assembly(plan.main.variant, simd.TIERS[name]), "vpdpwssd")
+    assert loop.count("vpdpwssd") >= 192 and "vpmaddwd" not in loop
+    assert len(re.findall(r"mm\d+.*\(%rsp\)|\(%rsp\).*mm\d+", loop)) < 16  # none among the steps
 
 
 @pytest.mark.parametrize(
