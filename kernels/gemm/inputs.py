@@ -20,7 +20,7 @@ from .rounding import row_rounding
 
 
 class Coding(NamedTuple):
-    code: str  # float32 gives the quantized values themselves, for weights that have no integer step
+    code: str  # a float type gives the quantized values themselves, for weights that have no integer step
     fields: tuple[str, ...]
     weight_zero: int = 0
     full: bool = False  # floats are rounded to all 16 bits, and not to 8
@@ -127,8 +127,8 @@ def _coded(x: Value, scale: Value, code: str) -> Value:
     if not simd.is_float(x.dtype):
         return x.to("int32")
     whole = simd.rint(x.to("float32") / scale)
-    if code == "float32":
-        return whole * scale
+    if simd.is_float(code):
+        return whole.to(code) * scale.to(code)
     return simd.at_most(simd.at_least(-127.0, whole), 127).to("int32")  # NaN too becomes a code
 
 

@@ -45,6 +45,13 @@ def test_quantized_input_against_zero_points(rng, name, kind):
         check_quantized_input(rng, kind)
 
 
+@pytest.mark.parametrize("kind", ["int4 group 32", "int16", "int8 per column"])
+def test_quantized_input_keeps_float64s_digits(rng, kind):
+    x, q = normal(rng, (7, 490), "float64"), zj.quantize(normal(rng, (33, 490)), **(KINDS | ODD_KINDS)[kind])
+    expected = as_int8(x, np.arange(490) // q.block_size[-1]) @ values(q).T
+    np.testing.assert_allclose(zj.linear(x, q, quantize_input=True), expected, rtol=0, atol=1e-12)
+
+
 def check_quantized_input(rng, kind):
     for m, k, n in SHAPES:
         x, q = normal(rng, (m, k)), zj.quantize(normal(rng, (n, k)), **KINDS[kind])

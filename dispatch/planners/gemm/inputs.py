@@ -85,7 +85,7 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
     stored, words = geometry.format, isinstance(m, WordDot)
     shape = kernels.Runs(x.shape[-1], geometry.depth, sharing, product.method.run or group, limit)
     coding = kernels.Coding(
-        m.a if m.integer else "float32",
+        m.a if m.integer else m.real,
         m.fields,
         stored.zero,
         bool(limit),
@@ -99,7 +99,7 @@ def _coded(product: Product, x: Operand, scale: Operand | None, zero: Operand | 
     if m.integer:  # a cache line more keeps rows of a power of two off the same sets of L1
         out = plan.temporary((*x.shape[:-1], round_up(product.row_bytes(geometry.depth), 64) | 64), "uint8")
     else:
-        out = plan.temporary((*x.shape[:-1], geometry.depth), "float32")
+        out = plan.temporary((*x.shape[:-1], geometry.depth), m.real)
     _by_rows(
         product,
         kernels.code_rows,
