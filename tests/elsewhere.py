@@ -58,10 +58,10 @@ def _table_codes(rng):
 @zj.kernel
 def _reversed_in_a_tile(row, x, out):
     """It takes over a page of stack, which Windows has each function probe."""
-    tile = simd.tile(300)
-    for i in range(300):
+    tile = simd.tile(256)
+    for i in range(256):
         tile[i] = simd.load(x[row], i)
-    simd.store(out[row], 0, tile[row] + tile[299 - row])
+    simd.store(out[row], 0, tile[row] + tile[255 - row])
 
 
 def _own_kernel(rng):
