@@ -128,6 +128,7 @@ def test_users_text_stays_text():
 def test_only_a_terminal_gets_a_bar():
     script = """
         import os, sys
+        del os.environ["FORCE_COLOR"]  # to an old rich, even an empty one means a terminal
         zj.tune(lambda n: 0, space={"n": [1]})
         print("terminal", file=sys.stderr)
         os.environ.update(FORCE_COLOR="1", TERM="xterm")

@@ -110,6 +110,7 @@ def check(case, model, runs):
 @pytest.mark.slow
 def test_node_cases():
     """One test, since the package takes seconds to generate its cases and each xdist worker would do so again."""
+    pytest.importorskip("onnx", "1.24", reason="earlier releases expect other results in some cases")
     failures, unproven, cases = [], [], cases_by_operator()
     for op in filter(onnx.defs.has, LOWERINGS):
         ran, own = False, cases.get(op, [])

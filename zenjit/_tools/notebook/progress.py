@@ -162,9 +162,12 @@ def _terminal_bar() -> Iterator[Callable[[str, float], None]]:
     from rich.progress import Progress
 
     console = Console(stderr=True, force_jupyter=False)
+    if not console.is_terminal:  # an old rich ends even a disabled bar with a blank line
+        yield lambda text, share: None
+        return
     # It draws only when told to, since a thread that refreshed it would disturb timings.
     quiet = {"auto_refresh": False, "redirect_stdout": False, "redirect_stderr": False}
-    with Progress(console=console, transient=True, disable=not console.is_terminal, **quiet) as shown:  # type: ignore[arg-type]
+    with Progress(console=console, transient=True, **quiet) as shown:  # type: ignore[arg-type]
         task = shown.add_task("", total=1)
         yield lambda text, share: shown.update(task, description=text, completed=share, refresh=True)
 
