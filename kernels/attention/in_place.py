@@ -49,8 +49,7 @@ def _mix_tiles(height: int, width: int, a: Strip, b: Panels, c: Block, run: Span
 
     def add_key(sums: Any, key: Any, j: Any, left: Any) -> None:
         value = (b.first + key * b.stride).view(types.b) + j
-        for line in range(0, width * lanes, simd.CACHE_LINE // simd.itemsize(types.b)):
-            simd.prefetch(simd.advance(value + line, RUN * b.stride))
+        simd.prefetch(simd.advance(value, RUN * b.stride), 1, width * lanes)
 
         def vector(n: int) -> simd.Value:
             return types.weights(value + n * lanes, lanes, None if left is None else left - n * lanes).to(types.a)
